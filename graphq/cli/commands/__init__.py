@@ -1,0 +1,1 @@
+"""One module a subcommand, holding a click command of the same name."""

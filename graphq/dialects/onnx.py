@@ -1,0 +1,72 @@
+"""The standard ONNX operators."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import onnx
+
+from graphq.dialects.traits import Trait, trait_table
+from graphq.ir import Node, Op
+
+DOMAINS = ("", "ai.onnx.ml")
+
+_TRAITS = trait_table(
+    "",
+    {
+        Trait.COMMUTATIVE: "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor",
+        Trait.ELEMENTWISE: """
+            Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
+            Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid
+            HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or
+            Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum
+            Swish Tan Tanh ThresholdedRelu Where Xor
+        """,
+        Trait.MOVES_DATA: """
+            DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape Slice SpaceToDepth
+            Split Squeeze Tile Transpose Unsqueeze
+        """,
+        Trait.STATEFUL: "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    },
+)
+
+
+def traits(op: Op) -> Trait:
+    return _TRAITS.get(op, Trait.NONE)
+
+
+def is_pure(node: Node) -> bool:
+    if node.is_op("Dropout"):
+        training = node.optional_input(2)
+        return training is None or (training.const is not None and not training.numpy().any())
+    known = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1)) is not None
+    return known and Trait.STATEFUL not in traits(node.op)
+
+
+@cache
+def schema(op: Op, version: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op.name, version, op.domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@cache
+def attribute_defaults(op: Op, version: int) -> Mapping[str, Any]:
+    found = schema(op, version)
+    defaults = {}
+    for name, attribute in found.attributes.items() if found else ():
+        if attribute.default_value.type:
+            value = onnx.helper.get_attribute_value(attribute.default_value)
+            defaults[name] = value.decode() if isinstance(value, bytes) else value
+    return defaults
+
+
+@cache
+def operands_sharing_type(op: Op, version: int, index: int, count: int) -> tuple[int, ...]:
+    """The positions, among `count` operands, that must have the same type as the one at `index`."""
+    found = schema(op, version)
+    if found is None or not found.inputs:
+        return ()
+    kinds = [found.inputs[min(position, len(found.inputs) - 1)].type_str for position in range(count)]
+    return tuple(position for position, kind in enumerate(kinds) if kind == kinds[index])

@@ -1,0 +1,37 @@
+"""The grid of a QuantizeLinear or DequantizeLinear node."""
+
+import numpy as np
+import onnx
+
+from graphq.ir import Node, Op
+from graphq.numerics import QParams
+
+QUANTIZE = Op("", "QuantizeLinear")
+DEQUANTIZE = Op("", "DequantizeLinear")
+
+
+def qparams_of(node: Node) -> QParams | None:
+    """None unless the grid is constant, its codes are integers and the scale's type is the value's."""
+    scale, zero_point = node.optional_input(1), node.optional_input(2)
+    if scale is None or scale.const is None or (zero_point is not None and zero_point.const is None):
+        return None
+    named = node.attrs.get("output_dtype")
+    output_dtype = onnx.helper.tensor_dtype_to_np_dtype(named) if named else None
+    scales = scale.numpy()
+    if zero_point is not None:
+        zero_points = zero_point.numpy()
+    elif node.op == QUANTIZE:
+        zero_points = np.zeros(scales.shape, np.uint8 if output_dtype is None else output_dtype)
+    elif (stored := node.input(0).dtype) is not None:
+        zero_points = np.zeros(scales.shape, stored)
+    else:
+        return None
+    converts = node.op == DEQUANTIZE and output_dtype is not None and output_dtype != scales.dtype
+    if converts or node.attrs.get("precision") or zero_points.size != scales.size:
+        return None
+    if not zero_points.dtype.name.startswith(("int", "uint")):
+        return None
+    block_size = node.attrs.get("block_size", 0)
+    if scales.size == 1 and not block_size:
+        return QParams(scales.reshape(()), zero_points.reshape(()))
+    return QParams(scales, zero_points, node.attrs.get("axis", 1), block_size)

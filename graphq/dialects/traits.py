@@ -1,0 +1,38 @@
+"""The questions that every dialect answers about its operators."""
+
+from collections.abc import Mapping
+from enum import Flag, auto
+from typing import Any, Protocol
+
+from graphq.ir import Node, Op
+
+
+class Trait(Flag):
+    NONE = 0
+    COMMUTATIVE = auto()
+    ELEMENTWISE = auto()
+    """Each element of the result depends only on the same element of the broadcast operands."""
+    MOVES_DATA = auto()
+    """Each element of the result is a copy of some element of the first operand."""
+    STATEFUL = auto()
+    """Random, or reads something beside its operands: never folded or merged."""
+    HAS_EFFECT = auto()
+    """Stays even when nothing reads its results."""
+
+
+class Dialect(Protocol):
+    def traits(self, op: Op) -> Trait: ...
+
+    def is_pure(self, node: Node) -> bool: ...
+
+    def attribute_defaults(self, op: Op, version: int) -> Mapping[str, Any]: ...
+
+
+def trait_table(domain: str, members: Mapping[Trait, str]) -> dict[Op, Trait]:
+    """Turn lists of operator names by trait into traits by operator."""
+    table: dict[Op, Trait] = {}
+    for trait, names in members.items():
+        for name in names.split():
+            op = Op(domain, name)
+            table[op] = table.get(op, Trait.NONE) | trait
+    return table

@@ -1,0 +1,66 @@
+"""Copying graphs and nodes. Tensors are shared, so the cost does not depend on the weights."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from graphq.ir.graph import Context, Graph
+from graphq.ir.node import Node, Value
+
+
+@contextmanager
+def bulk_allocation() -> Iterator[None]:
+    """Pause the cycle collector, which would scan a growing graph over and over and free nothing."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def clone_graph(graph: Graph, context: Context, twins: dict[Value, Value]) -> Graph:
+    """`twins` maps captured values to their counterparts, and gains every value that is copied."""
+    clone = Graph(context, graph.name)
+    clone.source = graph.source
+    for value in (*graph.inputs, *graph.constants):
+        twins[value] = clone.declare(clone_value(value, clone))
+    clone.inputs = tuple(twins[value] for value in graph.inputs)
+    clone_nodes(graph.nodes, clone, twins)
+    clone.set_outputs([twins.get(value, value) for value in graph.outputs], graph.ports)
+    return clone
+
+
+def clone_value(value: Value, graph: Graph) -> Value:
+    clone = Value(graph, value.name, value.declared, value.const)
+    clone.default, clone.source, clone._type = value.default, value.source, value._type
+    return clone
+
+
+def clone_nodes(nodes: Sequence[Node], graph: Graph, twins: dict[Value, Value]) -> list[Node]:
+    """Copy nodes into `graph`, names and all. Operands that are not in `twins` stay as they are."""
+    for node in nodes:
+        for value in node.outputs:
+            twins[value] = clone_value(value, graph)
+    clones: dict[Node, Node] = {}
+    for node in nodes:
+        attrs = node.attrs
+        if node.subgraphs:
+            attrs = {name: _clone_attribute(attr, graph.context, twins) for name, attr in attrs.items()}
+        inputs = tuple([value and twins.get(value, value) for value in node.inputs])
+        outputs = tuple([twins[value] for value in node.outputs])
+        clone = clones[node] = Node(graph, node.op, inputs, attrs, outputs, node.name)
+        clone.back_edges, clone.origin, clone.source = node.back_edges, node.origin, node.source
+        if node.controls:
+            clone.controls = tuple(clones.get(control, control) for control in node.controls)
+    copied = list(clones.values())
+    graph.insert_all(copied)
+    return copied
+
+
+def _clone_attribute(attr: Any, context: Context, twins: dict[Value, Value]) -> Any:
+    if isinstance(attr, list):
+        return [_clone_attribute(item, context, twins) for item in attr]
+    return clone_graph(attr, context, twins) if isinstance(attr, Graph) else attr

@@ -1,0 +1,91 @@
+"""A graph together with what a file holds around it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from graphq.ir.cloning import bulk_allocation, clone_graph
+from graphq.ir.graph import Graph
+from graphq.ir.node import Op, Value
+from graphq.ir.printing import to_text
+
+if TYPE_CHECKING:
+    import onnx
+
+    from graphq.protos import graphdef_pb2
+
+
+@dataclass(eq=False)
+class Function:
+    """A model-local operator, defined by a graph that has its own opsets."""
+
+    op: Op
+    overload: str
+    graph: Graph
+    source: Any = None
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """`source` keeps whatever the file held beside the graphs, so that saving loses nothing."""
+
+    graph: Graph
+    format: Literal["onnx", "graphdef"] = "onnx"
+    functions: list[Function] = field(default_factory=list)
+    source: Any = None
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        return self.graph.context.opsets
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of all constants, found without reading any."""
+        tensors = (value.const or value.default for value in self.graph.all_values())
+        return sum(tensor.nbytes for tensor in tensors if tensor is not None)
+
+    def values(self) -> dict[str, Value]:
+        """Every value by name. Sibling subgraphs may repeat a name until `make_names_unique` is called."""
+        return {value.name: value for value in self.graph.all_values()}
+
+    def make_names_unique(self) -> bool:
+        """Give each node and each value a name of its own, so that statistics and plans can refer to it."""
+        fresh_name, changed = self.graph.context.fresh_name, False
+        for items in (self.graph.all_values(), self.graph.all_nodes()):
+            taken = {""}
+            for item in items:
+                if item.name in taken:
+                    hint = (
+                        item.name if isinstance(item, Value) else item.name or f"{item.label}/{item.op.name}"
+                    )
+                    item.name, changed = fresh_name(hint), True
+                taken.add(item.name)
+        return changed
+
+    def copy(self) -> Model:
+        """An independent model that shares this one's tensors."""
+
+        def cloned(graph: Graph) -> Graph:
+            return clone_graph(graph, graph.context.copy(), {})
+
+        with bulk_allocation():
+            functions = [replace(function, graph=cloned(function.graph)) for function in self.functions]
+            return replace(self, graph=cloned(self.graph), functions=functions)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """The model with all its weights inside. This reads external data."""
+        from graphq.formats.onnx import to_proto
+
+        return to_proto(self)
+
+    def to_graphdef(self) -> graphdef_pb2.GraphDef:
+        from graphq.formats.graphdef import to_proto
+
+        return to_proto(self)
+
+    def __str__(self) -> str:
+        return to_text(self)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.graph.name!r}: {self.format}, {len(self.graph.nodes)} nodes>"

@@ -1,0 +1,64 @@
+"""Immutable constants. Copies of a model share them, and most are never decoded."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Tensor:
+    """A constant. It takes over the array that it is given, which must not change afterwards."""
+
+    __slots__ = ("_array", "dtype", "shape")
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def __init__(self, array: ArrayLike, dtype: DTypeLike | None = None) -> None:
+        self._array = _read_only(np.asarray(array, dtype))
+        self.dtype, self.shape = self._array.dtype, self._array.shape
+
+    def numpy(self) -> Array:
+        """The contents, read-only. A lazy tensor decodes, reads or computes them on every call."""
+        return self._array
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype.name}{list(self.shape)})"
+
+
+class LazyTensor(Tensor):
+    """A constant that is produced when needed and not kept, so that weights stream one at a time."""
+
+    __slots__ = ("_produce",)
+
+    _REMEMBERED_SIZE = 64
+    """Scales, axes and shapes are read again and again, and cost nothing to keep."""
+
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...], produce: Callable[[], Array]) -> None:
+        self.dtype, self.shape, self._produce = np.dtype(dtype), shape, produce
+
+    def numpy(self) -> Array:
+        if hasattr(self, "_array"):
+            return self._array
+        array = _read_only(np.asarray(self._produce()))
+        if array.size <= self._REMEMBERED_SIZE:
+            self._array = array
+        return array
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,49 @@
+"""The error of one array against another."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphq.ir import Array
+
+
+@dataclass
+class ErrorSum:
+    """Accumulates error over samples in constant memory."""
+
+    signal: float = 0.0
+    noise: float = 0.0
+    largest: float = 0.0
+    count: int = 0
+
+    def add(self, wanted: Array, got: Array) -> None:
+        """An infinity or NaN that both arrays hold is no error; one that only `got` holds is infinite."""
+        wanted, got = (np.asarray(x, np.result_type(x.dtype, np.float32)).ravel() for x in (wanted, got))
+        self.count += wanted.size
+        if not (finite := np.isfinite(wanted)).all():
+            wanted, got = wanted[finite], got[finite]
+        with np.errstate(over="ignore"):
+            error = np.abs(got - wanted)
+        largest = float(error.max(initial=0))
+        self.signal += _energy(np.abs(wanted))
+        self.noise += _energy(error) if math.isfinite(largest) else math.inf
+        self.largest = max(self.largest, largest if math.isfinite(largest) else math.inf)
+
+    @property
+    def sqnr(self) -> float:
+        """Signal to quantization noise in dB: infinite if there is no error."""
+        if not self.noise:
+            return math.inf
+        ratio = self.signal / self.noise
+        return 10 * math.log10(ratio) if ratio > 0 else -math.inf
+
+
+def sqnr(wanted: Array, got: Array) -> float:
+    error = ErrorSum()
+    error.add(wanted, got)
+    return error.sqnr
+
+
+def _energy(x: Array) -> float:
+    return float(np.einsum("i,i->", x, x, dtype=np.float64))

@@ -1,0 +1,144 @@
+"""The affine grid x = (code - zero_point) * scale, with ONNX's rounding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphq.ir import Array
+
+_SMALLEST_SCALE = 2.0**-60
+"""Runtimes multiply two scales, and the product must still be a normal float32."""
+
+
+def code_range(dtype: DTypeLike) -> tuple[int, int]:
+    """The least and greatest code of an integer type, sub-byte types included."""
+    limits = ml_dtypes.iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
+@dataclass(frozen=True, eq=False)
+class QParams:
+    """A grid for a whole tensor, for each index along `axis`, or for each block along it.
+
+    The scale has the float type that the grid expresses, and the zero point the type that stores it.
+    """
+
+    scale: Array
+    zero_point: Array
+    axis: int | None = None
+    block_size: int = 0
+
+    @classmethod
+    def from_range(
+        cls,
+        low: ArrayLike,
+        high: ArrayLike,
+        dtype: DTypeLike = np.uint8,
+        *,
+        symmetric: bool = False,
+        limit: int | None = None,
+        axis: int | None = None,
+        block_size: int = 0,
+    ) -> QParams:
+        """The grid that covers [low, high] and holds zero exactly.
+
+        A symmetric grid reaches `limit` codes to either side of the type's middle; by default as
+        far as the type allows.
+        """
+        least, greatest = code_range(dtype)
+        low, high = np.minimum(low, 0, dtype=np.float64), np.maximum(high, 0, dtype=np.float64)
+        if symmetric:
+            middle = (least + greatest + 1) // 2
+            scale = _usable(np.maximum(-low, high) / (limit or greatest - middle))
+            zero_point = np.full(scale.shape, middle)
+        else:
+            scale = _usable((high - low) / (greatest - least))
+            zero_point = np.clip(np.rint(least - low / scale), least, greatest)
+        return cls(scale, np.asarray(zero_point).astype(dtype), axis, block_size)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the codes."""
+        return self.zero_point.dtype
+
+    @property
+    def per_tensor(self) -> bool:
+        return self.axis is None
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """The least and greatest value on the grid."""
+        least, greatest = code_range(self.dtype)
+        scale, zero_point = self.scale.astype(np.float64), self.zero_point.astype(np.float64)
+        return (least - zero_point) * scale, (greatest - zero_point) * scale
+
+    @property
+    def round_trips(self) -> bool:
+        """Whether every code survives being dequantized to the scale's float type and quantized again."""
+        least, greatest = code_range(self.dtype)
+        floats = ml_dtypes.finfo(self.scale.dtype)
+        largest = max(np.abs(bound).max() for bound in self.bounds)
+        # Two roundings, each of relative size eps/2, must move the furthest code by under half a step.
+        precise = (greatest - least) * float(floats.eps) < 0.5
+        return bool(precise and (self.scale >= floats.tiny).all() and largest <= float(floats.max))
+
+    def round(self, x: Array) -> Array:
+        """The codes of `x`, still as floats: half to even, then saturated."""
+        scale, zero_point = self.broadcast(x.shape)
+        with np.errstate(over="ignore", invalid="ignore"):
+            codes = np.asarray(x / scale, np.float32)
+        np.rint(codes, out=codes)
+        codes += zero_point.astype(np.float32)
+        return np.clip(codes, *code_range(self.dtype), out=codes)
+
+    def quantize(self, x: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            return self.round(x).astype(self.dtype)
+
+    def dequantize(self, codes: Array) -> Array:
+        scale, zero_point = self.broadcast(codes.shape)
+        values = np.asarray(codes).astype(np.float32)
+        values -= zero_point.astype(np.float32)
+        values *= scale.astype(np.float32)
+        return values.astype(scale.dtype, copy=False)
+
+    def snap(self, x: Array) -> Array:
+        """The nearest values on the grid."""
+        return self.dequantize(self.round(x))
+
+    def broadcast(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """The scale and the zero point, shaped to combine with a tensor of this shape."""
+        if self.axis is None:
+            return self.scale.reshape(()), self.zero_point.reshape(())
+        if self.block_size:
+            blocks = np.arange(shape[self.axis]) // self.block_size
+            return self.scale.take(blocks, self.axis), self.zero_point.take(blocks, self.axis)
+        along_axis = [1] * len(shape)
+        along_axis[self.axis] = -1
+        return self.scale.reshape(along_axis), self.zero_point.reshape(along_axis)
+
+    def _identity(self) -> tuple[object, ...]:
+        arrays = ((array.dtype, array.shape, array.tobytes()) for array in (self.scale, self.zero_point))
+        return (*arrays, self.axis, self.block_size)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, QParams) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __str__(self) -> str:
+        if self.per_tensor:
+            return f"{self.dtype.name}(scale {float(self.scale):.6g}, zero point {int(self.zero_point)})"
+        blocks = f" in blocks of {self.block_size}" if self.block_size else ""
+        return f"{self.dtype.name}({self.scale.size} scales along axis {self.axis}{blocks})"
+
+
+def _usable(scale: Array) -> Array:
+    """Any scale expresses a range that is only zero; 1 keeps products of scales harmless."""
+    return np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), 1).astype(np.float32)

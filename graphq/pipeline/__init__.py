@@ -1,0 +1,21 @@
+"""Passes, the manager that runs them, its observers, and the registry that names them."""
+
+from graphq.pipeline.base import Observer, Pass, RuleInfo
+from graphq.pipeline.manager import PassManager, Pipeline, Repeat, run_pass
+from graphq.pipeline.registry import Registration, create, register, registered
+from graphq.pipeline.syntax import parse_pipeline
+
+__all__ = [
+    "Observer",
+    "Pass",
+    "PassManager",
+    "Pipeline",
+    "Registration",
+    "Repeat",
+    "RuleInfo",
+    "create",
+    "parse_pipeline",
+    "register",
+    "registered",
+    "run_pass",
+]

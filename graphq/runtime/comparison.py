@@ -1,0 +1,126 @@
+"""The error of one model's outputs against another's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphq.dialects import Trait, has_trait
+from graphq.errors import InputError
+from graphq.ir import Array, Model, Value
+from graphq.numerics import ErrorSum
+
+_FEWEST_WORDS = 1000
+"""Scores along a sequence count as a language model's from this many on."""
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    sqnr_db: float
+    max_abs_error: float
+    top1_agreement: float | None = None
+    """The share of rows whose greatest score is in the same place. Only for logits and probabilities."""
+    kl_divergence: float | None = None
+    """The mean over rows, in nats. Only for logits and probabilities."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One entry an output, by position or by name."""
+
+    outputs: tuple[OutputError, ...]
+    samples: int
+
+    @property
+    def sqnr_db(self) -> float:
+        """Of the worst output: pooling them would let a large one hide a ruined small one."""
+        return min((output.sqnr_db for output in self.outputs), default=math.inf)
+
+    def __getitem__(self, key: int | str) -> OutputError:
+        return self.outputs[key] if isinstance(key, int) else {x.name: x for x in self.outputs}[key]
+
+    def __iter__(self) -> Iterator[OutputError]:
+        return iter(self.outputs)
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+
+def compare_outputs(
+    reference: Model, pairs: Iterable[tuple[Mapping[str, Array], Mapping[str, Array]]]
+) -> Comparison:
+    """`pairs` gives the reference's outputs and the other model's, a sample at a time."""
+    graph = reference.graph
+    meters = {port.name: _Meter(value) for port, value in zip(graph.ports, graph.outputs, strict=True)}
+    samples = 0
+    for wanted, got in pairs:
+        samples += 1
+        for name, meter in meters.items():
+            if name not in got:
+                raise InputError(f"the other model has no output {name!r}")
+            meter.add(wanted[name], got[name])
+    return Comparison(tuple(meter.result(name) for name, meter in meters.items() if meter.measured), samples)
+
+
+class _Meter:
+    def __init__(self, value: Value) -> None:
+        self._maker = _maker(value)
+        self._error = ErrorSum()
+        self._rows = self._agreeing = 0
+        self._divergence = 0.0
+        self.measured = False
+
+    def add(self, wanted: Array, got: Array) -> None:
+        if not isinstance(wanted, np.ndarray | np.generic) or wanted.dtype.kind in "OSU":
+            return
+        self.measured = True
+        if wanted.shape != got.shape:
+            self._error.noise = self._error.largest = math.inf
+            return
+        scores = wanted.ndim >= 2 and wanted.shape[-1] > 1 and wanted.dtype.kind == "f" and wanted.size > 0
+        words = scores and wanted.ndim == 3 and wanted.shape[-1] >= _FEWEST_WORDS
+        if scores and self._maker in ("Softmax", "LogSoftmax"):
+            self._add_scores(
+                *(
+                    np.log(np.maximum(x, 1e-30, dtype=np.float32)) if self._maker == "Softmax" else x
+                    for x in (wanted, got)
+                )
+            )
+        elif scores and self._maker in ("Gemm", "MatMul", "Conv") and (wanted.ndim == 2 or words):
+            self._add_scores(wanted, got)
+            if words:  # softmax ignores what a row has in common, and a language model's rows share a lot
+                wanted, got = (x - x.mean(-1, keepdims=True) for x in (wanted, got))
+        self._error.add(wanted, got)
+
+    def _add_scores(self, wanted: Array, got: Array) -> None:
+        self._rows += wanted[..., 0].size
+        self._agreeing += int((wanted.argmax(-1) == got.argmax(-1)).sum())
+        with np.errstate(invalid="ignore"):
+            log_p, log_q = _log_softmax(wanted), _log_softmax(got)
+            self._divergence += float(np.nansum(np.exp(log_p) * (log_p - log_q)))
+
+    def result(self, name: str) -> OutputError:
+        scores = (self._agreeing / self._rows, max(self._divergence, 0) / self._rows) if self._rows else ()
+        return OutputError(name, self._error.sqnr, self._error.largest, *scores)
+
+
+def _log_softmax(scores: Array) -> Array:
+    shifted: Array = scores.astype(np.float32) - scores.max(-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return shifted
+
+
+def _maker(value: Value) -> str:
+    """The operator that computes a value, before any bias, reshaping or pooling."""
+    while (node := value.producer) is not None:
+        variable = [x for x in node.inputs if x is not None and x.const is None]
+        is_bias = node.op.name in ("Add", "AddV2", "BiasAdd") and len(variable) == 1
+        passes_on = has_trait(node.op, Trait.MOVES_DATA) or node.is_op("Cast", "GlobalAveragePool")
+        if not variable or not (is_bias or passes_on):
+            return node.op.name
+        value = variable[0]
+    return ""

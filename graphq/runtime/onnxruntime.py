@@ -1,0 +1,90 @@
+"""ONNX Runtime, in process. Importing this module loads it."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+
+from graphq.errors import InputError
+from graphq.formats.onnx import to_bytes, write_with_side_file
+from graphq.ir import Array, Model
+from graphq.runtime.session import CannotRun, Feed
+
+_CPU = "CPUExecutionProvider"
+_FATAL_ONLY = 4
+
+_LARGEST_MODEL_PASSED_IN_MEMORY = 16 << 20
+"""Bytes cost three copies of the weights; from a side file the runtime maps them instead."""
+
+
+class OrtSession:
+    def __init__(
+        self, model: Model, *, provider: str | None = None, optimize: bool = True, threads: int = 0
+    ) -> None:
+        options = _options(optimize, threads)
+        with _staged(model) as source:
+            self._session = _create(source, options, provider)
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feed: Feed) -> dict[str, Array]:
+        try:
+            return dict(zip(self._outputs, self._session.run(None, dict(feed)), strict=True))
+        except Exception as error:  # the runtime's exceptions share no narrower base
+            raise CannotRun(f"ONNX Runtime cannot run the model: {_gist(error)}") from error
+
+
+def optimized_graph(model: Model, provider: str | None = None) -> onnx.GraphProto:
+    """The graph that the runtime really executes, without its large weights."""
+    options = _options(optimize=True, threads=1)
+    with _staged(model) as source, tempfile.TemporaryDirectory(prefix="graphq-") as folder:
+        path = Path(folder, "optimized.onnx")
+        options.optimized_model_filepath = str(path)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        _create(source, options, provider)
+        return onnx.load(path, load_external_data=False).graph
+
+
+def _options(optimize: bool, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    # Idle workers would otherwise spin on the cores that NumPy needs between runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+@contextmanager
+def _staged(model: Model) -> Iterator[bytes | str]:
+    if model.weight_bytes <= _LARGEST_MODEL_PASSED_IN_MEMORY:
+        yield to_bytes(model)
+        return
+    with tempfile.TemporaryDirectory(prefix="graphq-", ignore_cleanup_errors=True) as folder:
+        path, side = Path(folder, "model.onnx"), Path(folder, "weights")
+        with path.open("wb") as file, side.open("wb") as side_file:
+            write_with_side_file(model, file, side_file, side.name)
+        yield str(path)
+
+
+def _create(source: bytes | str, options: Any, provider: str | None) -> Any:
+    available = onnxruntime.get_available_providers()
+    if provider is not None and provider not in available:
+        raise InputError(
+            f"the execution provider {provider} is not installed; ONNX Runtime has {', '.join(available)}"
+        )
+    try:
+        providers = list(dict.fromkeys([provider or _CPU, _CPU]))
+        return onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=False)
+    except Exception as error:
+        raise CannotRun(f"ONNX Runtime cannot load the model: {_gist(error)}") from error
+
+
+def _gist(error: Exception) -> str:
+    """The runtime's message, on one line and without its status codes."""
+    return " ".join(str(error).split(" : ", 3)[-1].split())
