@@ -1,0 +1,103 @@
+"""How far a model's own outputs move when its arithmetic is disturbed by a permitted error.
+
+No fixed tolerance suits every model: sums cancel, a Floor or a quantizer turns the last bit into a
+whole step, and a deep network amplifies. So the allowance is measured, by Monte Carlo arithmetic.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from graphq.dialects import Trait, has_trait
+from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
+from graphq.ir import Array, Model, Node, Op, Type, Value
+from graphq.numerics import code_range
+from graphq.runtime.session import CannotRun, Feed, open_session
+
+_TRIALS = 24
+_ULPS = 4
+_LARGEST_DISTURBED_BY_ELEMENT = 1 << 12
+
+_SUMS_AND_PRODUCTS = {
+    "Add", "AddN", "AddV2", "BatchNormalization", "BiasAdd", "Conv", "Conv2D", "ConvTranspose", "Div",
+    "Gemm", "MatMul", "Mean", "Mul", "RealDiv", "Sub", "Sum",
+}  # fmt: skip
+"""Their constants may be folded and rounded anew. Other constants, such as exponents, mean what they say."""
+
+_NEVER_ROUND = {
+    "Abs", "Cast", "Ceil", "Clip", "Concat", "Constant", "Floor", "Max", "Min", "Neg", "Relu", "Round",
+    "Sign", "Where",
+}  # fmt: skip
+
+
+def is_float(dtype: np.dtype[Any] | None) -> bool:
+    return dtype is not None and "float" in dtype.name
+
+
+def precision(dtype: np.dtype[Any]) -> float:
+    """The relative size of one rounding. Attributes are float32, so float64 is held to no more."""
+    return max(float(ml_dtypes.finfo(dtype).eps), float(np.finfo(np.float32).eps))
+
+
+class NoisyModel:
+    """A twin whose float arithmetic is off by a few roundings, and whose quantizers by up to `steps`."""
+
+    def __init__(self, model: Model, steps: float) -> None:
+        self._model = model.copy()
+        self._domain = "" if model.format == "onnx" else "tf"
+        self._noises: list[tuple[Value, float, float]] = []
+        nodes = self._model.graph.all_nodes()
+        rounded = dict.fromkeys(value for node in nodes for value in _rounded_by(node))
+        for node in nodes if steps else ():
+            self._add_steps(node, steps)
+        for value in rounded:
+            assert value.dtype is not None
+            self._disturb(value, "Mul", 1, _ULPS * precision(value.dtype))
+
+    def runs(self, feed: Feed) -> Iterator[dict[str, Array]]:
+        """The outputs under one draw of the noise after another."""
+        random = np.random.default_rng(0)
+        try:
+            session = open_session(self._model, optimize=False, threads=1)
+        except CannotRun:
+            return
+        for _ in range(_TRIALS):
+            noises = {}
+            for value, centre, size in self._noises:
+                signs = random.choice([-1, -0.5, 0.5, 1], value.shape)  # type: ignore[arg-type]
+                noises[value.name] = np.asarray(centre + size * signs, value.dtype)
+            try:
+                yield session.run({**feed, **noises})
+            except CannotRun:  # the noise reached a shape that is computed in floats
+                continue
+
+    def _add_steps(self, node: Node, steps: float) -> None:
+        grid = qparams_of(node) if node.op in (QUANTIZE, DEQUANTIZE) else None
+        if grid is not None and code_range(grid.dtype)[1] < 1 << 16 and node.input(0).const is None:
+            real = node.input(0) if node.op == QUANTIZE else node.output
+            if is_float(real.dtype):
+                self._disturb(real, "Add", 0, steps * float(np.abs(grid.scale).max()))
+
+    def _disturb(self, value: Value, operation: str, centre: float, size: float) -> None:
+        shape = value.shape or ()
+        sizes = [dim for dim in shape if isinstance(dim, int)]
+        by_element = len(sizes) == len(shape) and math.prod(sizes) <= _LARGEST_DISTURBED_BY_ELEMENT
+        main = self._model.graph
+        noise = main.add_input(
+            main.context.fresh_name("noise"), Type(value.dtype, shape if by_element else ())
+        )
+        node = value.graph.add(Op(self._domain, operation), [value, noise])
+        node.output.declared = Type(value.dtype, value.shape)
+        value.graph.replace(value, node.output, sparing=[node])
+        self._noises.append((noise, centre, size))
+
+
+def _rounded_by(node: Node) -> list[Value]:
+    """The floats around a node that an equivalent computation might round differently."""
+    if node.op.name in _NEVER_ROUND or node.subgraphs or has_trait(node.op, Trait.MOVES_DATA):
+        return []
+    operands = node.inputs if node.op.name in _SUMS_AND_PRODUCTS else node.inputs[:1]
+    return [value for value in (*operands, *node.outputs) if value and value.name and is_float(value.dtype)]

@@ -1,0 +1,31 @@
+"""ONNX's reference implementation: slow, but it has the operators and types that ONNX Runtime lacks."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from onnx.reference import ReferenceEvaluator
+
+from graphq.ir import Array, Model
+from graphq.runtime.session import CannotRun, Feed
+
+
+class ReferenceSession:
+    def __init__(self, model: Model) -> None:
+        with _refusing("load"):
+            self._evaluator = ReferenceEvaluator(model.to_onnx())
+
+    def run(self, feed: Feed) -> dict[str, Array]:
+        with _refusing("run"), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            results = self._evaluator.run(None, dict(feed))
+        return dict(zip(self._evaluator.output_names, results, strict=True))
+
+
+@contextmanager
+def _refusing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its kernels raise whatever NumPy does
+        gist = str(error).partition("\n")[0]
+        raise CannotRun(f"onnx.reference cannot {action} the model: {gist}") from error
