@@ -1,0 +1,1 @@
+"""Statistics of the values that a model computes, and the choice of their ranges."""
