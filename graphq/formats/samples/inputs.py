@@ -1,0 +1,72 @@
+"""What a model wants for each input, and which of a sample's arrays is meant for it."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphq.errors import InputError
+from graphq.ir import Model, Shape, Type, Value
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: Shape | None
+    optional: bool
+
+    def takes(self, shape: Sequence[int], *, any_rows: bool = False) -> bool:
+        """Whether an array of this shape can be fed, or with `any_rows` would but for its first axis."""
+        if self.shape is None:
+            return True
+        if len(shape) != len(self.shape):
+            return False
+        pairs = list(zip(self.shape, shape, strict=True))[any_rows:]
+        return all(wanted == size for wanted, size in pairs if isinstance(wanted, int))
+
+    def __str__(self) -> str:
+        return str(Type(self.dtype, self.shape))
+
+
+def inputs_of(model: Model) -> list[Input]:
+    return [Input(x.name, x.dtype, _shape(x), x.default is not None) for x in model.graph.inputs]
+
+
+def _shape(value: Value) -> Shape | None:
+    """Exporters often leave the channels symbolic, but the first convolution knows their number."""
+    shape = value.shape
+    if shape is None or len(shape) < 3 or isinstance(shape[1], int):
+        return shape
+    for node in value.users:
+        weight = node.optional_input(1) if node.is_op("Conv") and node.inputs[0] is value else None
+        if weight is not None and weight.const is not None and weight.rank == len(shape):
+            return (shape[0], weight.const.shape[1] * node.attrs.get("group", 1), *shape[2:])
+    return shape
+
+
+def match_keys(keys: Collection[Any], inputs: Sequence[Input]) -> dict[Input, Any]:
+    """The key that holds each input. Other keys, such as labels, are left out."""
+    by_name = {name: key for key in keys for name in (str(key).removesuffix(":0"), str(key))}
+    found = {x: by_name[x.name] for x in inputs if x.name in by_name}
+    if not found and keys and all(re.fullmatch(r"arr_\d+", str(key)) for key in keys):
+        return match_positions(list(keys), inputs)  # numpy.savez calls unnamed arrays so
+    if missing := [x for x in inputs if x not in found and not x.optional]:
+        held = ", ".join(map(repr, keys)) or "nothing"
+        raise InputError(f"{_names(missing)} missing; the sample holds {held}")
+    return found
+
+
+def match_positions(items: Sequence[Any], inputs: Sequence[Input]) -> dict[Input, Any]:
+    """Unnamed items feed the inputs in order. What follows them, such as labels, is left out."""
+    required = [x for x in inputs if not x.optional] or inputs[:1]
+    if missing := required[len(items) :]:
+        raise InputError(f"{_names(missing)} missing; give each array the name of its input")
+    return dict(zip(required, items, strict=False))
+
+
+def _names(inputs: Sequence[Input]) -> str:
+    listed = ", ".join(repr(x.name) for x in inputs)
+    return f"the inputs {listed} are" if len(inputs) > 1 else f"the input {listed} is"

@@ -1,0 +1,201 @@
+"""The places that samples come from, each turned into records."""
+
+import itertools
+import os
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from graphq.errors import GraphqError, InputError, suggest
+from graphq.formats.onnx.tensors import StoredTensor
+from graphq.formats.samples.arrays import AnyArray, Spool, as_array
+from graphq.formats.samples.inputs import Input, match_keys, match_positions
+from graphq.formats.samples.numpy_files import read_npy, read_npz
+from graphq.formats.signatures import identify
+
+_KINDS = "samples are .npy or .npz files, a folder of them, test_data_set_N folders, or FILE.py:FUNCTION"
+_LABELS = re.compile(r"(?<![a-z])(labels?|targets?|classes|y)(?![a-z])", re.IGNORECASE)
+
+
+class Record(NamedTuple):
+    """One file or one item of an iterable: a sample, a batch or a whole stack, as it was saved."""
+
+    origin: str
+    arrays: dict[Input, AnyArray]
+
+
+@contextmanager
+def naming(origin: object) -> Iterator[None]:
+    """Say in which file or item a refusal arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{origin}: {error.strerror or error}") from error
+
+
+def read_records(data: Any, inputs: Sequence[Input]) -> list[Record]:
+    reader = _Reader(inputs)
+    if not isinstance(data, str | os.PathLike):
+        return list(reader.python(data, "data"))
+    script, _, function = os.fspath(data).rpartition(":")
+    if script.endswith(".py") and not Path(data).exists():
+        with _running(Path(script)):
+            return list(reader.python(_function(Path(script), function), os.fspath(data)))
+    return list(reader.path(Path(data).expanduser()))
+
+
+class _Reader:
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self._inputs = inputs
+        self._spool = Spool()
+
+    def path(self, path: Path) -> Iterator[Record]:
+        with naming(path):
+            entries = _listing(path) if path.is_dir() else None
+        yield from [self._file(path)] if entries is None else self._folder(path, entries)
+
+    def _folder(self, folder: Path, entries: list[Path]) -> Iterator[Record]:
+        files = [x for x in entries if x.suffix.lower() in (".npy", ".npz") and not x.is_dir()]
+        sets = [x for x in entries if re.fullmatch(r"test_data_set_\d+", x.name) and x.is_dir()]
+        by_stem = {x.stem: x for x in files if x.suffix.lower() == ".npy"}
+        if sets or (folder / "input_0.pb").exists():
+            yield from map(self._test_data_set, sets or [folder])
+        elif by_stem and all(x.name in by_stem for x in self._inputs if not x.optional):
+            yield self._file_per_input(folder, by_stem)
+        elif files:
+            yield from map(self._file, [x for x in files if not _LABELS.search(x.stem)] or files)
+        else:
+            raise InputError(f"{folder}: no samples in this folder; {_KINDS}")
+
+    def _file(self, path: Path) -> Record:
+        with naming(path):
+            match path.suffix.lower():
+                case ".npz":
+                    return Record(str(path), read_npz(path, self._inputs, self._spool))
+                case ".npy":
+                    return Record(str(path), match_positions([read_npy(path, self._spool)], self._inputs))
+            kind = identify(path)
+            raise InputError(f"this is {kind}; {_KINDS}" if kind else _KINDS)
+
+    def _file_per_input(self, folder: Path, by_stem: Mapping[str, Path]) -> Record:
+        arrays = {}
+        for wanted, stem in match_keys(by_stem, self._inputs).items():
+            with naming(by_stem[stem]):
+                arrays[wanted] = read_npy(by_stem[stem], self._spool)
+        return Record(str(folder), arrays)
+
+    def _test_data_set(self, folder: Path) -> Record:
+        with naming(folder):
+            paths = [x for x in _listing(folder) if re.fullmatch(r"input_\d+\.pb", x.name)]
+        tensors = [_read_tensor(path) for path in paths]
+        named = {tensor.proto.name: tensor for tensor in tensors}
+        with naming(folder):
+            if named.keys() <= {x.name for x in self._inputs}:
+                found = {wanted: named[key] for wanted, key in match_keys(named, self._inputs).items()}
+            else:
+                found = match_positions(tensors, self._inputs)
+            return Record(str(folder), {x: self._spool.keep(tensor.numpy()) for x, tensor in found.items()})
+
+    def python(self, data: Any, origin: str) -> Iterator[Record]:
+        if callable(data) and not isinstance(data, Iterable):
+            data = data()
+        if isinstance(data, Mapping) or hasattr(data, "__array__"):
+            yield self._item(data, origin, spooled=False)
+            return
+        # What is not a list may give its items only once, or in another order the next time.
+        spooled = not isinstance(data, list | tuple)
+        for index, item in enumerate(_items(data, origin)):
+            if isinstance(item, os.PathLike):
+                yield from self.path(Path(item))
+            else:
+                yield self._item(item, f"{origin}, sample {index}", spooled)
+
+    def _item(self, item: Any, origin: str, spooled: bool) -> Record:
+        with naming(origin):
+            arrays: dict[Input, AnyArray] = {}
+            for wanted, contents in self._match(item).items():
+                try:
+                    array = as_array(contents)
+                except (TypeError, ValueError) as error:
+                    raise InputError(f"the input {wanted.name!r} is not an array: {error}") from error
+                arrays[wanted] = self._spool.keep(array) if spooled else array
+            return Record(origin, arrays)
+
+    def _match(self, item: Any) -> dict[Input, Any]:
+        if isinstance(item, Mapping):
+            return {wanted: item[key] for wanted, key in match_keys(item, self._inputs).items()}
+        if not _is_group(item):
+            return match_positions([item], self._inputs)
+        if isinstance(item[0], Mapping) or _is_group(item[0]):  # (features, labels)
+            return self._match(item[0])
+        return match_positions(item, self._inputs)
+
+
+def _is_group(item: Any) -> bool:
+    """Whether this is a tuple of inputs and labels, as a DataLoader gives, or a list that spells an array."""
+    if not isinstance(item, list | tuple) or not item:
+        return False
+    return isinstance(item[0], Mapping) or bool(getattr(item[0], "shape", ())) or _is_group(item[0])
+
+
+def _items(data: Any, origin: str) -> Iterator[Any]:
+    if hasattr(data, "get_next") and not isinstance(data, Iterator | Mapping):
+        return itertools.takewhile(
+            lambda item: item is not None, (data.get_next() for _ in itertools.count())
+        )
+    try:
+        return iter(data)
+    except TypeError:
+        given = type(data).__name__
+        raise InputError(f"{origin}: expected arrays or dicts of arrays, not {given}") from None
+
+
+def _listing(folder: Path) -> list[Path]:
+    """Without hidden files, and with 2 before 10."""
+
+    def order(path: Path) -> tuple[list[str | int], str]:
+        return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", path.name))], path.name
+
+    return sorted((x for x in folder.iterdir() if not x.name.startswith(".")), key=order)
+
+
+def _read_tensor(path: Path) -> StoredTensor:
+    with naming(path):
+        try:
+            return StoredTensor(onnx.TensorProto.FromString(path.read_bytes()), None)
+        except DecodeError as error:
+            raise InputError(f"this is {identify(path) or 'not an ONNX tensor'}") from error
+
+
+def _function(script: Path, name: str) -> Any:
+    defined = runpy.run_path(str(script))
+    if name not in defined:
+        raise InputError(f"{script} defines no {name!r}{suggest(name, defined)}")
+    return defined[name]
+
+
+@contextmanager
+def _running(script: Path) -> Iterator[None]:
+    """The script may import its neighbours, and its failure is bad input."""
+    folder = str(script.absolute().parent)
+    sys.path.insert(0, folder)
+    try:
+        yield
+    except GraphqError:
+        raise
+    except Exception as error:
+        lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == str(script)]
+        where = f"{script}, line {lines[-1]}" if lines else script
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
