@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graphq.dialects import onnx
+from graphq.dialects import onnx, tf
 from graphq.dialects.traits import Dialect, Trait
 from graphq.ir import Node, Op
 
 __all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure"]
 
-_DIALECTS: dict[str, Dialect] = dict.fromkeys(onnx.DOMAINS, onnx)
+_DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf}
 
 
 def has_trait(op: Op, trait: Trait) -> bool:
