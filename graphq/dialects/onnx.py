@@ -1,13 +1,13 @@
 """The standard ONNX operators."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 import onnx
 
 from graphq.dialects.traits import Trait, trait_table
-from graphq.ir import Node, Op
+from graphq.ir import Node, Op, Value
 
 DOMAINS = ("", "ai.onnx.ml")
 
@@ -70,3 +70,25 @@ def operands_sharing_type(op: Op, version: int, index: int, count: int) -> tuple
         return ()
     kinds = [found.inputs[min(position, len(found.inputs) - 1)].type_str for position in range(count)]
     return tuple(position for position, kind in enumerate(kinds) if kind == kinds[index])
+
+
+@cache
+def operand_position(op: Op, version: int, name: str) -> int | None:
+    found = schema(op, version)
+    names = [operand.name for operand in found.inputs] if found else []
+    return names.index(name) if name in names else None
+
+
+def parameter(node: Node, name: str) -> Any:
+    """An attribute that later opsets made an operand, such as `axes`: its value, a `Value` or None."""
+    position = operand_position(node.op, node.graph.context.opsets.get(node.op.domain, 1), name)
+    return node.attrs.get(name) if position is None else node.optional_input(position)
+
+
+def integers(node: Node, name: str, default: Iterable[int] | None = None) -> list[int] | None:
+    """A `parameter` as a list: `default` if it is omitted, and None if it is known only at run time."""
+    given = parameter(node, name)
+    if isinstance(given, Value):
+        return None if given.const is None else list(given.numpy().ravel().tolist())
+    given = default if given is None else given
+    return None if given is None else list(given)

@@ -1,0 +1,108 @@
+"""Computing and storing each thing once."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphq.dialects import Trait, attribute_defaults, has_trait, is_pure
+from graphq.ir import Graph, Model, Node, Tensor, Value
+from graphq.numerics import EXACT
+from graphq.pipeline import Pass, register
+from graphq.rewrite import Builder
+
+_LARGEST_SMALL_CONSTANT = 256
+"""In elements. A larger one is told apart by as many samples, and read in full only if those agree."""
+
+_NEVER_MERGED = ("Constant", "Identity", "QuantizeLinear", "DequantizeLinear")
+"""A runtime fuses each layer with quantizers of its own, so their copies are there on purpose."""
+
+
+@register
+@dataclass
+class MergeCommonSubexpressions(Pass):
+    """Merge equal constants, nodes that do the same to the same operands, and equal run-time sizes.
+
+    A subgraph reuses what the graphs around it have already computed. Random operators, unknown ones
+    and quantizers are never merged. Without `weights`, large constants are not read and stay apart.
+    """
+
+    weights: bool = True
+    keeps = EXACT
+
+    def apply(self, model: Model) -> bool:
+        return model.format == "onnx" and _Merger(self, model).merge(model.graph, {})
+
+
+class _Merger:
+    def __init__(self, step: MergeCommonSubexpressions, model: Model) -> None:
+        self._step = step
+        tensors = (value.const for value in model.graph.all_values())
+        self._kinds = Counter((tensor.dtype, tensor.shape) for tensor in tensors if tensor)
+        self._sizes: set[Value] = set()
+
+    def merge(self, graph: Graph, outer: dict[Hashable, Sequence[Value]]) -> bool:
+        seen, changed = dict(outer), False
+        for value in graph.constants:
+            changed |= self._merge_constant(value, seen)
+        for node in graph.nodes:
+            if node not in graph:
+                continue
+            for subgraph in node.subgraphs:
+                changed |= self.merge(subgraph, seen)
+            if node.is_op("Constant"):
+                changed |= self._merge_constant(node.output, seen)
+            elif (key := self._size_key(node) or _node_key(node)) is not None:
+                first = seen.get(key)
+                if first is None or first[0] not in first[0].graph:
+                    seen[key] = node.outputs
+                elif graph.is_used(node):
+                    Builder(node, self._step.name).replace(node.outputs, first)
+                    changed = True
+        return changed
+
+    def _merge_constant(self, value: Value, seen: dict[Hashable, Sequence[Value]]) -> bool:
+        tensor = value.const
+        if tensor is None or tensor.dtype.hasobject or self._kinds[tensor.dtype, tensor.shape] < 2:
+            return False
+        if value.is_output or (tensor.size > _LARGEST_SMALL_CONSTANT and not self._step.weights):
+            return False
+        array = tensor.numpy()
+        samples = array.flat[:: tensor.size // _LARGEST_SMALL_CONSTANT | 1]
+        key = (tensor.dtype, tensor.shape, samples.tobytes())
+        alike = [other for other in seen.get(key, ()) if other in other.graph]
+        twin = next((other for other in alike if other.numpy().tobytes() == array.tobytes()), None)
+        if twin is None:
+            seen[key] = [*alike, value]
+            return False
+        value.graph.replace(value, twin)
+        value.graph.remove(value.producer or value)
+        return True
+
+    def _size_key(self, node: Node) -> Hashable:
+        """Sizes are equal if their symbols are, whichever tensor they were read from."""
+        if not node.is_op("Shape", "Size") and self._sizes.isdisjoint(node.inputs):
+            return None
+        if len(node.outputs) != 1 or node.output.type.elements is None:
+            return None
+        self._sizes.add(node.output)
+        return None if None in node.output.type.elements or node.is_op("Identity") else node.output.type
+
+
+def _node_key(node: Node) -> Hashable:
+    if node.subgraphs or not node.outputs or node.is_op(*_NEVER_MERGED) or not is_pure(node):
+        return None
+    swaps = len(node.inputs) == 2 and has_trait(node.op, Trait.COMMUTATIVE) and "broadcast" not in node.attrs
+    attrs = {**attribute_defaults(node.op, node.graph.context.opsets), **node.attrs}
+    return (
+        node.op,
+        frozenset(node.inputs) if swaps else node.inputs,
+        frozenset((name, _attribute_key(attr)) for name, attr in attrs.items()),
+        tuple(bool(value.name) for value in node.outputs),
+    )
+
+
+def _attribute_key(attr: Any) -> Hashable:
+    if not isinstance(attr, Tensor):
+        return repr(attr)
+    return attr if attr.dtype.hasobject else (attr.dtype, attr.shape, attr.numpy().tobytes())

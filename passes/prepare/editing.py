@@ -1,0 +1,50 @@
+"""Questions and edits that several passes share."""
+
+from collections.abc import Mapping, Sequence
+
+from graphq.ir import Graph, Node, Origin, Value
+from graphq.ir.cloning import clone_nodes
+from graphq.rewrite import Builder
+
+
+def is_only_reader(node: Node, value: Value) -> bool:
+    """Whether the value goes when the node does. It may belong to an enclosing graph."""
+    while node.graph.sole_reader(value) is node and not node.graph.returns(value):
+        if node.graph is value.graph or (owner := node.graph.owner) is None:
+            return True
+        if value in owner.inputs or sum(value in graph.captures for graph in owner.subgraphs) > 1:
+            return False
+        node = owner
+    return False
+
+
+def only_renames(identity: Node) -> bool:
+    """Whether an Identity gives an output's name to a value that cannot take it, so that a file needs it."""
+    source, result = identity.input(0), identity.output
+    return result.is_output and (
+        source.graph is not result.graph or source.is_output or source in source.graph.inputs
+    )
+
+
+def splice(body: Graph, node: Node, operands: Mapping[Value, Value], made_by: str) -> None:
+    """Put a copy of `body` in place of `node`. `operands` gives the values for its inputs."""
+    graph, twins = node.graph, dict(operands)
+    for value in body.constants:
+        assert value.const is not None
+        twins[value] = graph.constant(value.const, value.name)
+    origin = Origin(made_by, [node])
+    copies = clone_nodes(body.nodes, graph, twins)
+    for copy in copies:
+        copy.origin = copy.origin or origin
+    results = [twins.get(value, value) for value in body.outputs]
+    _take_over(node, results, set(copies), made_by)
+    made = [*(value for copy in copies for value in copy.outputs), *map(twins.get, body.constants)]
+    graph.sweep(made, lambda _: True)
+
+
+def _take_over(node: Node, results: Sequence[Value], copies: set[Node], made_by: str) -> None:
+    pairs = list(zip(node.outputs, results, strict=False))  # a call may leave out its last results
+    for old, new in pairs:
+        if old.name and new.producer in copies:
+            new.name = old.name
+    Builder(node, made_by).replace([old for old, _ in pairs], [new for _, new in pairs])
