@@ -4,7 +4,6 @@ None needs the bins' width. Those that take several histograms, one a row, searc
 """
 
 import numpy as np
-from scipy.special import xlogy
 
 from graphq.errors import InputError
 from graphq.ir import Array
@@ -41,20 +40,24 @@ def grid_errors(
     return np.asarray(counts @ np.square(errors, out=errors))
 
 
-def mse_bin(counts: Array, largest_code: int, start: int, stride: int = 1) -> Array:
+def mse_bin(
+    counts: Array, largest_code: int, start: int, stride: int = 1, unusable: Array | int = 0
+) -> Array:
     """The first bin whose centre, as the threshold, gives the least squared error.
 
     Lengths are in units that make every centre and step an integer. The sums are then exact, so the
-    answer does not depend on how many histograms are searched together.
+    answer does not depend on how many histograms are searched together. The first `unusable` bins of
+    a histogram are chosen only if there is no other.
     """
     rows = np.atleast_2d(counts).astype(np.float64)
     size = rows.shape[1]
     centres = (2.0 * np.arange(size) + 1) * largest_code
     candidates = np.arange(min(start, size - 1), size, stride)
     best, least_error = np.zeros(len(rows), np.intp), np.full(len(rows), np.inf)
-    open_rows = np.arange(len(rows))
+    open_rows, first_usable = np.arange(len(rows)), np.broadcast_to(unusable, len(rows))
     for block in reversed(_blocks(candidates, size)):
         errors = grid_errors(rows, centres, 2.0 * block + 1, 0, largest_code)
+        errors[block < first_usable[open_rows, None]] = np.inf
         lowest = errors.min(axis=1)
         better = lowest <= least_error[open_rows]
         best[open_rows[better]] = block[errors.argmin(axis=1)[better]]
@@ -78,7 +81,7 @@ def entropy_edge(counts: Array, levels: int, start: int, stride: int = 1) -> int
     counts = counts.astype(np.float64)
     counts[0] = counts[min(1, size - 1)]
     mass, occupied, information = (
-        np.append(0, np.cumsum(x)) for x in (counts, counts > 0, xlogy(counts, counts))
+        np.append(0, np.cumsum(x)) for x in (counts, counts > 0, _x_ln_y(counts, counts))
     )
 
     def divergences(kept: Array) -> Array:
@@ -87,8 +90,8 @@ def entropy_edge(counts: Array, levels: int, start: int, stride: int = 1) -> int
         shares = level_mass / np.maximum(np.diff(occupied[bounds]), 1)
         last, clipped = counts[kept - 1], mass[-1] - mass[kept]
         last_share = shares[np.arange(len(kept)), (kept - 1) * levels // kept]
-        p_ln_p = information[kept - 1] + xlogy(last + clipped, last + clipped)
-        p_ln_q = xlogy(level_mass, shares).sum(axis=1) + xlogy(clipped, last_share)
+        p_ln_p = information[kept - 1] + _x_ln_y(last + clipped, last + clipped)
+        p_ln_q = _x_ln_y(level_mass, shares).sum(axis=1) + _x_ln_y(clipped, last_share)
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = (p_ln_p - p_ln_q) / mass[-1] + np.log(mass[kept] / mass[-1])
         return np.where((mass[kept] == 0) | ((last == 0) & (clipped > 0)), np.inf, scores)
@@ -101,3 +104,8 @@ def entropy_edge(counts: Array, levels: int, start: int, stride: int = 1) -> int
 def _blocks(candidates: Array, cells_each: int) -> list[Array]:
     length = max(_CELLS_AT_ONCE // cells_each, 1)
     return [candidates[first : first + length] for first in range(0, len(candidates), length)]
+
+
+def _x_ln_y(x: Array, y: Array) -> Array:
+    """0 where y is 0."""
+    return np.asarray(x * np.log(np.where(y > 0, y, 1)))

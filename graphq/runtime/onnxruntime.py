@@ -37,6 +37,19 @@ class OrtSession:
             raise CannotRun(f"ONNX Runtime cannot run the model: {_gist(error)}") from error
 
 
+def check_provider(provider: str | None) -> str:
+    """The full name of an installed execution provider: "cuda" stands for CUDAExecutionProvider."""
+    if provider is None:
+        return _CPU
+    available: list[str] = onnxruntime.get_available_providers()
+    for name in available:
+        if provider.lower() in (name.lower(), name.removesuffix("ExecutionProvider").lower()):
+            return name
+    raise InputError(
+        f"the execution provider {provider} is not installed; ONNX Runtime has {', '.join(available)}"
+    )
+
+
 def optimized_graph(model: Model, provider: str | None = None) -> onnx.GraphProto:
     """The graph that the runtime really executes, without its large weights."""
     options = _options(optimize=True, threads=1)
@@ -73,16 +86,15 @@ def _staged(model: Model) -> Iterator[bytes | str]:
 
 
 def _create(source: bytes | str, options: Any, provider: str | None) -> Any:
-    available = onnxruntime.get_available_providers()
-    if provider is not None and provider not in available:
-        raise InputError(
-            f"the execution provider {provider} is not installed; ONNX Runtime has {', '.join(available)}"
-        )
+    provider = check_provider(provider)
     try:
-        providers = list(dict.fromkeys([provider or _CPU, _CPU]))
-        return onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=False)
+        providers = list(dict.fromkeys([provider, _CPU]))
+        session = onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=False)
     except Exception as error:
         raise CannotRun(f"ONNX Runtime cannot load the model: {_gist(error)}") from error
+    if provider not in session.get_providers():  # the runtime would go on quietly, on the CPU
+        raise InputError(f"the execution provider {provider} cannot start; are its libraries installed?")
+    return session
 
 
 def _gist(error: Exception) -> str:

@@ -1,0 +1,41 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Statistics(_message.Message):
+    __slots__ = ("format", "version", "model_fingerprint", "samples", "values", "value_count")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    VALUE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    format: str
+    version: int
+    model_fingerprint: str
+    samples: int
+    values: _containers.RepeatedCompositeFieldContainer[Distribution]
+    value_count: int
+    def __init__(self, format: _Optional[str] = ..., version: _Optional[int] = ..., model_fingerprint: _Optional[str] = ..., samples: _Optional[int] = ..., values: _Optional[_Iterable[_Union[Distribution, _Mapping]]] = ..., value_count: _Optional[int] = ...) -> None: ...
+
+class Distribution(_message.Message):
+    __slots__ = ("name", "low", "high", "has_nan", "has_infinity", "bins", "counts")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    HAS_NAN_FIELD_NUMBER: _ClassVar[int]
+    HAS_INFINITY_FIELD_NUMBER: _ClassVar[int]
+    BINS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    low: float
+    high: float
+    has_nan: bool
+    has_infinity: bool
+    bins: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., has_nan: bool = ..., has_infinity: bool = ..., bins: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
