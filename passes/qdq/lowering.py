@@ -1,0 +1,224 @@
+"""Layers between quantizers become ONNX's integer operators."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphq.dialects import attribute
+from graphq.ir import Array, Node, Value
+from graphq.numerics import QParams, code_range
+from graphq.passes.qdq.fusion import runs_in_float
+from graphq.passes.qdq.movement import is_8_bit
+from graphq.passes.qdq.operands import Operand, factors, stored_values
+from graphq.passes.qdq.saturation import saturating_readers, store_weight_unsigned
+from graphq.pipeline import Pipeline, register
+from graphq.rewrite import DQ, ROUNDING, Builder, Q, Rewrite, Rule, Skip, op, rule, steps, v
+
+_X, _W = DQ(v.x, v.x_grid), DQ(v.w, v.w_grid)
+_CONV = op.Conv(_X, _W, v.bias.optional(), **v.attrs)
+
+_GRID_OF_A_SUM = Skip("a grid is not 8-bit, or varies along an axis that the layer sums over")
+
+
+@rule(Q(_CONV.single_use(), v.grid), keeps=steps(1))
+def lower_quantized_conv(
+    b: Builder,
+    x: Value,
+    x_grid: QParams,
+    w: Value,
+    w_grid: QParams,
+    bias: Value | None,
+    attrs: dict[str, Any],
+    grid: QParams,
+) -> Value | Skip:
+    """Q(Conv(DQ(x), DQ(w), bias)) = QLinearConv(x, w, bias in units of both scales)."""
+    image, kernel = Operand(x, x_grid), Operand(w, w_grid)
+    if obstacle := _conv_obstacle(image, kernel) or _no_kernel(image, kernel, grid):
+        return obstacle
+    codes = None if bias is None else _bias_codes(bias, image.scale * kernel.scale, grid)
+    if isinstance(codes, Skip):
+        return codes
+    return b.QLinearConv(*_qlinear_operands(image, kernel, grid), codes, **attrs)
+
+
+@rule(_CONV, keeps=ROUNDING)
+def lower_conv(
+    b: Builder,
+    x: Value,
+    x_grid: QParams,
+    w: Value,
+    w_grid: QParams,
+    bias: Value | None,
+    attrs: dict[str, Any],
+) -> Value | Skip:
+    """Conv(DQ(x), DQ(w), bias) = ConvInteger(x, w) * both scales + bias."""
+    image, kernel = Operand(x, x_grid), Operand(w, w_grid)
+    if obstacle := _conv_obstacle(image, kernel):
+        return obstacle
+    if w.rank is None:
+        return Skip("the kernel's rank is unknown")
+    by_channel = [-1, *[1] * (w.rank - 2)]
+    # Of mixed types, the runtime's kernel is several times slower one way and saturates the other.
+    kernel = kernel.stored_as(b, x_grid.dtype)
+    if x_grid.dtype == np.int8 != kernel.grid.dtype:
+        return Skip("a uint8 kernel on an int8 image can saturate")
+    sums = b.ConvInteger(x, kernel.codes, image.zero_point, kernel.zero_point, **attrs)
+    result = _rescaled(b, sums, (image.scale * kernel.scale).reshape(by_channel), x_grid)
+    if bias is None:
+        return result
+    if (values := stored_values(bias)) is None:
+        return b.Add(result, b.Reshape(bias, by_channel))
+    return b.Add(result, values.astype(x_grid.scale.dtype).reshape(by_channel))
+
+
+@rule(Q((op.MatMul(_X, _W) | op.Gemm(_X, _W, **v._)).single_use().named("product"), v.grid), keeps=steps(1))
+def lower_quantized_product(
+    b: Builder, x: Value, x_grid: QParams, w: Value, w_grid: QParams, product: Value, grid: QParams
+) -> Value | Skip:
+    """Q(alpha * DQ(x) @ DQ(w)) = QLinearMatMul(x, w), with alpha in the scale of x."""
+    assert product.producer is not None
+    left, right = factors(b, product, Operand(x, x_grid), Operand(w, w_grid))
+    if not (left.varies_only_along(None) and right.varies_only_along(-1)):
+        return _GRID_OF_A_SUM
+    if not right.grid.per_tensor and w.rank != 2:
+        return Skip("QLinearMatMul takes a vector of scales only for a matrix")
+    if (alpha := _alpha(product.producer)) <= 0:
+        return Skip("alpha is not positive")
+    left = left._replace(grid=replace(left.grid, scale=left.scale * alpha))
+    return _no_kernel(left, right, grid) or b.QLinearMatMul(*_qlinear_operands(left, right, grid))
+
+
+@rule(op.MatMul(_X, _W) | op.Gemm(_X, _W, v.bias.optional(), **v._), keeps=ROUNDING)
+def lower_product(
+    b: Builder, x: Value, x_grid: QParams, w: Value, w_grid: QParams, bias: Value | None
+) -> Value | Skip:
+    """alpha * DQ(x) @ DQ(w) + beta * bias = MatMulInteger(x, w) * alpha and both scales + beta * bias."""
+    left, right = factors(b, b.root.output, Operand(x, x_grid), Operand(w, w_grid))
+    by_row = left.grid.per_tensor or (w.rank or 0) >= 2
+    if not (left.varies_only_along(-2 if by_row else None) and right.varies_only_along(-1)):
+        return _GRID_OF_A_SUM
+    if left.zero_point.ndim or (right.zero_point.ndim and w.rank != 2):
+        return Skip("MatMulInteger takes a vector of zero points only for a matrix on the right")
+    row_scale = left.scale if left.grid.per_tensor else left.scale[:, None]
+    sums = b.MatMulInteger(left.codes, right.codes, left.zero_point, right.zero_point)
+    result = _rescaled(b, sums, row_scale * right.scale * _alpha(b.root), x_grid)
+    beta, floats = attribute(b.root, "beta"), x_grid.scale.dtype
+    if bias is None or beta == 0:
+        return result
+    if (values := stored_values(bias)) is not None:
+        return b.Add(result, np.asarray(values * beta).astype(floats))
+    return b.Add(result, bias if beta == 1 else b.Mul(bias, np.asarray(beta, floats)))
+
+
+@rule(
+    Q((op.AveragePool(_X, **v._) | op.GlobalAveragePool(_X)).single_use().named("mean"), v.grid),
+    keeps=steps(1),
+)
+def lower_average_pool(b: Builder, x: Value, x_grid: QParams, mean: Value, grid: QParams) -> Value | Skip:
+    """Q(AveragePool(DQ(x))) = a depthwise QLinearConv of x with ones whose scale is 1 / window size."""
+    pool, shape = mean.producer, x.shape or ()
+    assert pool is not None
+    attrs = {name: pool.attrs.get(name) for name in ("strides", "pads", "dilations")}
+    dims = [*shape[1:2], *pool.attrs.get("kernel_shape", shape[2:])]
+    sizes = [dim for dim in dims if isinstance(dim, int)]
+    if len(shape) < 3 or sizes != dims:
+        return Skip("the window or the number of channels is not fixed")
+    uneven = any(attrs["pads"] or ()) and not attribute(pool, "count_include_pad")
+    if uneven or attribute(pool, "ceil_mode") or pool.attrs.get("auto_pad", "").startswith("SAME"):
+        return Skip("windows at the border may hold fewer elements")
+    channels, *window = sizes
+    image = Operand(x, x_grid)
+    ones = b.constant(np.ones((channels, 1, *window), np.int8))
+    kernel = Operand(ones, QParams(np.asarray(1 / math.prod(window), np.float32), np.zeros((), np.int8)))
+    obstacle = _conv_obstacle(image, kernel) or _no_kernel(image, kernel, grid)
+    return obstacle or b.QLinearConv(*_qlinear_operands(image, kernel, grid), group=channels, **attrs)
+
+
+def _alpha(product: Node) -> np.float32:
+    return np.float32(product.attrs.get("alpha", 1))
+
+
+def _conv_obstacle(image: Operand, kernel: Operand) -> Skip | None:
+    if not (image.varies_only_along(None) and kernel.varies_only_along(0)):
+        return _GRID_OF_A_SUM
+    if kernel.zero_point.ndim:
+        return Skip("ONNX Runtime's integer convolutions take one zero point for all channels")
+    return None
+
+
+def _no_kernel(x: Operand, w: Operand, result: QParams) -> Skip | None:
+    """Why ONNX Runtime has no QLinear kernel for these grids."""
+    if not (is_8_bit(result) and result.per_tensor):
+        return Skip("the result's grid is not 8-bit with one scale")
+    if result.dtype != x.grid.dtype or x.grid.dtype == np.int8 != w.grid.dtype:
+        return Skip(f"no kernel makes {result.dtype} of {x.grid.dtype} and {w.grid.dtype}")
+    if result.scale.dtype != np.float32:
+        return Skip(f"the result is rounded to {result.scale.dtype} before it is quantized")
+    return None
+
+
+def _qlinear_operands(x: Operand, w: Operand, result: QParams) -> list[Value | Array]:
+    return [
+        *(x.codes, x.scale, x.grid.zero_point),
+        *(w.codes, w.scale, w.grid.zero_point),
+        *(result.scale, result.zero_point),
+    ]
+
+
+def _bias_codes(bias: Value, unit: Array, result: QParams) -> Array | Skip:
+    """The bias as the int32 that is added to the sum of products."""
+    values = stored_values(bias)
+    if values is None:
+        return Skip("the bias is computed at run time")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        codes = np.rint(values / unit.astype(np.float64))
+    if not (np.abs(codes) <= code_range(np.int32)[1] // 2).all():
+        return Skip("the bias would leave no room in int32 for the products")
+    if (np.abs(codes * unit - values) > result.scale / 2).any():
+        return Skip("rounding the bias would move the result by over half a step")
+    return np.asarray(codes, np.int32)
+
+
+def _rescaled(b: Builder, sums: Value, scale: Array, grid: QParams) -> Value:
+    """The sums in the grid's float type. They are scaled in float32, since they overflow float16."""
+    result, floats = b.Mul(b.Cast(sums, to=onnx.TensorProto.FLOAT), np.asarray(scale)), grid.scale.dtype
+    return result if floats == np.float32 else b.Cast(result, to=onnx.helper.np_dtype_to_tensor_dtype(floats))
+
+
+def _meets_uint8(weight: Value) -> bool:
+    """Whether a layer that can saturate has uint8 activations. Once lowered, int8 ones are safe."""
+    activations = (layer.input(0).producer for layer in saturating_readers(weight))
+    return any(node is not None and node.input(0).dtype == np.uint8 for node in activations)
+
+
+def _only(where: Callable[[Value], bool], *rules: Rule) -> list[Rule]:
+    return [replace(each, patterns=(each.patterns[0].where(where),)) for each in rules]
+
+
+@register
+def lower_to_integers(only_unfused: bool = False, x86_safe: bool = True) -> Pipeline:
+    """Turn each MatMul, Gemm, Conv and average pool between quantizers into ONNX's integer operators.
+
+    A layer whose result is quantized becomes QLinearMatMul or QLinearConv. Any other becomes
+    MatMulInteger or ConvInteger, then Cast and Mul. With `only_unfused`, the layers that ONNX Runtime
+    runs as integers by itself keep their Q/DQ form. With `x86_safe`, weights that could saturate
+    are first stored as uint8, as by avoid-saturation.
+    """
+    # In a single rewrite, a layer would be lowered before the quantizer that follows it had been seen.
+    stages = {
+        "avoid-saturation": _only(_meets_uint8, store_weight_unsigned),
+        "lower-quantized-results": [lower_quantized_conv, lower_quantized_product, lower_average_pool],
+        "lower-float-results": [lower_conv, lower_product],
+    }
+    if only_unfused:
+        stages = {
+            "avoid-saturation": [store_weight_unsigned],
+            "lower-unfused": _only(runs_in_float, lower_conv, lower_product),
+        }
+    if not x86_safe:
+        del stages["avoid-saturation"]
+    return Pipeline([Rewrite(*rules, name=name) for name, rules in stages.items()], name="lower-to-integers")

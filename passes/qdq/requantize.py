@@ -1,0 +1,94 @@
+"""Quantizers and clamps that change no value."""
+
+import math
+
+import numpy as np
+
+from graphq.dialects import attribute
+from graphq.ir import Array, Node, Value
+from graphq.numerics import QParams, code_range
+from graphq.pipeline import register
+from graphq.rewrite import DQ, EXACT, Builder, Pattern, Q, Rewrite, Skip, op, rule, v
+
+
+def _clamp(operand: Pattern) -> Pattern:
+    limit = v._.constant().optional()
+    return op.Relu(operand) | op.Clip(operand, limit, limit, **v._)
+
+
+def _limits(clamp: Node) -> tuple[float, float]:
+    if clamp.is_op("Relu"):
+        return 0, math.inf
+    if attribute(clamp, "min") is not None:  # before opset 11
+        return attribute(clamp, "min"), attribute(clamp, "max")
+    low, high = clamp.optional_input(1), clamp.optional_input(2)
+    return low.numpy().item() if low else -math.inf, high.numpy().item() if high else math.inf
+
+
+def _by_entry(grid: QParams) -> QParams:
+    """The grid for a vector that has one element for each of its scales."""
+    return QParams(grid.scale.ravel(), grid.zero_point.ravel(), axis=0)
+
+
+def _ends(grid: QParams) -> list[Array]:
+    return [np.full(grid.scale.size, code) for code in code_range(grid.dtype)]
+
+
+def _contains(outer: QParams, inner: QParams) -> bool:
+    """Whether every value of the inner grid is on the outer one, and comes back from a float unchanged."""
+    if not (outer.per_tensor and inner.per_tensor and outer.round_trips and outer.scale == inner.scale):
+        return False
+    return bool(outer.bounds[0] <= inner.bounds[0] and inner.bounds[1] <= outer.bounds[1])
+
+
+@rule(Q(DQ(v.codes, v.old), v.new), keeps=EXACT)
+def drop_requantize(b: Builder, codes: Value, old: QParams, new: QParams) -> Value | Skip:
+    """Quantizing a dequantized tensor onto its own grid gives it back."""
+    if old != new:
+        return Skip("the grids differ")
+    if not old.round_trips:
+        return Skip("the float type cannot hold every level")
+    return codes
+
+
+@rule(Q(DQ(Q(v.x, v.first), v.first), v.second), keeps=EXACT)
+def drop_wider_quantizer(b: Builder, x: Value, first: QParams, second: QParams) -> Value | Skip:
+    """Q(DQ(Q(x))) = Q(x), if the first grid has the same step as the second and reaches as far."""
+    if not _contains(first, second):
+        return Skip("the first grid rounds differently, or cuts off values that the second keeps")
+    return b.Q(x, second)
+
+
+@rule(Q(_clamp(v.x).single_use().named("clamped"), v.grid), keeps=EXACT)
+def absorb_clamp(b: Builder, x: Value, clamped: Value, grid: QParams) -> Value | Skip:
+    """Q(Clip(x)) = Q(x), if the quantizer saturates at or inside both limits. Relu is a Clip."""
+    assert clamped.producer is not None
+    if not (grid.scale > 0).all():
+        return Skip("a scale is not positive")
+    for limit, end in zip(_limits(clamped.producer), _ends(grid), strict=True):
+        with np.errstate(over="ignore"):
+            limits = np.full(end.shape, limit).astype(grid.scale.dtype)
+        if (_by_entry(grid).round(limits) != end).any():
+            return Skip(f"the grid reaches beyond the limit {limit:g}")
+    return b.Q(x, grid)
+
+
+@rule(_clamp(DQ(v._, v.grid).named("x")), keeps=EXACT)
+def drop_idle_clamp(b: Builder, x: Value, grid: QParams) -> Value | Skip:
+    """Clip(DQ(codes)) = DQ(codes), if the whole grid lies within the limits. Relu is a Clip."""
+    low, high = _limits(b.root)
+    with np.errstate(over="ignore"):
+        reached = np.concatenate([_by_entry(grid).dequantize(end) for end in _ends(grid)])
+    if not low <= float(reached.min()) <= float(reached.max()) <= high:
+        return Skip("the grid reaches beyond the limits")
+    return x
+
+
+@register
+def remove_requantize() -> Rewrite:
+    """Remove quantizers that change no value, and each Relu or Clip whose work a quantizer does.
+
+    A pair that rounds to another step, or cuts off part of the range, is not redundant and stays.
+    """
+    rules = drop_requantize, drop_wider_quantizer, absorb_clamp, drop_idle_clamp
+    return Rewrite(*rules, name="remove-requantize")

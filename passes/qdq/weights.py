@@ -1,0 +1,91 @@
+"""Weights that are quantized in the graph become stored integers."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from graphq.ir import LazyTensor, Tensor, Value
+from graphq.numerics import QParams
+from graphq.pipeline import register
+from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
+
+_OWN_WEIGHT = DQ(v.codes.constant().single_use(), v.grid).single_use()
+"""Rearranging a weight that something else reads would store it twice."""
+
+
+def stored(value: Value) -> Tensor:
+    assert value.const is not None
+    return value.const
+
+
+def permutation(perm: list[int] | None, rank: int) -> list[int]:
+    """A Transpose's `perm`, which by default reverses the axes."""
+    return list(range(rank))[::-1] if perm is None else perm
+
+
+def transposed_tensor(tensor: Tensor, perm: list[int]) -> Tensor:
+    shape = tuple(tensor.shape[axis] for axis in perm)
+    return LazyTensor(tensor.dtype, shape, lambda: tensor.numpy().transpose(perm))
+
+
+def transposed_grid(grid: QParams, perm: list[int]) -> QParams:
+    if grid.axis is None:
+        return grid
+    axis = perm.index(grid.axis % len(perm))
+    if not grid.block_size:
+        return replace(grid, axis=axis)
+    return QParams(grid.scale.transpose(perm), grid.zero_point.transpose(perm), axis, grid.block_size)
+
+
+@rule(Q(v.weight.constant(), v.grid), keeps=EXACT)
+def store_quantized_weight(b: Builder, weight: Value, grid: QParams) -> Value:
+    """Q(constant) is a constant."""
+    floats = stored(weight)
+    return b.constant(LazyTensor(grid.dtype, floats.shape, lambda: grid.quantize(floats.numpy())))
+
+
+@rule(op.Transpose(_OWN_WEIGHT, perm=v.perm), keeps=EXACT)
+def transpose_stored_codes(b: Builder, codes: Value, grid: QParams, perm: list[int] | None) -> Value:
+    """Transpose(DQ(codes)) = DQ(transposed codes), with the grid's axis moved along."""
+    perm = permutation(perm, len(stored(codes).shape))
+    transposed = b.constant(transposed_tensor(stored(codes), perm), hint=codes.name)
+    return b.DQ(transposed, transposed_grid(grid, perm))
+
+
+@rule(
+    op.any_of("Reshape", "Flatten", "Squeeze", "Unsqueeze")(_OWN_WEIGHT, v._.constant().optional(), **v._),
+    keeps=EXACT,
+)
+def reshape_stored_codes(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+    """Reshape(DQ(codes)) = DQ(reshaped codes), if the grid's axis comes through whole."""
+    tensor, dims = stored(codes), b.root.output.shape
+    shape = tuple(dim for dim in dims or () if isinstance(dim, int))
+    if shape != dims:
+        return Skip("the new shape is not known")
+    if grid.block_size:
+        return Skip("the grid is in blocks")
+    if grid.axis is not None:
+        axis = _same_axis(tensor.shape, grid.axis, shape)
+        if axis is None:
+            return Skip("the grid's axis is split or merged with another")
+        grid = replace(grid, axis=axis)
+    reshaped = LazyTensor(tensor.dtype, shape, lambda: np.reshape(tensor.numpy(), shape))
+    return b.DQ(b.constant(reshaped, hint=codes.name), grid)
+
+
+def _same_axis(before: tuple[int, ...], axis: int, after: tuple[int, ...]) -> int | None:
+    """The axis of `after` that has the same size, and as many elements before it."""
+    wanted = math.prod(before[:axis]), before[axis]
+    return next((i for i, size in enumerate(after) if (math.prod(after[:i]), size) == wanted), None)
+
+
+@register
+def fold_fake_quant() -> Rewrite:
+    """Store each weight that the graph quantizes as integers, behind one DequantizeLinear.
+
+    Its grid stays as it is. A Transpose or Reshape of it is folded in, unless the weight is shared.
+    """
+    return Rewrite(
+        store_quantized_weight, transpose_stored_codes, reshape_stored_codes, name="fold-fake-quant"
+    )

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from graphq.passes.qdq import fold_fake_quant
+from tests.passes.qdq.models import codes, declines, floats, grid, model, ops, rewritten
+
+PER_ROW = grid("g", [0.01, 0.02, 0.03, 0.04], dtype=np.int8)
+
+
+def test_a_fake_quantized_weight_is_stored_as_integers_with_its_transpose_folded_in():
+    body = "q = Q<axis=0>(w, g) d = DQ<axis=0>(q, g) t = Transpose(d) y = MatMul(x, t)"
+    after = rewritten(fold_fake_quant(), model("float[N,6] x", body, w=floats(4, 6), **PER_ROW))
+    assert ops(after) == "DQ MatMul"
+    weight = after.graph.nodes[0]
+    assert (weight.input(0).dtype, weight.input(0).shape, weight.attrs["axis"]) == (np.int8, (6, 4), 1)
+
+
+def test_an_activation_keeps_its_quantizer():
+    assert declines(fold_fake_quant(), model("float[4,6] x", "y = Q<axis=0>(x, g)", **PER_ROW))
+
+
+def test_blocks_are_transposed_with_their_codes():
+    blocks = grid("g", np.abs(floats(4, 3)), dtype=np.int8)
+    before = model("", "d = DQ<axis=1, block_size=2>(w, g) y = Transpose(d)", 21, w=codes(4, 6), **blocks)
+    assert ops(rewritten(fold_fake_quant(), before)) == "DQ"
+
+
+@pytest.mark.parametrize("move", ["Transpose(d)", "Flatten<axis=0>(d)"])
+def test_a_shared_weight_is_not_stored_twice(move):
+    body = f"d = DQ(w, g) y = {move} z = Neg(d)"
+    assert declines(
+        fold_fake_quant(), model("", body, outputs="y, z", w=codes(4, 6), **grid("g", 1, 0, "i1"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("move", "operand"), [("Reshape(d, s)", [1, 4, -1, 2]), ("Unsqueeze(d, s)", [0]), ("Flatten(d)", [])]
+)
+def test_a_reshape_that_keeps_the_axis_is_folded(move, operand):
+    before = model("", f"d = DQ<axis=-3>(w, g) y = {move}", w=codes(4, 2, 3), s=operand, **PER_ROW)
+    assert ops(rewritten(fold_fake_quant(), before)) == "DQ"
+
+
+@pytest.mark.parametrize("shape", [[2, 12], [6, 4], [24]])
+def test_a_reshape_that_mixes_channels_stays(shape):
+    before = model("", "d = DQ<axis=0>(w, g) y = Reshape(d, s)", w=codes(4, 6), s=shape, **PER_ROW)
+    assert declines(fold_fake_quant(), before)
