@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -15,6 +16,7 @@ _SMALLEST_SCALE = 2.0**-60
 """Runtimes multiply two scales, and the product must still be a normal float32."""
 
 
+@cache
 def code_range(dtype: DTypeLike) -> tuple[int, int]:
     """The least and greatest code of an integer type, sub-byte types included."""
     limits = ml_dtypes.iinfo(dtype)

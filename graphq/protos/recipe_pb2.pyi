@@ -1,0 +1,173 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    UINT8: _ClassVar[Type]
+    INT8: _ClassVar[Type]
+    UINT16: _ClassVar[Type]
+    INT16: _ClassVar[Type]
+UINT8: Type
+INT8: Type
+UINT16: Type
+INT16: Type
+
+class Recipe(_message.Message):
+    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io")
+    class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATIC: _ClassVar[Recipe.Mode]
+        DYNAMIC: _ClassVar[Recipe.Mode]
+        WEIGHTS: _ClassVar[Recipe.Mode]
+        WEIGHTS4: _ClassVar[Recipe.Mode]
+        FLOAT16: _ClassVar[Recipe.Mode]
+    STATIC: Recipe.Mode
+    DYNAMIC: Recipe.Mode
+    WEIGHTS: Recipe.Mode
+    WEIGHTS4: Recipe.Mode
+    FLOAT16: Recipe.Mode
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    HOLD_OUT_EVERY_FIELD_NUMBER: _ClassVar[int]
+    REPAIR_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_IO_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    mode: Recipe.Mode
+    target: str
+    activations: Activations
+    weights: Weights
+    layers: _containers.RepeatedCompositeFieldContainer[Override]
+    hold_out_every: int
+    repair: bool
+    integer_io: bool
+    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ...) -> None: ...
+
+class Override(_message.Message):
+    __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range")
+    OP_TYPE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_RANGE_FIELD_NUMBER: _ClassVar[int]
+    op_type: _containers.RepeatedScalarFieldContainer[str]
+    name: _containers.RepeatedScalarFieldContainer[str]
+    exclude: bool
+    activations: Activations
+    weights: Weights
+    result_range: Range
+    def __init__(self, op_type: _Optional[_Iterable[str]] = ..., name: _Optional[_Iterable[str]] = ..., exclude: bool = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., result_range: _Optional[_Union[Range, _Mapping]] = ...) -> None: ...
+
+class Range(_message.Message):
+    __slots__ = ("min", "max")
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    min: float
+    max: float
+    def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ...) -> None: ...
+
+class Activations(_message.Message):
+    __slots__ = ("type", "symmetric", "granularity", "calibration", "percentile", "range", "move_outliers", "outlier_strength")
+    class Granularity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PER_TENSOR: _ClassVar[Activations.Granularity]
+        PER_TOKEN: _ClassVar[Activations.Granularity]
+    PER_TENSOR: Activations.Granularity
+    PER_TOKEN: Activations.Granularity
+    class Calibration(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        MSE: _ClassVar[Activations.Calibration]
+        MINMAX: _ClassVar[Activations.Calibration]
+        PERCENTILE: _ClassVar[Activations.Calibration]
+        ENTROPY: _ClassVar[Activations.Calibration]
+    MSE: Activations.Calibration
+    MINMAX: Activations.Calibration
+    PERCENTILE: Activations.Calibration
+    ENTROPY: Activations.Calibration
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    SYMMETRIC_FIELD_NUMBER: _ClassVar[int]
+    GRANULARITY_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATION_FIELD_NUMBER: _ClassVar[int]
+    PERCENTILE_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    MOVE_OUTLIERS_FIELD_NUMBER: _ClassVar[int]
+    OUTLIER_STRENGTH_FIELD_NUMBER: _ClassVar[int]
+    type: Type
+    symmetric: bool
+    granularity: Activations.Granularity
+    calibration: Activations.Calibration
+    percentile: float
+    range: Range
+    move_outliers: bool
+    outlier_strength: float
+    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Activations.Granularity, str]] = ..., calibration: _Optional[_Union[Activations.Calibration, str]] = ..., percentile: _Optional[float] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., move_outliers: bool = ..., outlier_strength: _Optional[float] = ...) -> None: ...
+
+class Weights(_message.Message):
+    __slots__ = ("type", "symmetric", "granularity", "rounding", "correct_bias")
+    class Granularity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PER_CHANNEL: _ClassVar[Weights.Granularity]
+        PER_TENSOR: _ClassVar[Weights.Granularity]
+    PER_CHANNEL: Weights.Granularity
+    PER_TENSOR: Weights.Granularity
+    class Rounding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NEAREST: _ClassVar[Weights.Rounding]
+        COMPENSATED: _ClassVar[Weights.Rounding]
+    NEAREST: Weights.Rounding
+    COMPENSATED: Weights.Rounding
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    SYMMETRIC_FIELD_NUMBER: _ClassVar[int]
+    GRANULARITY_FIELD_NUMBER: _ClassVar[int]
+    ROUNDING_FIELD_NUMBER: _ClassVar[int]
+    CORRECT_BIAS_FIELD_NUMBER: _ClassVar[int]
+    type: Type
+    symmetric: bool
+    granularity: Weights.Granularity
+    rounding: Weights.Rounding
+    correct_bias: bool
+    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Weights.Granularity, str]] = ..., rounding: _Optional[_Union[Weights.Rounding, str]] = ..., correct_bias: bool = ...) -> None: ...
+
+class Target(_message.Message):
+    __slots__ = ("version", "base", "activations", "weights", "layer_ops", "types", "symmetric_only", "saturates", "quantize_results", "float_bias", "operators")
+    class Operators(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        QDQ: _ClassVar[Target.Operators]
+        QDQ_WHERE_FUSED: _ClassVar[Target.Operators]
+        INTEGER: _ClassVar[Target.Operators]
+    QDQ: Target.Operators
+    QDQ_WHERE_FUSED: Target.Operators
+    INTEGER: Target.Operators
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    LAYER_OPS_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    SYMMETRIC_ONLY_FIELD_NUMBER: _ClassVar[int]
+    SATURATES_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZE_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_BIAS_FIELD_NUMBER: _ClassVar[int]
+    OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    base: str
+    activations: Activations
+    weights: Weights
+    layer_ops: _containers.RepeatedScalarFieldContainer[str]
+    types: _containers.RepeatedScalarFieldContainer[Type]
+    symmetric_only: bool
+    saturates: bool
+    quantize_results: bool
+    float_bias: bool
+    operators: Target.Operators
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layer_ops: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Type, str]]] = ..., symmetric_only: bool = ..., saturates: bool = ..., quantize_results: bool = ..., float_bias: bool = ..., operators: _Optional[_Union[Target.Operators, str]] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""The whole job: prepare, calibrate, plan, edit, check, repair."""
