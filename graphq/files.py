@@ -1,9 +1,13 @@
 """Files are written whole or not at all."""
 
+import errno
 import os
 import secrets
+import shutil
+import stat
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -11,31 +15,111 @@ from graphq.errors import GraphqError, InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-
-def read_bytes(path: PathLike) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+_STANDARD_OUTPUT = 1
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block ends without an exception."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+def naming(origin: object) -> Iterator[None]:
+    """Around reading: a refusal, or the system's, says in which file or item it arose."""
     try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error
     except OSError as error:
-        raise GraphqError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        draft.unlink(missing_ok=True)
+        raise InputError(f"{origin}: {error.strerror or error}") from error
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with naming(path):
+        return Path(path).read_bytes()
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block ends without an exception."""
+    check_writable(path)
+    with _writing(path), (_sending if is_stream(path) else _drafting)(Path(path)) as file:
+        yield file
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output that is bound to fail. Call this before the work, which may be long."""
+    target = Path(os.path.realpath(path))
+    with _writing(path):
+        if target.is_dir():
+            raise GraphqError(f"cannot write {path}: it is a folder")
+        if not is_stream(path) and not target.parent.is_dir():
+            raise GraphqError(f"cannot write {path}: there is no folder {Path(path).parent}")
+        needed = [path] if is_stream(path) else [target.parent, *filter(Path.exists, [target])]
+        if not is_standard_output(path) and not all(os.access(each, os.W_OK) for each in needed):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether this is a device or a pipe, which is written to and must never be replaced."""
+    return is_standard_output(path) or (Path(path).exists() and not Path(path).is_file())
+
+
+def is_standard_output(path: PathLike) -> bool:
+    try:
+        return os.path.samestat(Path(path).stat(), os.fstat(_STANDARD_OUTPUT))
+    except OSError:
+        return False
+
+
+def draft_beside(path: Path) -> Path:
+    """An unused name in the same folder, from which a rename is atomic."""
+    return path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.tmp")
+
+
+def flush_to_disk(file: BinaryIO) -> None:
+    """Some file systems report a full disk only now."""
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GraphqError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[BinaryIO]:
+    target = Path(os.path.realpath(path))
+    draft = draft_beside(target)
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                _inherit_access(draft, target.stat())
+            yield file
+            flush_to_disk(file)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _inherit_access(draft: Path, earlier: os.stat_result) -> None:
+    with suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no owners
+        os.chown(draft, earlier.st_uid, earlier.st_gid)
+    with suppress(OSError):  # some file systems have no permissions
+        draft.chmod(stat.S_IMODE(earlier.st_mode))
+
+
+@contextmanager
+def _sending(path: Path) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as draft:
+        yield draft
+        draft.seek(0)
+        # Opening /dev/stdout anew would empty a log that the shell appends to.
+        with (
+            os.fdopen(os.dup(_STANDARD_OUTPUT), "wb") if is_standard_output(path) else path.open("wb") as out
+        ):
+            shutil.copyfileobj(draft, out)

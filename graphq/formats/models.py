@@ -1,27 +1,34 @@
 """Loading and saving a model in whichever format it has."""
 
+import mmap
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from graphq.errors import InputError
-from graphq.files import PathLike, read_bytes
+from graphq.files import PathLike, naming
 from graphq.formats import graphdef
 from graphq.formats import onnx as onnx_format
 from graphq.formats.graphdef.storage import SAVED_MODEL
+from graphq.formats.onnx.storage import NotOnnx, parse
+from graphq.formats.onnx.wire import Wire
+from graphq.formats.signatures import identify
 from graphq.ir import Model
 
 ModelSource: TypeAlias = Model | PathLike | bytes | Message
+
+_HEAD = 1 << 16
+"""Enough of a file to tell its format, past a licence in comments."""
 
 
 def load(source: ModelSource, *, outputs: Iterable[str] | str | None = None) -> Model:
     """A model that the caller may edit, from a path, bytes, a proto or another `Model`.
 
-    Weights are not copied: they stay in the proto or in the external file until they are needed.
+    Weights are not copied: they stay in the proto, or in their file if it is large, until they are needed.
     A GraphDef does not name its outputs: with `outputs`, only what those nodes need is kept.
     """
     model = _read(source)
@@ -55,20 +62,31 @@ def _read(source: ModelSource) -> Model:
         return _parse(source, None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a model's path, bytes or proto, not a {type(source).__name__}")
-    if any(Path(source).glob("saved_model.pb*")):
-        raise InputError(f"{source}: {SAVED_MODEL}")
-    content = read_bytes(source)
-    try:
-        return _parse(content, Path(source).absolute().parent)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
+    path = Path(source)
+    with naming(source):
+        if path.is_dir():
+            raise InputError(_about_folder(path))
+        with path.open("rb") as file:
+            if not path.is_file() or not path.stat().st_size:
+                return _parse(file.read(), path)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return _parse(content, path)
 
 
-def _parse(content: bytes, folder: Path | None) -> Model:
-    if graphdef.is_graphdef(content):
-        return graphdef.parse(content)
+def _parse(content: Wire, path: Path | None) -> Model:
+    if graphdef.is_graphdef(content[:_HEAD]):
+        return graphdef.parse(content[:])
     try:
-        proto = onnx.ModelProto.FromString(content)
-    except DecodeError as error:
-        raise InputError("not an ONNX model or a GraphDef, or a truncated one") from error
-    return onnx_format.from_proto(proto, folder)
+        return parse(content, path)
+    except NotOnnx as error:
+        kind = identify(path if path is not None and path.is_file() else content[:])
+        raise InputError(
+            f"this is {kind}" if kind else "not an ONNX model or a GraphDef, or a truncated one"
+        ) from error
+
+
+def _about_folder(folder: Path) -> str:
+    if any(folder.glob("saved_model.pb*")):
+        return SAVED_MODEL
+    inside = sorted(folder.glob("*.onnx"))
+    return "this is a folder, not a model" + (f"; did you mean {inside[0]}?" if inside else "")

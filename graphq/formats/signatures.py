@@ -5,7 +5,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-_PYTORCH = "a PyTorch checkpoint, which graphq does not unpickle"
+_PYTORCH = "a PyTorch checkpoint, which graphq does not unpickle; export it with torch.onnx.export"
 _HEAD = 64
 
 _OPENINGS = {

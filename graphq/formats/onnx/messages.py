@@ -1,10 +1,13 @@
 """Conversions between the IR's plain values and ONNX's small messages."""
 
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import onnx
 from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import AttributeProto
 
 from graphq.errors import InputError
@@ -14,14 +17,39 @@ from graphq.ir.types import UNKNOWN
 M = TypeVar("M", bound=Message)
 
 
+class GraphSource(NamedTuple):
+    """What a GraphProto holds beyond the IR, down to the order of its lists."""
+
+    rest: onnx.GraphProto
+    inputs: Sequence[str] = ()
+    initializers: Sequence[str] = ()
+    value_info: Sequence[str | onnx.ValueInfoProto] = ()
+    """A name where a value has taken the entry as its source, and otherwise the entry."""
+
+
 def without(message: M, *fields: str) -> M:
-    """A copy of the message less some fields, made without copying them."""
+    """A copy of the message less some fields, made without copying them where that is possible."""
     kept = {
         field.name: getattr(message, field.name)
         for field in message.DESCRIPTOR.fields
         if field.name not in fields and (not field.has_presence or message.HasField(field.name))
     }
-    return type(message)(**kept)
+    if not len(UnknownFieldSet(message)):
+        with suppress(ValueError):  # text that is not UTF-8 can be copied but not assigned
+            return type(message)(**kept)
+    copy = type(message)()
+    copy.CopyFrom(message)
+    for name in fields:
+        copy.ClearField(name)
+    return type(message).FromString(copy.SerializeToString())  # clearing frees no memory
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def decode_opsets(opsets: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {canonical_domain(opset.domain): opset.version for opset in opsets}
 
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
@@ -49,7 +77,8 @@ def _decode_dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     # Exporters spell "unknown" as -1 or "?" too, and two of those are not the same size.
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return None if dim.dim_param in ("", "?", "-1", "None") else dim.dim_param
+    symbol = dim.dim_param
+    return symbol if isinstance(symbol, str) and symbol not in ("", "?", "-1", "None") else None
 
 
 def encode_type(known: Type) -> onnx.TypeProto:

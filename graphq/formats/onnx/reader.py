@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,21 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from graphq import limits
 from graphq.errors import InputError
 from graphq.formats.onnx.inference import infer_types
-from graphq.formats.onnx.messages import decode_plain_attribute, decode_type, without
-from graphq.formats.onnx.tensors import StoredTensor
+from graphq.formats.onnx.messages import (
+    GraphSource,
+    M,
+    canonical_domain,
+    decode_opsets,
+    decode_plain_attribute,
+    decode_type,
+    without,
+)
+from graphq.formats.onnx.regions import ExternalFiles, Region
+from graphq.formats.onnx.tensors import StoredTensor, embed_external_data
+from graphq.formats.onnx.validation import check_functions, check_node
 from graphq.ir import Context, Function, Graph, Model, Node, Op, Port, Tensor, Value
 from graphq.ir.cloning import bulk_allocation
 
@@ -22,45 +33,82 @@ _CONSTANT = Op("", "Constant")
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 
 
-def from_proto(proto: onnx.ModelProto, folder: Path | None = None) -> Model:
-    """`folder` is where external data lies."""
+def from_proto(
+    proto: onnx.ModelProto, path: Path | None = None, left_in_file: Mapping[int, Region] | None = None
+) -> Model:
+    """External data lies beside `path`. `left_in_file` has the bytes that initializers lack, by index."""
     if not proto.HasField("graph") or not proto.ir_version:
         raise InputError("not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
         raise InputError("the ONNX model names no opset; the file may be truncated")
+    reader = _Reader(proto.ir_version, ExternalFiles(path))
     with bulk_allocation():
-        graph = _Reader(proto.opset_import, proto.ir_version, folder).graph(proto.graph, {})
-        functions = [
-            _Reader(function.opset_import, proto.ir_version, folder).function(function)
-            for function in proto.functions
-        ]
+        graph = reader.main_graph(proto, left_in_file or {})
+        functions = [reader.function(function) for function in proto.functions]
         graph.all_nodes()  # refuses a cycle now, while the message can still name the file
-    return Model(graph, "onnx", functions, without(proto, "graph", "functions", "opset_import"))
+    if functions:
+        check_functions(graph, functions)
+    return Model(graph, "onnx", functions, reader.rest(proto, "graph", "functions"))
 
 
 @cache
 def _op(domain: str, name: str) -> Op:
-    return Op(_canonical(domain), name)
+    _check_text([domain, name])
+    return Op(canonical_domain(domain), name)
 
 
-def _canonical(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+def _check_text(names: Iterable[object]) -> None:
+    """The parser gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"the name {name!r} is not UTF-8; the file may be damaged")
+
+
+def _context(opsets: Iterable[onnx.OperatorSetIdProto]) -> Context:
+    versions = decode_opsets(opsets)
+    _check_text(versions)
+    if impossible := [version for version in versions.values() if not 0 <= version < 2**31]:
+        raise InputError(f"there is no opset {impossible[0]}; the file may be damaged")
+    return Context(versions or {"": 1}, infer_types)
 
 
 class _Reader:
-    def __init__(
-        self, opsets: Iterable[onnx.OperatorSetIdProto], ir_version: int, folder: Path | None
-    ) -> None:
-        versions = {_canonical(opset.domain): opset.version for opset in opsets}
-        self._context = Context(versions or {"": 1}, infer_types)
-        self._folder = folder
+    def __init__(self, ir_version: int, files: ExternalFiles) -> None:
+        self._files = files
         # Before IR version 4 every initializer had to be listed as an input, so that meant nothing.
         self._inputs_override = ir_version >= 4
+        self._context = Context()
+        self._node_count = self._depth = 0
 
-    def graph(self, proto: onnx.GraphProto, outer: Mapping[str, Value]) -> Graph:
+    def rest(self, proto: M, *fields: str) -> M:
+        """The part of a message that the IR keeps as it is."""
+        kept = without(proto, *fields)
+        embed_external_data(kept, self._files)
+        return kept
+
+    def main_graph(self, proto: onnx.ModelProto, left_in_file: Mapping[int, Region]) -> Graph:
+        self._context = _context(proto.opset_import)
+        graph = self._graph(proto.graph, {}, left_in_file)
+        _check_text(self._context.names)
+        return graph
+
+    def _subgraph(self, proto: onnx.GraphProto, outer: Mapping[str, Value]) -> Graph:
+        self._depth += 1
+        limits.check_nesting(self._depth)
+        graph = self._graph(proto, outer, {})
+        self._depth -= 1
+        return graph
+
+    def _graph(
+        self, proto: onnx.GraphProto, outer: Mapping[str, Value], left_in_file: Mapping[int, Region]
+    ) -> Graph:
+        _check_text([proto.name])
         graph = Graph(self._context, proto.name)
-        graph.source = without(proto, "name", "node", "initializer", "input", "output", "value_info")
-        stored = {tensor.name: StoredTensor(tensor, self._folder) for tensor in proto.initializer}
+        stored = {
+            tensor.name: StoredTensor(tensor, self._files, left_in_file.get(index))
+            for index, tensor in enumerate(proto.initializer)
+        }
+        initializers = list(stored)
         local: dict[str, Value] = {}
         for info in proto.input:
             if self._inputs_override or info.name not in stored:
@@ -71,28 +119,36 @@ class _Reader:
         for sparse in proto.sparse_initializer:
             local[sparse.values.name] = graph.declare(Value(graph, sparse.values.name))
         scope = self._add_nodes(graph, proto.node, local, outer)
-        _describe(local, [*proto.value_info, *proto.input])
+        described = _describe(local, proto.value_info, graph.inputs)
+        for info in proto.input:
+            _declare(local[info.name], info)
+        rest = self.rest(proto, "name", "node", "initializer", "input", "output", "value_info")
+        graph.source = GraphSource(rest, [info.name for info in proto.input], initializers, described)
         ports = [Port(info.name, decode_type(info.type), info) for info in proto.output]
         _add_outputs(graph, ports, scope)
         return graph
 
     def function(self, proto: onnx.FunctionProto) -> Function:
+        self._context = _context(proto.opset_import)
         graph = Graph(self._context, proto.name)
         local = {name: graph.add_input(name) for name in proto.input}
         scope = self._add_nodes(graph, proto.node, local, {})
-        _describe(local, proto.value_info)
+        graph.source = GraphSource(onnx.GraphProto(), value_info=_describe(local, proto.value_info, ()))
         _add_outputs(graph, [Port(name) for name in proto.output], scope)
-        source = without(proto, "node", "input", "output", "value_info", "opset_import")
+        _check_text(self._context.names)
+        source = self.rest(proto, "node", "input", "output", "value_info")
         return Function(_op(proto.domain, proto.name), proto.overload, graph, source)
 
     def _add_nodes(
         self,
         graph: Graph,
-        protos: Iterable[onnx.NodeProto],
+        protos: Sequence[onnx.NodeProto],
         local: dict[str, Value],
         outer: Mapping[str, Value],
     ) -> Mapping[str, Value]:
         """Results come first, so that the nodes may be stored in any order."""
+        self._node_count += len(protos)
+        limits.check_node_count(self._node_count)
         protos = list(protos)
         results = [tuple([Value(graph, name) for name in proto.output]) for proto in protos]
         for outputs in results:
@@ -115,8 +171,10 @@ class _Reader:
         attrs = _NO_ATTRIBUTES
         if attributes := proto.attribute:
             attrs = {attribute.name: self._attribute(attribute, scope) for attribute in attributes}
+            _check_text(attrs)
         node = Node(graph, _op(proto.domain, proto.op_type), inputs, attrs, outputs, proto.name)
         node.source = proto
+        check_node(node, proto, self._context.opsets.get("", 1))
         if node.op == _CONSTANT and outputs:
             outputs[0].const = constant_contents(attrs)
         return node
@@ -125,11 +183,13 @@ class _Reader:
         if not proto.ref_attr_name:
             match proto.type:
                 case AttributeProto.TENSOR:
-                    return StoredTensor(proto.t, self._folder)
+                    return StoredTensor(proto.t, self._files)
                 case AttributeProto.GRAPH:
-                    return self.graph(proto.g, scope)
+                    return self._subgraph(proto.g, scope)
                 case AttributeProto.GRAPHS if proto.graphs:
-                    return [self.graph(graph, scope) for graph in proto.graphs]
+                    return [self._subgraph(graph, scope) for graph in proto.graphs]
+                case AttributeProto.TENSORS | AttributeProto.SPARSE_TENSOR | AttributeProto.SPARSE_TENSORS:
+                    embed_external_data(proto, self._files)
         return decode_plain_attribute(proto)
 
 
@@ -143,10 +203,23 @@ def constant_contents(attrs: Mapping[str, Any]) -> Tensor | None:
     return None
 
 
-def _describe(values: Mapping[str, Value], infos: Iterable[onnx.ValueInfoProto]) -> None:
+def _describe(
+    values: Mapping[str, Value], infos: Iterable[onnx.ValueInfoProto], inputs: Collection[Value]
+) -> list[str | onnx.ValueInfoProto]:
+    """Give the values their types, and return the list as `GraphSource` keeps it."""
+    entries: list[str | onnx.ValueInfoProto] = []
     for info in infos:
-        if (value := values.get(info.name)) is not None:
-            value.declared, value.source = decode_type(info.type), info
+        value = values.get(info.name)
+        if value is None or (value.producer is None and value.const is None and value in inputs):
+            entries.append(info)
+        else:
+            _declare(value, info)
+            entries.append(value.name)
+    return entries
+
+
+def _declare(value: Value, info: onnx.ValueInfoProto) -> None:
+    value.declared, value.source = decode_type(info.type), info
 
 
 def _add_outputs(graph: Graph, ports: Sequence[Port], scope: Mapping[str, Value]) -> None:

@@ -1,53 +1,153 @@
-"""Where an ONNX model's bytes go: one file, or a file and its external data."""
+"""Where an ONNX model's bytes lie: in one file, or in a file and its external data."""
 
+import mmap
+import secrets
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx
+from google.protobuf.message import DecodeError
 
+from graphq import limits
 from graphq.errors import InputError
-from graphq.files import replacing, write_bytes
-from graphq.formats.onnx.messages import without
-from graphq.formats.onnx.tensors import encode_tensor
+from graphq.files import draft_beside, flush_to_disk, is_stream, replacing
+from graphq.formats.onnx import wire
+from graphq.formats.onnx.reader import from_proto
+from graphq.formats.onnx.regions import PinnedFile, Region
+from graphq.formats.onnx.tensors import StoredTensor, description, encode_tensor, raw_bytes, raw_length
 from graphq.formats.onnx.writer import to_proto
 from graphq.ir import Model, Tensor
 
+_LARGEST_FILE_READ_WHOLE = 16 << 20
 _LARGEST_INLINE_WEIGHTS = 1_900_000_000
 """A protobuf ends at 2 GiB, and the nodes need room too."""
 
-_SMALLEST_EXTERNAL_TENSOR = 4096
 _ALIGNMENT = 4096
 """Runtimes map external data into memory only from the start of a page."""
 
 
+class NotOnnx(InputError):
+    """The bytes are no ONNX protobuf at all."""
+
+
+def parse(content: wire.Wire, path: Path | None = None) -> Model:
+    """The weights of a large file stay in it, if it is given as a map of the file at `path`."""
+    left: dict[int, Region] = {}
+    try:
+        if path is not None and isinstance(content, mmap.mmap) and len(content) > _LARGEST_FILE_READ_WHOLE:
+            file = PinnedFile(path)
+            content, places = wire.without_weights(content)
+            left = {index: Region(file, *place) for index, place in places.items()}
+        proto = onnx.ModelProto.FromString(content[:])
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            limits.check_nesting(limits.DEEPEST_NESTING + 1)
+        raise NotOnnx from error
+    if not proto.HasField("graph") or not proto.ir_version:
+        raise NotOnnx
+    return from_proto(proto, path, left)
+
+
 def to_bytes(model: Model) -> bytes:
-    if model.weight_bytes > _LARGEST_INLINE_WEIGHTS:
-        raise InputError("the model is too large for one protobuf; save it to a path")
-    return to_proto(model).SerializeToString(deterministic=True)
+    if _needs_side_file(model):
+        raise InputError("the model is too large for one protobuf; save it to a file")
+    return b"".join(_pieces(model))
 
 
 def write(model: Model, path: Path) -> None:
-    if model.weight_bytes <= _LARGEST_INLINE_WEIGHTS:
-        write_bytes(path, to_bytes(model))
-        return
-    side = path.with_name(f"{path.name}.data")
-    with replacing(path) as file, replacing(side) as side_file:
-        write_with_side_file(model, file, side_file, side.name)
+    side = path.with_name(f"{path.name or 'model'}.data") if _needs_side_file(model) else None
+    if side is None:
+        with replacing(path) as file:
+            file.writelines(_pieces(model))
+    elif is_stream(path):
+        raise InputError(f"the model needs an external-data file, which cannot lie beside {path}")
+    elif path.exists() and side.exists():
+        _replace_pair(model, path, side)
+    else:
+        with replacing(path) as file, replacing(side) as side_file:
+            write_with_side_file(model, file, side_file, side.name)
+            flush_to_disk(file)
 
 
 def write_with_side_file(model: Model, file: BinaryIO, side_file: BinaryIO, location: str) -> None:
     """Stream the weights into `side_file` one at a time. The model refers to it as `location`."""
+    file.write(_SideFile(side_file).serialize(model, location))
+
+
+def _replace_pair(model: Model, path: Path, side: Path) -> None:
+    """No rename changes two files at once, so the new model first reads a copy of its data.
+
+    The renames come as the blocks end: the copy, the model that reads it, the data, the final model.
+    The copy is no hard link because `onnx.load` refuses those.
+    """
+    copy, earlier = draft_beside(side), path.stat().st_ino
+    try:
+        with replacing(path) as final, replacing(side) as data:
+            weights = _SideFile(data)
+            final.write(weights.serialize(model, side.name))
+            with replacing(path) as interim, replacing(copy) as copied:
+                interim.write(weights.serialize(model, copy.name))
+                data.flush()
+                shutil.copy(data.name, copied.name)
+                for file in (final, data, interim):
+                    flush_to_disk(file)
+    except BaseException:
+        if path.stat().st_ino == earlier:
+            copy.unlink(missing_ok=True)
+        raise
+    copy.unlink()
+
+
+def _needs_side_file(model: Model) -> bool:
+    return model.weight_bytes > _LARGEST_INLINE_WEIGHTS
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return tensor.nbytes >= wire.SMALLEST_WEIGHT and tensor.dtype.kind not in "OSU"
+
+
+def _pieces(model: Model) -> Iterator[bytes | bytearray | memoryview]:
+    """The model as one protobuf, with only one weight in memory at a time."""
+    mark = secrets.token_bytes(16)
+    weights: dict[bytes, tuple[Tensor, int]] = {}
 
     def store(tensor: Tensor) -> onnx.TensorProto:
-        proto = encode_tensor(tensor)
-        if tensor.nbytes < _SMALLEST_EXTERNAL_TENSOR or not proto.HasField("raw_data"):
-            return proto
-        side_file.write(bytes(-side_file.tell() % _ALIGNMENT))
-        offset, length = side_file.tell(), side_file.write(proto.raw_data)
-        reference = without(proto, "raw_data")
-        reference.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in (("location", location), ("offset", offset), ("length", length)):
-            reference.external_data.add(key=key, value=str(value))
-        return reference
+        if not _is_weight(tensor) or (isinstance(tensor, StoredTensor) and not tensor.is_raw):
+            return encode_tensor(tensor)
+        proto = description(tensor)
+        proto.raw_data = key = mark + len(weights).to_bytes(4)
+        weights[key] = tensor, raw_length(tensor)
+        return proto
 
-    file.write(to_proto(model, store).SerializeToString(deterministic=True))
+    for piece in wire.spliced(to_proto(model, store).SerializeToString(deterministic=True), mark, weights):
+        yield raw_bytes(piece) if isinstance(piece, Tensor) else piece
+
+
+class _SideFile:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offsets: dict[Tensor, int] = {}
+
+    def serialize(self, model: Model, location: str) -> bytes:
+        """The model less its weights, which are appended to the file unless they are in it already."""
+
+        def store(tensor: Tensor) -> onnx.TensorProto:
+            if not _is_weight(tensor):
+                return encode_tensor(tensor)
+            proto = description(tensor)
+            proto.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": location, "offset": self._offset(tensor), "length": raw_length(tensor)}
+            for key, value in place.items():
+                proto.external_data.add(key=key, value=str(value))
+            return proto
+
+        return to_proto(model, store).SerializeToString(deterministic=True)
+
+    def _offset(self, tensor: Tensor) -> int:
+        if tensor not in self._offsets:
+            self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+            self._offsets[tensor] = self._file.tell()
+            self._file.write(raw_bytes(tensor))
+        return self._offsets[tensor]

@@ -1,68 +1,144 @@
-"""Tensors that stay in their proto, or in their external file, until they are needed."""
+"""Tensors that stay in their proto, or in their file, until they are needed."""
 
-from pathlib import Path
+import sys
+from functools import cache, partial
+from typing import Any
 
-import onnx
-from onnx import TensorProto, numpy_helper
+import numpy as np
+from google.protobuf.message import Message
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
+from graphq import limits
 from graphq.errors import InputError
-from graphq.formats.onnx.messages import numpy_dtype, without
+from graphq.formats.onnx.messages import numpy_dtype, onnx_dtype, without
+from graphq.formats.onnx.regions import ExternalFiles, Region
 from graphq.ir import Array, LazyTensor, Tensor
+
+_TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
 class StoredTensor(LazyTensor):
-    """A tensor as the file held it. If nothing touches it, it is written back without being decoded."""
+    """A tensor as the file held it. If nothing touches it, it is written back without being decoded.
 
-    __slots__ = ("_folder", "proto")
+    Its bytes are in the proto, or else in `region`.
+    """
 
-    def __init__(self, proto: TensorProto, folder: Path | None) -> None:
-        super().__init__(numpy_dtype(proto.data_type), tuple(proto.dims), self._decode)
-        self.proto, self._folder = proto, folder
-        if self.is_external:
-            self._locate()
+    __slots__ = ("proto", "region")
+
+    def __init__(self, proto: TensorProto, files: ExternalFiles, region: Region | None = None) -> None:
+        dtype, shape = numpy_dtype(proto.data_type), tuple(proto.dims)
+        limits.check_tensor_size(proto.name, shape, dtype.itemsize)
+        self.dtype, self.shape = dtype, shape
+        if proto.data_location == TensorProto.EXTERNAL:
+            region = _locate(proto, files, raw_length(self))
+            proto = without(proto, "external_data", "raw_data")
+            proto.data_location = TensorProto.DEFAULT
+        # Not a bound method: that cycle would keep the whole file's proto alive until the next collection.
+        super().__init__(dtype, shape, partial(_decode, proto, region))
+        self.proto, self.region = proto, region
+        if not self._is_complete():
+            raise InputError(f"tensor {proto.name!r} does not hold the {self.size} values of its shape")
 
     @property
-    def is_external(self) -> bool:
-        return self.proto.data_location == TensorProto.EXTERNAL
+    def is_raw(self) -> bool:
+        return self.region is not None or self.proto.HasField("raw_data")
 
-    def inline(self) -> TensorProto:
-        """The proto with its contents inside. This reads the external file, if there is one."""
-        if not self.is_external:
-            return self.proto
-        path, offset, length = self._locate()
-        proto = without(self.proto, "external_data", "data_location")
-        with path.open("rb") as file:
-            file.seek(offset)
-            proto.raw_data = file.read(length)
-        return proto
-
-    def _decode(self) -> Array:
-        try:
-            return numpy_helper.to_array(self.inline())
-        except (ValueError, TypeError) as error:
-            raise InputError(f"tensor {self.proto.name!r} is damaged: {error}") from error
-
-    def _locate(self) -> tuple[Path, int, int]:
-        entries = {entry.key: entry.value for entry in self.proto.external_data}
-        location = entries.get("location", "")
-        about = f"tensor {self.proto.name!r} is stored in the external-data file {location!r}"
-        if self._folder is None:
-            raise InputError(f"{about}; load the model from its path so that the file can be found")
-        path = (self._folder / location).resolve()
-        if not path.is_relative_to(self._folder.resolve()):
-            raise InputError(f"{about}, which is outside the model's folder")
-        if not path.is_file():
-            raise InputError(f"{about}, which is missing")
-        available = path.stat().st_size
-        offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", min(self.nbytes, available - offset)))
-        if offset + length > available:
-            raise InputError(f"{about}, which is truncated")
-        return path, offset, length
+    def _is_complete(self) -> bool:
+        if self.is_raw:
+            length = len(self.proto.raw_data) if self.region is None else self.region.length
+            return length == raw_length(self) and not (self.dtype.hasobject and self.size)
+        held = len(getattr(self.proto, helper.tensor_dtype_to_field(self.proto.data_type)))
+        if _bits(self.dtype) < 8:
+            return held in (self.size, raw_length(self))
+        return held == self.size * (2 if self.dtype.kind == "c" else 1)
 
 
-def encode_tensor(tensor: Tensor) -> onnx.TensorProto:
+def encode_tensor(tensor: Tensor) -> TensorProto:
     """The tensor with its contents inside. The result may be shared, so copy it before changing it."""
     if isinstance(tensor, StoredTensor):
-        return tensor.inline()
+        return _inline(tensor.proto, tensor.region)
     return numpy_helper.from_array(tensor.numpy())
+
+
+def description(tensor: Tensor) -> TensorProto:
+    """A new proto that says all about a tensor of numbers but its contents."""
+    if isinstance(tensor, StoredTensor):
+        return without(tensor.proto, "raw_data", *_TYPED_FIELDS)
+    return TensorProto(dims=tensor.shape, data_type=onnx_dtype(tensor.dtype))
+
+
+def raw_length(tensor: Tensor) -> int:
+    return -(-tensor.size * _bits(tensor.dtype) // 8)
+
+
+def raw_bytes(tensor: Tensor) -> bytes | bytearray | memoryview:
+    """The contents as ONNX lays them out, with no more copies than that takes."""
+    if isinstance(tensor, StoredTensor) and tensor.is_raw:
+        return tensor.proto.raw_data if tensor.region is None else tensor.region.read()
+    array = tensor.numpy()
+    if (array.dtype, array.shape) != (tensor.dtype, tensor.shape):
+        raise ValueError(f"{tensor!r} gave {Tensor(array)!r}")
+    if _is_laid_out_alike(array.dtype):
+        return array.ravel().view(np.uint8).data
+    return numpy_helper.from_array(array).raw_data
+
+
+def embed_external_data(message: Message, files: ExternalFiles) -> None:
+    """Read in the tensors of a message that the IR keeps as it is, such as a sparse initializer."""
+    if isinstance(message, SparseTensorProto):
+        limits.check_tensor_size(
+            message.values.name, message.dims, numpy_dtype(message.values.data_type).itemsize
+        )
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            message.CopyFrom(encode_tensor(StoredTensor(message, files)))
+        return
+    for field, contents in message.ListFields():
+        if field.message_type is not None:
+            for inner in [contents] if isinstance(contents, Message) else contents:
+                embed_external_data(inner, files)
+
+
+@cache
+def _bits(dtype: np.dtype[Any]) -> int:
+    """Per element: ONNX packs the types narrower than a byte, and NumPy does not."""
+    return (
+        8 * dtype.itemsize
+        if dtype.itemsize > 1
+        else len(numpy_helper.from_array(np.zeros(8, dtype)).raw_data)
+    )
+
+
+def _is_laid_out_alike(dtype: np.dtype[Any]) -> bool:
+    return _bits(dtype) >= 8 and sys.byteorder == "little"
+
+
+def _inline(proto: TensorProto, region: Region | None) -> TensorProto:
+    if region is not None:
+        proto = without(proto)
+        proto.raw_data = bytes(region.read())
+    return proto
+
+
+def _decode(proto: TensorProto, region: Region | None) -> Array:
+    dtype = numpy_dtype(proto.data_type)
+    try:
+        if region is not None and _is_laid_out_alike(dtype):
+            return np.frombuffer(region.read(), dtype).reshape(proto.dims)
+        return numpy_helper.to_array(_inline(proto, region))
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"tensor {proto.name!r} is damaged: {error}") from error
+
+
+def _locate(proto: TensorProto, files: ExternalFiles, length: int) -> Region:
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    location = entries.get("location")
+    try:
+        offset, stated = int(entries.get("offset", 0)), int(entries.get("length", 0))
+    except ValueError:
+        offset = stated = -1
+    if not isinstance(location, str) or offset < 0 or stated not in (0, length):
+        raise InputError(f"tensor {proto.name!r} has a damaged reference to its external data")
+    return files.region(location, offset, length)

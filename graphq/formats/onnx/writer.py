@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,22 @@ from onnx import AttributeProto
 
 from graphq.dialects.onnx import schema
 from graphq.errors import InputError
-from graphq.formats.onnx.messages import decode_type, encode_plain_attribute, encode_type, without
+from graphq.formats.onnx.messages import (
+    GraphSource,
+    decode_opsets,
+    decode_type,
+    encode_plain_attribute,
+    encode_type,
+    without,
+)
 from graphq.formats.onnx.tensors import encode_tensor
 from graphq.ir import Function, Graph, Model, Node, Tensor, Type, Value
 
 StoreTensor = Callable[[Tensor], onnx.TensorProto]
 
 _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS = 4
+_NO_SOURCE = GraphSource(onnx.GraphProto())
+_ATTRIBUTE_CONTENTS = [x.name for x in AttributeProto.DESCRIPTOR.fields if x.name != "doc_string"]
 
 
 def to_proto(model: Model, store: StoreTensor = encode_tensor) -> onnx.ModelProto:
@@ -27,7 +36,7 @@ def to_proto(model: Model, store: StoreTensor = encode_tensor) -> onnx.ModelProt
     proto = onnx.ModelProto()
     if model.source is not None:
         proto.CopyFrom(model.source)
-    proto.opset_import.extend(_opset_ids(model.opsets))
+    _set_opsets(proto, model.opsets)
     if not proto.ir_version:
         needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
         proto.ir_version = max(needed, _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS)
@@ -52,8 +61,16 @@ def _attribute(name: str, attr: Any, known: onnx.defs.OpSchema | None, store: St
     return encode_plain_attribute(name, attr, known)
 
 
-def _opset_ids(opsets: Mapping[str, int]) -> list[onnx.OperatorSetIdProto]:
-    return [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+def _set_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: Mapping[str, int]) -> None:
+    if decode_opsets(proto.opset_import) != opsets:
+        del proto.opset_import[:]
+        proto.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in opsets.items())
+
+
+def _in_order(values: Iterable[Value], names: Sequence[str]) -> list[Value]:
+    """As the file listed them, and then the new ones."""
+    ranks = {name: rank for rank, name in enumerate(names)}
+    return sorted(values, key=lambda value: ranks.get(value.name, len(ranks)))
 
 
 def _info(name: str, known: Type, source: onnx.ValueInfoProto | None) -> onnx.ValueInfoProto:
@@ -74,23 +91,28 @@ class _Writer:
         self._names: dict[Value | None, str] = {None: ""}
 
     def graph(self, graph: Graph, proto: onnx.GraphProto, outer: set[str]) -> None:
-        if graph.source is not None:
-            proto.CopyFrom(graph.source)
+        source: GraphSource = graph.source or _NO_SOURCE
+        proto.CopyFrom(source.rest)
         proto.name = graph.name or "graph"
         constants = graph.constants
         # An old subgraph could hold constants only as nodes: an input would change its signature.
         as_nodes = self._lists_constants and graph.owner is not None
-        returned = self._body(graph, proto, outer, constants, as_nodes)
-        proto.input.extend(_info(self._names[x], x.declared, x.source) for x in graph.inputs)
-        for value in graph.inputs if as_nodes else (*graph.inputs, *constants):
+        sparse = {tensor.values.name for tensor in proto.sparse_initializer}
+        returned = self._body(graph, proto, outer | sparse, constants, as_nodes)
+        for value in _in_order(
+            graph.inputs if as_nodes else (*graph.inputs, *constants), source.initializers
+        ):
             if (tensor := value.const or value.default) is not None:
                 stored = proto.initializer.add()
                 stored.CopyFrom(self._store(tensor))
                 stored.name = self._names[value]
+        inputs, described = list(graph.inputs), [] if self._lists_constants else constants
         if self._lists_constants and not as_nodes:
-            proto.input.extend(_info(self._names[x], x.type, x.source) for x in constants)
-        elif not as_nodes:
-            self._describe(constants, proto)
+            inputs = _in_order([*inputs, *constants], source.inputs)
+        for value in inputs:
+            known = value.declared if value.const is None else value.type
+            proto.input.append(_info(self._names[value], known, value.source))
+        self._describe(graph, described, proto)
         for name, value, port in zip(returned, graph.outputs, graph.ports, strict=True):
             known = port.declared if port.source is not None else port.declared.refined_by(value.type)
             proto.output.append(_info(name, known, port.source))
@@ -100,10 +122,10 @@ class _Writer:
         if function.source is not None:
             proto.CopyFrom(function.source)
         proto.domain, proto.name = function.op
-        proto.opset_import.extend(_opset_ids(graph.context.opsets))
+        _set_opsets(proto, graph.context.opsets)
         proto.output.extend(self._body(graph, proto, set(), graph.constants, constants_as_nodes=True))
         proto.input.extend(self._names[value] for value in graph.inputs)
-        self._describe(graph.inputs, proto)
+        self._describe(graph, graph.inputs, proto)
 
     def _body(
         self,
@@ -129,7 +151,6 @@ class _Writer:
         for name, value in dict(zip(returned, graph.outputs, strict=True)).items():
             if self._names[value] != name:
                 proto.node.add(op_type="Identity", input=[self._names[value]], output=[name])
-        self._describe(results, proto)
         return returned
 
     def _assign_names(self, graph: Graph, values: list[Value], taken: set[str]) -> list[str]:
@@ -152,20 +173,20 @@ class _Writer:
 
     def _node(self, node: Node, proto: onnx.NodeProto, taken: set[str]) -> None:
         source, names = node.source, self._names
-        if (
-            source is not None
-            and not node.subgraphs
-            and not any(isinstance(x, Tensor) for x in node.attrs.values())
-        ):
-            proto.CopyFrom(source)
-            del proto.input[:], proto.output[:]
-        else:
-            if source is not None:
-                proto.CopyFrom(without(source, "input", "output", "attribute"))
+        if source is None:
             proto.op_type = node.op.name
             if node.op.domain:
                 proto.domain = node.op.domain
             self._attributes(node, proto, taken)
+        elif node.subgraphs or any(isinstance(attr, Tensor) for attr in node.attrs.values()):
+            proto.CopyFrom(without(source, "input", "output", "attribute"))
+            self._attributes(node, proto, taken)
+            for written, read in zip(proto.attribute, source.attribute, strict=False):
+                if read.HasField("doc_string") and read.name == written.name:
+                    written.MergeFrom(without(read, *_ATTRIBUTE_CONTENTS))
+        else:
+            proto.CopyFrom(source)
+            del proto.input[:], proto.output[:]
         proto.input.extend([names.get(value) or self._unlisted(value) for value in node.inputs])
         proto.output.extend([names[value] for value in node.outputs])
 
@@ -188,9 +209,24 @@ class _Writer:
             else:
                 proto.attribute.append(_attribute(name, attr, known, self._store))
 
-    def _describe(self, values: Iterable[Value], proto: onnx.GraphProto | onnx.FunctionProto) -> None:
-        described = (value for value in values if value.source is not None)
-        proto.value_info.extend(_info(self._names[x], x.declared, x.source) for x in described)
+    def _describe(
+        self, graph: Graph, leaves: Iterable[Value], proto: onnx.GraphProto | onnx.FunctionProto
+    ) -> None:
+        """Write the entries of the nodes' results and of these leaves, in the file's order."""
+        values = [*leaves, *(value for node in graph.nodes for value in node.outputs)]
+        names = self._names
+        infos = {names[x]: _info(names[x], x.declared, x.source) for x in values if x.source is not None}
+        entries = (graph.source or _NO_SOURCE).value_info
+        named: dict[str, Value] = {}
+        if not all(isinstance(entry, str) for entry in entries):
+            named = {name: value for value, name in names.items() if value is not None}
+        for entry in entries:
+            if isinstance(entry, str):
+                if entry in infos:
+                    proto.value_info.append(infos.pop(entry))
+            elif entry.name not in named or named[entry.name].declared == decode_type(entry.type):
+                proto.value_info.append(entry)
+        proto.value_info.extend(infos.values())
 
 
 def _claim(wanted: str, taken: set[str]) -> str:

@@ -9,10 +9,10 @@ from typing import Any, Protocol, TypeAlias, overload
 import numpy as np
 
 from graphq.errors import InputError
-from graphq.files import PathLike
+from graphq.files import PathLike, naming
 from graphq.formats.samples.batching import Batch, Batcher
 from graphq.formats.samples.inputs import inputs_of
-from graphq.formats.samples.sources import naming, read_records
+from graphq.formats.samples.sources import read_records
 from graphq.formats.samples.values import check_values
 from graphq.ir import Array, Model
 

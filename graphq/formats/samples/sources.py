@@ -6,8 +6,9 @@ import re
 import runpy
 import sys
 import traceback
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphq.errors import GraphqError, InputError, suggest
+from graphq.files import naming
+from graphq.formats.onnx.regions import ExternalFiles
 from graphq.formats.onnx.tensors import StoredTensor
 from graphq.formats.samples.arrays import AnyArray, Spool, as_array
 from graphq.formats.samples.inputs import Input, match_keys, match_positions
@@ -32,17 +35,6 @@ class Record(NamedTuple):
     arrays: dict[Input, AnyArray]
 
 
-@contextmanager
-def naming(origin: object) -> Iterator[None]:
-    """Say in which file or item a refusal arose."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from error
-    except OSError as error:
-        raise InputError(f"{origin}: {error.strerror or error}") from error
-
-
 def read_records(data: Any, inputs: Sequence[Input]) -> list[Record]:
     reader = _Reader(inputs)
     if not isinstance(data, str | os.PathLike):
@@ -52,6 +44,23 @@ def read_records(data: Any, inputs: Sequence[Input]) -> list[Record]:
         with _running(Path(script)):
             return list(reader.python(_function(Path(script), function), os.fspath(data)))
     return list(reader.path(Path(data).expanduser()))
+
+
+def sample_names(data: Any) -> list[str]:
+    """What the first sample calls its arrays. Empty if they have no names, or if looking would use it up."""
+    if isinstance(data, list | tuple) and data:
+        data = data[0]
+    if isinstance(data, Mapping):
+        return [str(key).removesuffix(":0") for key in data]
+    if not isinstance(data, str | os.PathLike):
+        return []
+    with suppress(OSError, ValueError, RuntimeError, zipfile.BadZipFile):  # reading the samples will say why
+        files = _listing(Path(data)) if Path(data).is_dir() else [Path(data)]
+        for file in files:
+            if file.suffix.lower() == ".npz":
+                with zipfile.ZipFile(file) as archive:
+                    return [name.removesuffix(".npy").removesuffix(":0") for name in archive.namelist()]
+    return []
 
 
 class _Reader:
@@ -172,7 +181,7 @@ def _listing(folder: Path) -> list[Path]:
 def _read_tensor(path: Path) -> StoredTensor:
     with naming(path):
         try:
-            return StoredTensor(onnx.TensorProto.FromString(path.read_bytes()), None)
+            return StoredTensor(onnx.TensorProto.FromString(path.read_bytes()), ExternalFiles(path))
         except DecodeError as error:
             raise InputError(f"this is {identify(path) or 'not an ONNX tensor'}") from error
 
