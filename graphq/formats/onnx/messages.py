@@ -115,7 +115,7 @@ def encode_plain_attribute(name: str, value: Any, schema: onnx.defs.OpSchema | N
         proto.name = name
         return proto
     declared = schema.attributes.get(name) if schema else None
-    kind: Any = declared.type.value if declared else None
+    kind: Any = int(declared.type) if declared else None
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, str):

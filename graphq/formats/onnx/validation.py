@@ -44,7 +44,7 @@ def _fault(node: Node, proto: onnx.NodeProto, signature: _Signature) -> str | No
     for attribute in proto.attribute if node.attrs else ():
         wanted = signature.attribute_types.get(attribute.name, attribute.type)
         if attribute.type != wanted and not attribute.ref_attr_name:
-            kind = AttributeProto.AttributeType.Name(wanted)  # type: ignore[arg-type]
+            kind = AttributeProto.AttributeType.Name(wanted)
             return f"needs its attribute {attribute.name!r} to be of type {kind}"
     return None
 
@@ -58,7 +58,7 @@ def _signature(op: Op, version: int) -> _Signature | None:
         range(known.min_input, known.max_input + 1),
         range(known.min_output, known.max_output + 1),
         frozenset(index for index, formal in enumerate(known.inputs) if formal.option == _OPTIONAL),
-        {name: attribute.type.value for name, attribute in known.attributes.items()},
+        {name: int(attribute.type) for name, attribute in known.attributes.items()},
         frozenset(name for name, attribute in known.attributes.items() if attribute.required),
     )
 
@@ -70,7 +70,7 @@ def check_functions(graph: Graph, functions: Sequence[Function]) -> None:
     for body in (graph, *bodies.values()):
         called = (bodies.get((node.op, node.source.overload)) for node in body.all_nodes())
         callees[body] = Counter(callee for callee in called if callee is not None)
-    calls: nx.DiGraph[Graph] = nx.DiGraph({body: list(called) for body, called in callees.items()})
+    calls: nx.DiGraph[Graph] = nx.from_dict_of_lists(callees, nx.DiGraph)
     if not nx.is_directed_acyclic_graph(calls):
         raise InputError(f"the function {nx.find_cycle(calls)[0][0].name!r} calls itself")
     sizes: dict[Graph, int] = {}

@@ -163,10 +163,11 @@ def _items(data: Any, origin: str) -> Iterator[Any]:
             lambda item: item is not None, (data.get_next() for _ in itertools.count())
         )
     try:
-        return iter(data)
+        items: Iterator[Any] = iter(data)
     except TypeError:
         given = type(data).__name__
         raise InputError(f"{origin}: expected arrays or dicts of arrays, not {given}") from None
+    return items
 
 
 def _listing(folder: Path) -> list[Path]:
