@@ -1,0 +1,88 @@
+"""The arithmetic of TensorFlow.js weight files: x = code * scale + min, or a cast to float16.
+
+It is no `QParams` grid: the format works in float64, and a range that excludes zero has no zero point.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphq.errors import InputError
+from graphq.ir import Array
+from graphq.numerics.qparams import code_range
+
+PACKED_TYPES = ("uint8", "uint16", "float16")
+
+
+def packed_type(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    if name not in PACKED_TYPES:
+        raise InputError(f"weights are packed as uint8, uint16 or float16, not {name}")
+    return np.dtype(name)
+
+
+def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Array, dict[str, float]]:
+    """The codes, and what decodes them: `min` and `scale`, or nothing for float16."""
+    dtype, values = packed_type(quantization_dtype), np.asarray(data)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"only real numbers can be quantized, not {values.dtype.name}")
+    if not np.isfinite(values).all():
+        raise InputError(f"{'NaN' if np.isnan(values).any() else 'infinity'} cannot be quantized")
+    if dtype == np.float16:
+        if values.dtype.name != "float32":
+            raise InputError(f"only float32 can be quantized to float16, not {values.dtype.name}")
+        return narrow(values, dtype), {}
+    if not values.size:
+        raise InputError(f"an empty array has no range to quantize to {dtype.name}")
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        return np.zeros(values.shape, dtype), {"min": low, "scale": 1.0}
+    _, steps = code_range(dtype)
+    scale = (high - low) / steps
+    if not 0 < scale < math.inf:
+        raise InputError(f"the range {low:g} to {high:g} cannot be divided into steps")
+    if low <= 0 <= high:  # move the grid so that zero is on it
+        low = -round(-low / scale) * scale
+        high = low + steps * scale
+    codes = values.astype(np.float64)
+    np.clip(codes, low, high, out=codes)
+    codes -= low
+    codes /= scale
+    return np.rint(codes, out=codes).astype(dtype), {"min": low, "scale": scale}
+
+
+def dequantize_weights(
+    data: ArrayLike, metadata: Mapping[str, Any], original_dtype: DTypeLike = np.float32
+) -> Array:
+    """The values that codes stand for. They are rounded only if `original_dtype` is an integer type."""
+    codes, original = np.asarray(data), np.dtype(original_dtype)
+    if packed_type(codes.dtype) == np.float16:
+        if original != np.float32:
+            raise InputError(f"float16 decodes only to float32, not {original.name}")
+        return codes.astype(original)
+    for key in ("min", "scale"):
+        if not isinstance(metadata.get(key), int | float | np.number) or not math.isfinite(metadata[key]):
+            raise InputError(f"{codes.dtype.name} codes need a finite {key!r} in their metadata")
+    values = codes.astype(np.float64)
+    values *= metadata["scale"]
+    values += metadata["min"]
+    if original.kind in "iu":
+        np.rint(values, out=values)
+    return values.astype(original)
+
+
+def narrow(values: Array, dtype: DTypeLike) -> Array:
+    """A cast that refuses to wrap an integer around, or to turn a finite number into infinity."""
+    with np.errstate(over="ignore"):
+        cast = values.astype(dtype, copy=False)
+    if not np.can_cast(values.dtype, cast.dtype):
+        lost = cast != values if cast.dtype.kind in "iu" else np.isinf(cast) & np.isfinite(values)
+        if lost.any():
+            raise InputError(f"{values[lost][0]:g} overflows {cast.dtype.name}")
+    return cast
