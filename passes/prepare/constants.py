@@ -71,7 +71,7 @@ class FoldConstants(Pass):
 
     def _results(self, node: Node) -> list[Tensor] | None:
         if node.is_op("Constant"):
-            return node.output.const and [node.output.const]
+            return None if node.output.const is None else [node.output.const]
         if not can_evaluate(node) or (size := result_bytes(node)) is None:
             return None
         dying = (value.const for value in set(node.inputs) if value and is_only_reader(node, value))
@@ -85,7 +85,7 @@ def _fixed_sizes(value: Value) -> list[Tensor] | None:
     elements = value.type.elements or ()
     if not all(isinstance(element, int) for element in elements):
         return None
-    return [Tensor(elements if value.rank else elements[0], value.dtype)]
+    return [Tensor(np.array(elements, value.dtype).reshape(-1 if value.rank else ()))]
 
 
 def _widens_floats(node: Node) -> bool:

@@ -102,7 +102,7 @@ def _replace(node: Node, group: Sequence[Node], present: int, made_by: str) -> N
         return
     b = Builder(node, made_by)
     twins: dict[Value, Value] = {}
-    results = {}
+    results: dict[int, Value] = {}
     for step in group:
         if step.is_op("Constant"):
             continue
@@ -115,14 +115,10 @@ def _replace(node: Node, group: Sequence[Node], present: int, made_by: str) -> N
             _keep_metadata(node, staged)
         for value, twin in zip(step.outputs, staged.outputs, strict=True):
             twins[value], twin.name = twin, value.name and twin.name
-        results |= {port.name.partition("/y")[2]: twins[x] for x, port in _returned(step)}
+            if value.is_output:
+                results[int(value.name.partition("/y")[2])] = twin
     old = [value for value in node.outputs if value.name]
-    b.replace(old, [results[str(value.index)] for value in old])
-
-
-def _returned(step: Node) -> list[tuple[Value, Any]]:
-    graph = step.graph
-    return [(x, graph.ports[graph.outputs.index(x)]) for x in step.outputs if x.is_output]
+    b.replace(old, [results[value.index] for value in old])
 
 
 def _is_unchanged(node: Node, converted: Node) -> bool:

@@ -1,8 +1,12 @@
 """Questions and edits that several passes share."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from graphq.ir import Graph, Node, Origin, Value
+import numpy as np
+
+from graphq.dialects.onnx import operand_position
+from graphq.ir import Graph, Node, Op, Origin, Value
 from graphq.ir.cloning import clone_nodes
 from graphq.rewrite import Builder
 
@@ -48,3 +52,18 @@ def _take_over(node: Node, results: Sequence[Value], copies: set[Node], made_by:
         if old.name and new.producer in copies:
             new.name = old.name
     Builder(node, made_by).replace([old for old, _ in pairs], [new for _, new in pairs])
+
+
+def stage(b: Builder, name: str, data: Value, outputs: int = 1, **parameters: Any) -> Node:
+    """Stage a node, giving each parameter (`axes`, say) as an attribute or an operand, as the opset wants."""
+    positions = {key: operand_position(Op("", name), b.opset, key) for key in parameters}
+    given = {position: np.array(parameters[key], np.int64) for key, position in positions.items() if position}
+    operands = [given.get(position) for position in range(1, max(given, default=0) + 1)]
+    attrs = {key: parameters[key] for key, position in positions.items() if position is None}
+    return b.node(name, data, *operands, outputs=outputs, **attrs)
+
+
+def producer(value: Value) -> Node:
+    """The node behind a value that a pattern has matched as an operator's result."""
+    assert value.producer is not None
+    return value.producer

@@ -13,6 +13,7 @@ from graphq.formats.onnx.reader import constant_contents
 from graphq.formats.onnx.tensors import StoredTensor
 from graphq.ir import Context, Function, Graph, Model, Node, Op, Value
 from graphq.ir.cloning import clone_graph
+from graphq.ir.types import UNKNOWN
 from graphq.numerics import EXACT
 from graphq.passes.prepare.conversion import changed_nodes, upgrade_graph, upgrade_model
 from graphq.passes.prepare.editing import splice
@@ -65,11 +66,12 @@ class Inline(Pass):
             for formal, actual in operands.items():
                 formal.declared = actual.type
             upgrade_graph(body, context.opsets[""], self.name)
-        for item in (*body.all_values(), *body.all_nodes()):
-            item.name = item.name and context.fresh_name(f"{call.label}/{item.name}")
+        for node in body.all_nodes():
+            node.name = node.name and context.fresh_name(f"{call.label}/{node.name}")
         for value in body.all_values():
-            # A function states its types once, but each call has sizes of its own.
-            value.declared, value.source = type(value.declared)(), None
+            value.name = value.name and context.fresh_name(f"{call.label}/{value.name}")
+            if value.producer is not None:  # a function states its types once, but calls differ
+                value.declared, value.source = UNKNOWN, None
             value.forget_type()
         splice(body, call, operands, self.name)
 

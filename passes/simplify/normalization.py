@@ -1,0 +1,116 @@
+"""LayerNormalization and RMSNormalization, from the arithmetic that older opsets need for them.
+
+The bare normalization is fused first, with a gain of one. The gain and the bias then fold into it.
+"""
+
+import numpy as np
+
+from graphq.dialects.onnx import integers
+from graphq.ir import Array, Value
+from graphq.passes.prepare.editing import producer
+from graphq.rewrite import ROUNDING, Builder, Pattern, Skip, op, rule, v
+
+_X = v.x.dtype(np.float32, np.float16)
+"""The fused operators take their statistics in float32, which would cost float64 its precision."""
+
+
+def _mean(x: Pattern, name: str) -> Pattern:
+    return op.ReduceMean(x, v._.constant().optional(), axes=v._).named(name)
+
+
+def _divided_by_rms(first: Pattern, again: Pattern) -> Pattern:
+    square = op.Pow(again, 2.0) | op.Mul(again, again)
+    return op.Div(first, op.Sqrt(op.Add(_mean(square, "power"), v.epsilon.constant().rank(0))).single_use())
+
+
+def _fuse(b: Builder, name: str, x: Value, epsilon: Value, *means: Value) -> Value | Skip:
+    shape = x.shape or ()
+    reduced = [integers(producer(mean), "axes") for mean in means]
+    count = len(reduced[0] or ())
+    trailing = list(range(len(shape) - count, len(shape)))
+    if not shape or not all(
+        axes and sorted(axis % len(shape) for axis in axes) == trailing for axes in reduced
+    ):
+        return Skip("the means are not known to be over the last axes")
+    sizes = [dim for dim in shape[-count:] if isinstance(dim, int) and dim > 0]
+    if len(sizes) < count:
+        return Skip("the gain needs fixed sizes")
+    gain = b.constant(np.ones(sizes, x.dtype), hint=f"{b.root.label}/gain")
+    return b.node(name, x, gain, axis=-count, epsilon=float(epsilon.numpy())).output
+
+
+_CENTRED = op.Sub(_X, _mean(v.x, "mean"))
+
+
+@rule(_divided_by_rms(_CENTRED, _CENTRED), keeps=ROUNDING, opset=17)
+def fuse_layer_normalization(b: Builder, x: Value, mean: Value, power: Value, epsilon: Value) -> Value | Skip:
+    """With d = x - mean(x), d / sqrt(mean(d^2) + epsilon) = LayerNormalization(x)."""
+    return _fuse(b, "LayerNormalization", x, epsilon, mean, power)
+
+
+@rule(_divided_by_rms(_X, v.x), keeps=ROUNDING, opset=23)
+def fuse_rms_normalization(b: Builder, x: Value, power: Value, epsilon: Value) -> Value | Skip:
+    """x / sqrt(mean(x^2) + epsilon) = RMSNormalization(x)."""
+    return _fuse(b, "RMSNormalization", x, epsilon, power)
+
+
+def _normalized(*names: str) -> Pattern:
+    operands = v._, v.gain.constant(), v.bias.constant().optional()
+    return op.any_of(*names)(*operands, **v._).single_use().named("y")
+
+
+def _fits(constant: Value, gain: Value, y: Value) -> bool:
+    """Whether the constant broadcasts to the gain, apart from leading ones that the result also has."""
+    shape, wanted = constant.shape or (), gain.shape or ()
+    aligned = zip(reversed(shape), (*reversed(wanted), *[1] * len(shape)), strict=False)
+    return len(shape) <= (y.rank or len(wanted)) and all(dim in (1, size) for dim, size in aligned)
+
+
+def _refitted(b: Builder, y: Value, gain: Value, **parts: Array | None) -> Value | Skip:
+    if any(map(b.graph.is_used, producer(y).outputs[1:])):
+        return Skip("the statistics are read too")
+    given = {name: array for name, array in parts.items() if array is not None}
+    if not all(np.isfinite(array).all() for array in given.values()):
+        return Skip("the gain or the bias would not be finite")
+    node, shape = producer(y), gain.numpy().shape
+    made = {
+        name: b.constant(array.reshape(shape), hint=f"{node.label}/{name}") for name, array in given.items()
+    }
+    return b.like(node, node.input(0), made.get("scale", gain), made.get("bias")).output
+
+
+@rule(
+    op.Mul(_normalized("LayerNormalization", "RMSNormalization"), v.factor.constant()),
+    keeps=ROUNDING,
+    opset=17,
+)
+def fold_scale_into_normalization(
+    b: Builder, y: Value, gain: Value, bias: Value | None, factor: Value
+) -> Value | Skip:
+    """(n g + c) s = n (g s) + c s."""
+    if not _fits(factor, gain, y) or (bias and bias.shape != gain.shape):
+        return Skip("the factor or the bias does not have the gain's shape")
+    with np.errstate(all="ignore"):
+        scaled_bias = bias.numpy() * factor.numpy() if bias else None
+        return _refitted(b, y, gain, scale=gain.numpy() * factor.numpy(), bias=scaled_bias)
+
+
+@rule(op.Add(_normalized("LayerNormalization"), v.term.constant()), keeps=ROUNDING, opset=17)
+def fold_bias_into_normalization(
+    b: Builder, y: Value, gain: Value, bias: Value | None, term: Value
+) -> Value | Skip:
+    """(n g + c) + d = n g + (c + d)."""
+    if not _fits(term, gain, y) or (bias and bias.shape != gain.shape):
+        return Skip("the term or the bias does not have the gain's shape")
+    with np.errstate(all="ignore"):
+        return _refitted(
+            b, y, gain, bias=(bias.numpy() if bias else np.zeros_like(gain.numpy())) + term.numpy()
+        )
+
+
+RULES = (
+    fuse_layer_normalization,
+    fuse_rms_normalization,
+    fold_scale_into_normalization,
+    fold_bias_into_normalization,
+)

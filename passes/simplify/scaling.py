@@ -1,0 +1,136 @@
+"""Constant scales and biases, folded into one another and into the layer before them.
+
+A scale is never folded into the layer after it: that would take apart the activations that runtimes
+recognize by their constants, such as GELU's last factor of a half.
+"""
+
+import numpy as np
+
+from graphq.ir import Array, Node, Value
+from graphq.passes.prepare.affine import FLOATS, fold_affine, layer, output_channels
+from graphq.passes.prepare.editing import is_only_reader, producer
+from graphq.rewrite import ROUNDING, Builder, Skip, op, rule, v
+
+_SCALED = op.any_of("Mul", "Div")
+_LARGEST_CANCELLATION = 1024
+
+
+def _per_channel(constant: Value, node: Node) -> Array | None:
+    """The constant as one number for each output channel, if that is how it broadcasts."""
+    array, channels = constant.numpy(), output_channels(node)
+    if node.is_op("MatMul"):
+        rank, trailing = node.output.rank or 1, 0
+    else:  # these have as many axes as their weight, and the channels second
+        rank = node.input(1).rank or 0
+        trailing = rank - 2
+    if array.ndim > rank:
+        return None
+    along_channels = array.ndim > trailing and array.size == array.shape[-1 - trailing] == channels
+    if array.size != 1 and not along_channels:
+        return None
+    return np.broadcast_to(array.astype(np.float64).ravel(), channels)
+
+
+def _fold_scale(b: Builder, node: Node, factor: Value, bias: Array | None = None) -> Value | Skip:
+    scale = _per_channel(factor, node)
+    if scale is None:
+        return Skip("the factor is not one number a channel")
+    if not is_only_reader(node, node.input(1)):
+        return Skip("the weight is shared, and a copy would make the file larger")
+    with np.errstate(all="ignore"):
+        scale = 1 / scale if b.root.is_op("Div") else scale
+        if not _is_moderate(scale):
+            return Skip("the factor could overflow a weight")
+        return fold_affine(b, node, scale, None if bias is None else bias * scale)
+
+
+def _is_moderate(scale: Array) -> bool:
+    """A mask's -3e38 is a factor too, and belongs in no weight."""
+    return bool((np.abs(scale) < 1e12).all())
+
+
+@rule(_SCALED(layer("Conv", "ConvTranspose", "Gemm", "MatMul"), v.factor.constant()), keeps=ROUNDING, opset=7)
+def fold_scale_into_layer(b: Builder, y: Value, factor: Value) -> Value | Skip:
+    """(W x + c) s = (s W) x + s c."""
+    return _fold_scale(b, producer(y), factor)
+
+
+@rule(
+    _SCALED(op.Add(layer("MatMul"), v.bias.constant()).single_use(), v.factor.constant()),
+    keeps=ROUNDING,
+    opset=7,
+)
+def fold_scale_into_biased_product(b: Builder, y: Value, bias: Value, factor: Value) -> Value | Skip:
+    """The same, where the layer is a MatMul and an Add."""
+    shift = _per_channel(bias, producer(y))
+    return (
+        Skip("the bias is not one number a channel")
+        if shift is None
+        else _fold_scale(b, producer(y), factor, shift)
+    )
+
+
+@rule(
+    op.any_of("Add", "Sub")(layer("Conv", "ConvTranspose", "Gemm"), v.term.constant()),
+    keeps=ROUNDING,
+    opset=7,
+)
+def fold_bias_into_layer(b: Builder, y: Value, term: Value) -> Value | Skip:
+    """(W x + c) + d = W x + (c + d)."""
+    shift = _per_channel(term, producer(y))
+    if shift is None:
+        return Skip("the term is not one number a channel")
+    return fold_affine(b, producer(y), None, -shift if b.root.is_op("Sub") else shift)
+
+
+@rule(
+    _SCALED(_SCALED(v.x, v.first.constant().dtype(*FLOATS)).single_use().named("inner"), v.second.constant()),
+    keeps=ROUNDING,
+    opset=7,
+)
+def merge_scales(b: Builder, x: Value, inner: Value, first: Value, second: Value) -> Value | Skip:
+    """(x s) t = x (s t), and likewise with divisions."""
+    if _would_grow(first, second):
+        return Skip("together the constants would be larger than apart")
+    with np.errstate(all="ignore"):
+        s, t = (
+            value.numpy().astype(np.float64) ** (-1 if node.is_op("Div") else 1)
+            for value, node in ((first, producer(inner)), (second, b.root))
+        )
+        merged = np.asarray(s * t, first.dtype)
+    underflows = (np.abs(merged) < np.finfo(merged.dtype).tiny) & (s != 0) & (t != 0)
+    if underflows.any() or not (np.isfinite(merged).all() and _is_moderate(s) and _is_moderate(t)):
+        return Skip("a product could overflow or underflow")
+    return b.Mul(x, merged)
+
+
+@rule(
+    op.Add(op.Add(v.x, v.first.constant().dtype(*FLOATS)).single_use(), v.second.constant()),
+    keeps=ROUNDING,
+    opset=7,
+)
+def merge_biases(b: Builder, x: Value, first: Value, second: Value) -> Value | Skip:
+    """(x + c) + d = x + (c + d)."""
+    if _would_grow(first, second):
+        return Skip("together the constants would be larger than apart")
+    with np.errstate(all="ignore"):
+        merged = np.asarray(first.numpy() + second.numpy())
+    if not np.isfinite(merged).all():
+        return Skip("the sum is not finite")
+    if np.abs(first.numpy()).max(initial=0) / _LARGEST_CANCELLATION > np.abs(merged).max(initial=0):
+        return Skip("the terms cancel, which is a known way of rounding x")
+    return b.Add(x, merged)
+
+
+def _would_grow(first: Value, second: Value) -> bool:
+    a, b = first.numpy(), second.numpy()
+    return np.broadcast(a, b).size > max(a.size, b.size)
+
+
+RULES = (
+    fold_scale_into_layer,
+    fold_scale_into_biased_product,
+    fold_bias_into_layer,
+    merge_scales,
+    merge_biases,
+)

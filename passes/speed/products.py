@@ -1,0 +1,76 @@
+"""One wide matrix product in place of several that read the same input."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphq.ir import Model, Node, Tensor, Value
+from graphq.numerics import ROUNDING
+from graphq.passes.prepare.editing import is_only_reader, stage
+from graphq.pipeline import Pass, register
+from graphq.rewrite import Builder
+from graphq.runtime.folding import derive
+
+_FIRST_SPLIT_WITH_NEGATIVE_AXIS = 11
+
+
+class _Product(NamedTuple):
+    node: Node
+    weight: Tensor
+    bias: Tensor | None
+    biased: Value | None
+
+
+@register
+@dataclass
+class MergeProducts(Pass):
+    """Turn MatMuls that share an input, such as query, key and value, into one MatMul and a Split.
+
+    Each needs a constant matrix that nothing else reads. The biases are merged too if each has one.
+    """
+
+    keeps = ROUNDING
+
+    def apply(self, model: Model) -> bool:
+        if model.opsets.get("", 0) < _FIRST_SPLIT_WITH_NEGATIVE_AXIS:
+            return False
+        groups: dict[object, list[_Product]] = {}
+        for node in model.graph.all_nodes():
+            if (product := _product(node)) is not None:
+                groups.setdefault((node.graph, node.input(0)), []).append(product)
+        merged = [group for group in groups.values() if len(group) > 1]
+        for group in merged:
+            self._merge(group)
+        return bool(merged)
+
+    def _merge(self, group: list[_Product]) -> None:
+        first = group[0].node
+        b = Builder(first, self.name, [product.node for product in group])
+        weight = _side_by_side([product.weight for product in group])
+        wide = b.MatMul(first.input(0), b.constant(weight, hint=first.input(1).name))
+        old = [product.biased for product in group if product.biased]
+        if len(old) == len(group):
+            wide = b.Add(wide, _side_by_side([product.bias for product in group if product.bias]))
+        else:
+            old = [product.node.output for product in group]
+        widths = [product.weight.shape[1] for product in group]
+        b.replace(old, stage(b, "Split", wide, outputs=len(group), axis=-1, split=widths).outputs)
+
+
+def _product(node: Node) -> _Product | None:
+    if not node.is_op("MatMul") or (weight := node.input(1).const) is None or len(weight.shape) != 2:
+        return None
+    if not weight.size or not node.graph.is_used(node) or not is_only_reader(node, node.input(1)):
+        return None
+    user = node.output.sole_user
+    if user is not None and user.is_op("Add"):
+        bias = user.input(user.inputs[0] is node.output).const
+        if bias is not None and bias.shape == weight.shape[1:]:
+            return _Product(node, weight, bias, user.output)
+    return _Product(node, weight, None, None)
+
+
+def _side_by_side(tensors: list[Tensor]) -> Tensor:
+    shape = (*tensors[0].shape[:-1], sum(tensor.shape[-1] for tensor in tensors))
+    return derive(tensors[0].dtype, shape, lambda *arrays: np.concatenate(arrays, axis=-1), *tensors)
