@@ -11,7 +11,7 @@ from graphq.calibrate.distribution import INFINITY, SIGN, Distribution
 from graphq.calibrate.fingerprint import fingerprint
 from graphq.calibrate.statistics import Statistics
 from graphq.errors import InputError
-from graphq.files import PathLike, read_bytes, write_bytes
+from graphq.files import PathLike, naming, read_bytes, write_bytes
 from graphq.formats.models import ModelSource, load
 from graphq.protos import statistics_pb2
 
@@ -42,7 +42,7 @@ def load_statistics(paths: PathLike | Iterable[PathLike], model: ModelSource | N
     merged = Statistics()
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         content = read_bytes(path)
-        try:
+        with naming(path):
             statistics = _parse(content)
             if expected not in (None, statistics.fingerprint):
                 raise InputError(
@@ -50,8 +50,6 @@ def load_statistics(paths: PathLike | Iterable[PathLike], model: ModelSource | N
                     "differ); run `graphq calibrate` on this one"
                 )
             merged = merged.merge(statistics)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
     return merged
 
 

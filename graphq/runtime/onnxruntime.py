@@ -68,6 +68,8 @@ def _options(optimize: bool, threads: int) -> Any:
     options.intra_op_num_threads = threads
     # Idle workers would otherwise spin on the cores that NumPy needs between runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Planning one block for all values would allocate them a second time, on the second run.
+    options.enable_mem_pattern = False
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options

@@ -1,0 +1,78 @@
+"""The ranges of a model's weights, which need no samples."""
+
+import numpy as np
+
+from graphq.calibrate.calibrators import check_method, check_positive, largest_code, threshold
+from graphq.calibrate.layers import Layer, find_layers
+from graphq.calibrate.reductions import bin_indices
+from graphq.errors import InputError
+from graphq.formats.models import ModelSource, load
+from graphq.ir import Array
+from graphq.progress import progress
+
+_CELLS_AT_ONCE = 1 << 21
+"""Channels are searched in groups whose values and histograms stay this small."""
+
+
+def calibrate_weights(
+    model: ModelSource,
+    method: str = "percentile",
+    perchannel: bool = True,
+    percentile: float = 99.99,
+    num_bins: int = 2048,
+) -> dict[str, Array]:
+    """The amax of each layer's weight on a signed 8-bit grid, by "max", "mse" or "percentile".
+
+    The keys are the weights' names. A result per channel broadcasts against the weight as it is stored;
+    one per tensor is a scalar. A weight that layers share takes its channels from the first of them.
+    """
+    check_method(method, ("max", "mse", "percentile"), percentile)
+    check_positive(num_bins=num_bins)
+    loaded = load(model)
+    if loaded.format != "onnx":
+        raise InputError("calibrate_weights takes an ONNX model, not a TensorFlow graph")
+    loaded.make_names_unique()
+    ranges: dict[str, Array] = {}
+    for layer in progress(find_layers(loaded), "Calibrating weights"):
+        if (name := layer.stored.name) in ranges:
+            continue
+        weight = layer.stored.numpy().astype(np.float32, copy=False)
+        axis = _stored_channel_axis(layer) if perchannel else None
+        rows = weight.reshape(1, -1) if axis is None else np.moveaxis(weight, axis, 0)
+        rows = rows.reshape(len(rows), -1)
+        amax = np.maximum(np.abs(rows.min(axis=1)), np.abs(rows.max(axis=1)))
+        if not np.isfinite(amax).all():
+            raise InputError(f"the weight {name!r} holds NaN or infinity")
+        if method != "max":
+            amax = _searched(rows, amax, method, percentile, num_bins)
+        shape = [size if index == axis else 1 for index, size in enumerate(weight.shape)]
+        ranges[name] = amax.reshape(shape) if perchannel else amax[0]
+    return ranges
+
+
+def _stored_channel_axis(layer: Layer) -> int | None:
+    axis, rank = layer.channel_axis, len(layer.shape)
+    if axis is None and rank > 1:  # a stack of matrices, or a weight on the left
+        on_left = layer.weight_index == 0 and not layer.node.attrs.get("transA")
+        axis = rank - 2 if on_left else rank - 1
+    return axis if axis is None or layer.perm is None else layer.perm[axis]
+
+
+def _searched(rows: Array, peaks: Array, method: str, percentile: float, num_bins: int) -> Array:
+    widths, largest = peaks.astype(np.float64) / num_bins, largest_code(8, unsigned=False)
+    size = max(_CELLS_AT_ONCE // max(num_bins, rows.shape[1]), 1)
+    found = []
+    for group in (slice(start, start + size) for start in range(0, len(rows), size)):
+        counts = _histograms(rows[group], widths[group], num_bins)
+        found.append(threshold(method, counts, widths[group], largest, percentile))
+    return np.concatenate(found)
+
+
+def _histograms(rows: Array, widths: Array, num_bins: int) -> Array:
+    widths = np.where(widths > 0, widths, 1)[:, None]
+    counts = np.zeros(len(rows) * num_bins, np.int64)
+    for start in range(0, rows.shape[1], _CELLS_AT_ONCE):
+        bins = np.minimum(bin_indices(rows[:, start : start + _CELLS_AT_ONCE], widths), num_bins - 1)
+        bins += np.arange(len(rows))[:, None] * num_bins
+        np.add.at(counts, bins.ravel(), 1)
+    return counts.reshape(len(rows), num_bins)

@@ -1,0 +1,64 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+from graphq import GraphqError
+from graphq.calibrate.collection import collect_statistics
+from graphq.formats.samples import read_samples
+from tests.calibrate.models import branching, feeds
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "silence_logs": 50}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, processes=True, scheduler_kwargs=scheduler, **options
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_workers_read_their_own_files_and_count_as_a_local_run_does(client, tmp_path):
+    model, rng = branching(), np.random.default_rng(0)
+    for index in range(11):
+        np.save(tmp_path / f"{index}.npy", np.float32(rng.normal(size=(200, 2))))
+    samples = read_samples(tmp_path, model)
+    assert len(pickle.dumps(samples)) < 11 * 200 * 2 * 4 / 4
+    local = collect_statistics(model, samples)
+    assert collect_statistics(model, samples, client=client) == local
+    assert collect_statistics(model, samples, client=client.scheduler.address) == local
+
+
+def test_a_refusal_on_a_worker_reaches_the_caller_and_leaves_nothing_behind(client):
+    with pytest.raises(GraphqError, match="provider Abacus is not installed"):
+        collect_statistics(branching(), feeds(3), provider="Abacus", client=client)
+    plugins = client.run(lambda dask_worker: [x for x in dask_worker.plugins if x.startswith("graphq")])
+    assert list(plugins.values()) == [[], []]
+
+
+def test_losing_a_worker_loses_and_doubles_no_sample(client, tmp_path):
+    class Fatal:
+        """Ends the first worker that reads it, in the middle of that worker's share."""
+
+        def keys(self):
+            if not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+            return self.feed.keys()
+
+        def __getitem__(self, name):
+            return self.feed[name]
+
+    model, samples, fatal = branching(), feeds(40), Fatal()
+    fatal.feed = samples[22]
+    found = collect_statistics(model, [*samples[:22], fatal, *samples[23:]], client=client)
+    assert (tmp_path / "died").exists()
+    assert found == collect_statistics(model, samples)
