@@ -92,10 +92,11 @@ class QParams:
     def round(self, x: Array) -> Array:
         """The codes of `x`, still as floats: half to even, then saturated."""
         scale, zero_point = self.broadcast(x.shape)
+        wide_enough = np.float32 if self.dtype.itemsize < 4 else np.float64
         with np.errstate(over="ignore", invalid="ignore"):
-            codes = np.asarray(x / scale, np.float32)
+            codes = np.asarray(x / scale, wide_enough)
         np.rint(codes, out=codes)
-        codes += zero_point.astype(np.float32)
+        codes += zero_point.astype(wide_enough)
         return np.clip(codes, *code_range(self.dtype), out=codes)
 
     def quantize(self, x: Array) -> Array:

@@ -1,0 +1,82 @@
+"""The values that stay integers from one convolution to the next.
+
+A convolution runs as an integer kernel only if its result is quantized, and a network of them is
+fast only if the additions and pools between them are too. Matrix products give float results, so
+that a transformer's masks, softmax inputs and residual stream are never quantized.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from graphq.calibrate.layers import Layer
+from graphq.ir import Model, Node, Value
+from graphq.plan.recipe import Settings
+
+_COMBINING = ("Add", "Concat", "AveragePool")
+_SELECTING = ("MaxPool", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+
+
+def integer_chain(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[Value, Value]:
+    """Each value that all its readers get on a grid, and the value whose range sets that grid."""
+    if not settings.target.quantize_results:
+        return _shortcuts(layers)
+    readers = {layer.node for layer in layers}
+    convolutions = {layer.node for layer in layers if layer.is_conv}
+    results: dict[Node, dict[Value, Value]] = {}
+    on_grid: dict[Value, Value] = {}
+    for node in model.graph.all_nodes():
+        if node in convolutions or _continues(node, _COMBINING, node.inputs, on_grid, settings):
+            result = node.output if settings[node].activations.symmetric else _after_activation(node.output)
+            if not _is_quantized(result):
+                results[node] = {result: result}
+        elif _continues(node, _SELECTING, node.inputs[:1], on_grid, settings):
+            outputs = node.outputs if node.is_op("Split") else node.outputs[:1]
+            results[node] = dict.fromkeys(outputs, on_grid[node.input(0)])
+        on_grid |= results.get(node, {})
+    # Quantizing a result that no later layer reads would only add error.
+    chain: dict[Value, Value] = {}
+    for node, values in reversed(results.items()):
+        if node in convolutions or _any_user(values, readers.__contains__):
+            readers.add(node)
+            chain |= values
+    return dict(reversed(chain.items()))
+
+
+def _continues(
+    node: Node,
+    ops: Sequence[str],
+    inputs: Sequence[Value | None],
+    on_grid: dict[Value, Value],
+    settings: Settings,
+) -> bool:
+    return node.is_op(*ops) and all(x in on_grid for x in inputs) and not settings[node].exclude
+
+
+def _after_activation(value: Value) -> Value:
+    """A quantizer's saturation can stand in for a Relu, or for a Clip around zero."""
+    user = value.sole_user
+    if user is None or not user.is_op("Relu", "Clip") or user.input(0) is not value:
+        return value
+    bounds = (user.optional_input(1), 1), (user.optional_input(2), -1)
+    spans_zero = all(x is None or (x.const is not None and sign * x.numpy() <= 0) for x, sign in bounds)
+    return user.output if spans_zero else value
+
+
+def _is_quantized(value: Value) -> bool:
+    return _any_user([value], lambda user: user.is_op("QuantizeLinear"))
+
+
+def _any_user(values: Iterable[Value], test: Callable[[Node], bool]) -> bool:
+    return any(test(user) for value in values for user in value.users)
+
+
+def _shortcuts(layers: Sequence[Layer]) -> dict[Value, Value]:
+    """Kernels with float results can fuse a residual addition if its other operand is quantized."""
+    convolutions = {layer.node for layer in layers if layer.is_conv}
+
+    def is_residual(node: Node) -> bool:
+        return node.is_op("Add") and any(x is not None and x.producer in convolutions for x in node.inputs)
+
+    inputs = (
+        layer.input for layer in layers if layer.is_conv and not layer.input.made_by("DequantizeLinear")
+    )
+    return {value: value for value in inputs if _any_user([value], is_residual)}

@@ -1,0 +1,89 @@
+"""What rounding adds to a layer's result when its input channels are divided by scales.
+
+A step of size d adds noise of power d**2 / 12. Dividing channel k by s[k] narrows the input's
+step, but multiplies row k of the weights by s[k], which widens theirs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphq.calibrate.layers import Layer
+from graphq.ir import Array
+from graphq.plan.recipe import code_dtype
+from graphq.protos.recipe_pb2 import Activations
+
+_STRENGTHS = (0.25, 0.4, 0.55, 0.7, 0.85)
+_SAMPLED_COLUMNS = 256
+_WEIGHT_LEVELS = 160
+"""The codes to either side of zero that weights are worth: about 100, and compensation does the rest."""
+
+_QUIETEST_CHANNEL = 0.25
+"""As a share of the median. A channel that calibration barely saw must not be blown up."""
+
+
+@dataclass(frozen=True)
+class WeightProfile:
+    """A layer's weight as seen from its input channels."""
+
+    gain: Array
+    """How much of a channel's noise power reaches the result."""
+    peak: Array
+    _magnitudes: Array
+    _column_factor: float
+
+    @classmethod
+    def of(cls, layer: Layer) -> "WeightProfile":
+        matrices = layer.to_matrices(layer.weight())
+        groups, inputs, outputs = matrices.shape
+        channels = layer.shape[1] if layer.is_conv else inputs
+        sample = matrices[..., :: -(-outputs // _SAMPLED_COLUMNS)]
+        sample = np.abs(sample).reshape(groups, channels, inputs // channels, -1)
+        share = outputs / sample.shape[-1]
+        gain = np.square(sample, dtype=np.float64).sum((2, 3)).ravel() * share
+        return cls(gain, sample.max((2, 3)).ravel(), sample.max(2), share * inputs / channels)
+
+    def input_noise(self, scale: Array) -> float:
+        """For an input step of 1."""
+        return float(self.gain @ np.square(scale)) / 12
+
+    def weight_noise(self, scale: Array, variance: Array) -> float:
+        """Bias correction removes what the input's mean contributes, so only its variance counts."""
+        groups = len(self._magnitudes)
+        steps = (self._magnitudes * scale.reshape(groups, -1, 1)).max(1) / _WEIGHT_LEVELS
+        power = (variance / np.square(scale)).reshape(groups, -1).sum(1)
+        return float(np.square(steps).sum(1) @ power) * self._column_factor / 12
+
+
+def strengths_to_try(settings: Activations) -> tuple[float | None, ...]:
+    """None leaves the channels as they are."""
+    if settings.HasField("range") or (settings.HasField("move_outliers") and not settings.move_outliers):
+        return (None,)
+    return (settings.outlier_strength,) if settings.HasField("outlier_strength") else (None, *_STRENGTHS)
+
+
+def channel_scales(spread: Array, weight_peak: Array, strength: float | None) -> Array:
+    """Strength 1 gives every input channel the same spread, and 0 every row of weights the same peak."""
+    if strength is None:
+        return np.ones(len(spread))
+    scale = _floored(spread) ** strength / _floored(weight_peak) ** (1 - strength)
+    normalized: Array = scale / np.median(scale)
+    return normalized
+
+
+def static_step(low: Array, high: Array, scale: Array, settings: Activations) -> float:
+    """Of one grid for channels with these extremes, once they are divided by their scales."""
+    return float(grid_step(min((low / scale).min(), 0), max((high / scale).max(), 0), settings))
+
+
+def grid_step(low: float, high: float, settings: Activations) -> float:
+    width = 2 * max(-low, high) if settings.symmetric else high - low
+    return width / float(2 ** (8 * code_dtype(settings).itemsize) - 1)
+
+
+def _floored(magnitudes: Array) -> Array:
+    live = magnitudes[magnitudes > 0]
+    floored: Array = np.maximum(
+        magnitudes, _QUIETEST_CHANNEL * np.median(live) if live.size else 1, dtype=np.float64
+    )
+    return floored

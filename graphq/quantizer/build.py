@@ -1,0 +1,75 @@
+"""From a prepared float model to an integer one: balance, calibrate, plan, edit."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from graphq.calibrate.statistics import Statistics
+from graphq.ir import Model
+from graphq.passes.fidelity import EqualizeChannels, MoveOutliers, ScaleTokens
+from graphq.passes.prepare import MergeCommonSubexpressions, UpgradeOpset
+from graphq.passes.qdq import avoid_saturation, lower_to_integers, move_integers, remove_requantize
+from graphq.passes.quantize import InsertQuantizers
+from graphq.pipeline import Pass, PassManager
+from graphq.plan import Balance, Plan, Settings, blind_balance, calibrated_plan, choose_balance, make_plan
+from graphq.protos.recipe_pb2 import Target
+from graphq.runtime import Feed
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the ranges come from: stored statistics, or else samples, or else nothing."""
+
+    samples: Sequence[Feed] = ()
+    statistics: Statistics | None = None
+    provider: str | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    """Everything decided for one recipe. Editing is cheap, so any subset of the layers can be tried."""
+
+    settings: Settings
+    balance: Balance
+    balanced: Model
+    plan: Plan
+
+    @classmethod
+    def decide(cls, model: Model, settings: Settings, evidence: Evidence) -> Build:
+        samples = evidence.samples if evidence.statistics is None else ()
+        if samples:
+            balance = choose_balance(model, samples, settings, evidence.provider)
+        else:
+            balance = blind_balance(model, settings, calibrated=evidence.statistics is not None)
+        balancing = [step(balance=balance) for step in (EqualizeChannels, MoveOutliers, ScaleTokens)]
+        balanced = PassManager([*balancing, UpgradeOpset(settings.opset)]).run(model)
+        if samples:
+            plan = calibrated_plan(balanced, samples, settings, evidence.provider)
+        else:
+            plan = make_plan(balanced, settings, evidence.statistics or Statistics())
+        return cls(settings, balance, balanced, plan)
+
+    @property
+    def quantized(self) -> list[str]:
+        """The names of the layers and lookups in the plan."""
+        return [*self.plan.layers, *self.plan.lookups]
+
+    def model(self, only: Collection[str] | None = None) -> Model:
+        plan = self.plan if only is None else self.plan.restricted_to(only, self.balanced, self.settings)
+        return PassManager([InsertQuantizers(plan=plan), *_finishing(self.settings)]).run(self.balanced)
+
+
+def _finishing(settings: Settings) -> list[Pass]:
+    target = settings.target
+    passes: list[Pass] = []
+    if target.operators == Target.INTEGER or settings.recipe.integer_io:
+        passes.append(move_integers())
+    passes.append(remove_requantize())
+    if target.operators != Target.QDQ:
+        if target.saturates:
+            passes.append(avoid_saturation())
+        passes.append(
+            lower_to_integers(only_unfused=target.operators != Target.INTEGER, x86_safe=target.saturates)
+        )
+    return [*passes, MergeCommonSubexpressions(weights=False)]

@@ -1,0 +1,91 @@
+"""Moving outlier channels from a matrix product's input into its weight."""
+
+import numpy as np
+
+from graphq.calibrate.layers import Layer
+from graphq.ir import Array, Node, Value
+from graphq.passes.fidelity.balancing import BalancingPass
+from graphq.passes.quantize.layer_edits import add_to_bias, scale_inputs, set_operand
+from graphq.pipeline import register
+from graphq.plan import Balance, InputForm
+from graphq.rewrite import Builder
+
+
+@register
+class MoveOutliers(BalancingPass):
+    """Move outlier channels into the weights of matrix products, where `data` shows that it pays.
+
+    xW = ((x - shift) / scale)(scale * W) + shift W. The strength is searched for each layer. The
+    input's side is folded into a normalization that makes it, if nothing else reads that.
+    """
+
+    def _carry_out(self, balance: Balance, layers: dict[str, Layer]) -> bool:
+        forms = [form for form in balance.forms if form.scale is not None or form.shift is not None]
+        for form in forms:
+            self._move([layers[name] for name in form.layers], form)
+        return bool(forms)
+
+    def _move(self, site: list[Layer], form: InputForm) -> None:
+        for layer in site:
+            if form.shift is not None:
+                add_to_bias(layer, form.shift @ layer.to_matrices(layer.weight())[0], self.name)
+            if form.scale is not None:
+                scale_inputs(layer, form.scale, self.name)
+        factor = np.float32(1) if form.scale is None else 1 / form.scale
+        offset = None if form.shift is None else -form.shift * factor
+        value, readers = site[0].input, [layer.node for layer in site]
+        if (gain := _foldable_gain(value, readers)) is not None:
+            self._fold(gain, np.asarray(factor), offset)
+            return
+        b = Builder(readers[0], self.name)
+        if form.scale is not None:
+            value = b.Mul(value, factor.astype(np.float32))
+        if offset is not None:
+            value = b.Add(value, offset.astype(np.float32))
+        for reader in readers:
+            set_operand(b, reader, 0, value)
+
+    def _fold(
+        self, places: tuple[tuple[Node, int], tuple[Node, int]], factor: Array, offset: Array | None
+    ) -> None:
+        for (node, index), addend in zip(places, (None, offset), strict=True):
+            old = node.input(index)
+            contents = old.numpy() * factor + (0 if addend is None else addend)
+            b = Builder(node, self.name)
+            set_operand(b, node, index, b.constant(contents.astype(np.float32), hint=f"{old.name}/balanced"))
+
+
+def _foldable_gain(value: Value, readers: list[Node]) -> tuple[tuple[Node, int], tuple[Node, int]] | None:
+    """The operands that hold the gain and the bias with which `value` ends, if only `readers` see it."""
+    while _only_read_by(value, readers) and (node := value.producer) is not None:
+        if node.is_op("LayerNormalization") and node.output is value:
+            return (
+                ((node, 1), (node, 2))
+                if all(_is_vector(node.optional_input(i), value) for i in (1, 2))
+                else None
+            )
+        if node.is_op("Add") and (bias := _vector_operand(node)) is not None:
+            scaled = node.input(1 - bias)
+            product = scaled.made_by("Mul") if scaled.sole_user is node else None
+            gain = product and _vector_operand(product)
+            return None if product is None or gain is None else ((product, gain), (node, bias))
+        if not (node.is_op("Reshape", "Flatten") and _width(node.input(0)) == _width(value) is not None):
+            break
+        value, readers = node.input(0), [node]
+    return None
+
+
+def _only_read_by(value: Value, readers: list[Node]) -> bool:
+    return not value.is_output and all(user in readers or user.is_op("Shape") for user in value.users)
+
+
+def _vector_operand(node: Node) -> int | None:
+    return next((index for index in (0, 1) if _is_vector(node.input(index), node.output)), None)
+
+
+def _is_vector(operand: Value | None, result: Value) -> bool:
+    return operand is not None and operand.const is not None and operand.shape == (_width(result),)
+
+
+def _width(value: Value) -> int | None:
+    return value.shape[-1] if value.shape and isinstance(value.shape[-1], int) else None

@@ -1,0 +1,6 @@
+"""Turning a plan into quantizers and integer weights."""
+
+from graphq.passes.quantize.insertion import InsertQuantizers
+from graphq.passes.quantize.normal_form import normalize_layers
+
+__all__ = ["InsertQuantizers", "normalize_layers"]
