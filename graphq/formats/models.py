@@ -1,10 +1,10 @@
 """Loading and saving a model in whichever format it has."""
 
-import mmap
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import onnx
 from google.protobuf.message import Message
@@ -15,7 +15,6 @@ from graphq.formats import graphdef
 from graphq.formats import onnx as onnx_format
 from graphq.formats.graphdef.storage import SAVED_MODEL
 from graphq.formats.onnx.storage import NotOnnx, parse
-from graphq.formats.onnx.wire import Wire
 from graphq.formats.signatures import identify
 from graphq.ir import Model
 
@@ -59,7 +58,7 @@ def _read(source: ModelSource) -> Model:
     if isinstance(source, Message) and source.DESCRIPTOR.name == "GraphDef":
         return graphdef.from_proto(source)
     if isinstance(source, bytes):
-        return _parse(source, None)
+        return _parse(io.BytesIO(source), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a model's path, bytes or proto, not a {type(source).__name__}")
     path = Path(source)
@@ -67,19 +66,19 @@ def _read(source: ModelSource) -> Model:
         if path.is_dir():
             raise InputError(_about_folder(path))
         with path.open("rb") as file:
-            if not path.is_file() or not path.stat().st_size:
-                return _parse(file.read(), path)
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return _parse(content, path)
+            return _parse(file if file.seekable() else io.BytesIO(file.read()), path)
 
 
-def _parse(content: Wire, path: Path | None) -> Model:
-    if graphdef.is_graphdef(content[:_HEAD]):
-        return graphdef.parse(content[:])
+def _parse(file: BinaryIO, path: Path | None) -> Model:
+    head = file.read(_HEAD)
+    file.seek(0)
+    if graphdef.is_graphdef(head):
+        return graphdef.parse(file.read())
     try:
-        return parse(content, path)
+        return parse(file, path)
     except NotOnnx as error:
-        kind = identify(path if path is not None and path.is_file() else content[:])
+        file.seek(0)
+        kind = identify(path if path is not None and path.is_file() else file.read())
         raise InputError(
             f"this is {kind}" if kind else "not an ONNX model or a GraphDef, or a truncated one"
         ) from error

@@ -1,6 +1,5 @@
 """Where an ONNX model's bytes lie: in one file, or in a file and its external data."""
 
-import mmap
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -32,15 +31,17 @@ class NotOnnx(InputError):
     """The bytes are no ONNX protobuf at all."""
 
 
-def parse(content: wire.Wire, path: Path | None = None) -> Model:
-    """The weights of a large file stay in it, if it is given as a map of the file at `path`."""
+def parse(file: BinaryIO, path: Path | None = None) -> Model:
+    """Read the contents of `path`, which are open as `file`. The weights of a large file stay in it."""
     left: dict[int, Region] = {}
     try:
-        if path is not None and isinstance(content, mmap.mmap) and len(content) > _LARGEST_FILE_READ_WHOLE:
-            file = PinnedFile(path)
-            content, places = wire.without_weights(content)
-            left = {index: Region(file, *place) for index, place in places.items()}
-        proto = onnx.ModelProto.FromString(content[:])
+        if path is not None and path.stat().st_size > _LARGEST_FILE_READ_WHOLE:
+            pinned = PinnedFile(path)
+            content, places = wire.without_weights(file)
+            left = {index: Region(pinned, *place) for index, place in places.items()}
+        else:
+            content = file.read()
+        proto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
         if "MaxDepth" in str(error):
             limits.check_nesting(limits.DEEPEST_NESTING + 1)

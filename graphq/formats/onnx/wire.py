@@ -3,9 +3,9 @@
 Either would hold every weight in memory, twice over.
 """
 
-import mmap
+import io
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
@@ -13,7 +13,6 @@ from onnx import GraphProto, ModelProto, TensorProto
 from graphq import limits
 
 T = TypeVar("T")
-Wire: TypeAlias = bytes | mmap.mmap
 
 SMALLEST_WEIGHT = 4096
 """The bytes of a smaller tensor stay with its description."""
@@ -31,34 +30,37 @@ class _Field(NamedTuple):
     end: int
 
 
-def without_weights(model: Wire) -> tuple[bytes, dict[int, tuple[int, int]]]:
+def without_weights(file: BinaryIO) -> tuple[bytes, dict[int, tuple[int, int]]]:
     """The model less its large initializers' bytes, and by initializer their offset and length."""
+
+    def read(start: int, end: int) -> bytes:
+        file.seek(start)
+        return file.read(end - start)
+
     parts: list[bytes] = []
     left: dict[int, tuple[int, int]] = {}
     initializers = nodes = 0
-    for field in _fields(model, 0, len(model)):
+    for field in _fields(file, 0, file.seek(0, io.SEEK_END)):
         if field.number != ModelProto.GRAPH_FIELD_NUMBER:
-            parts.append(model[field.start : field.end])
+            parts.append(read(field.start, field.end))
             continue
-        graph, copied = bytearray(), field.body
-        for member in _fields(model, field.body, field.end):
+        graph, copied = [], field.body
+        for member in _fields(file, field.body, field.end):
             if member.number == GraphProto.NODE_FIELD_NUMBER:
                 limits.check_node_count(nodes := nodes + 1)
             elif member.number == GraphProto.INITIALIZER_FIELD_NUMBER:
-                if raw := _weight(model, member):
-                    rest = model[member.body : raw.start] + model[raw.end : member.end]
-                    graph += model[copied : member.start] + _opening(member.number, len(rest)) + rest
+                if raw := _weight(file, member):
+                    rest = read(member.body, raw.start) + read(raw.end, member.end)
+                    graph += [read(copied, member.start), _opening(member.number, len(rest)), rest]
                     left[initializers], copied = (raw.body, raw.end - raw.body), member.end
                 initializers += 1
-        graph += model[copied : field.end]
-        parts += [_opening(field.number, len(graph)), bytes(graph)]
+        graph.append(read(copied, field.end))
+        parts += [_opening(field.number, sum(map(len, graph))), *graph]
     return b"".join(parts), left
 
 
-def _weight(model: Wire, tensor: _Field) -> _Field | None:
-    raw = [
-        x for x in _fields(model, tensor.body, tensor.end) if x.number == TensorProto.RAW_DATA_FIELD_NUMBER
-    ]
+def _weight(file: BinaryIO, tensor: _Field) -> _Field | None:
+    raw = [x for x in _fields(file, tensor.body, tensor.end) if x.number == TensorProto.RAW_DATA_FIELD_NUMBER]
     return raw[0] if len(raw) == 1 and raw[0].end - raw[0].body >= SMALLEST_WEIGHT else None
 
 
@@ -74,7 +76,7 @@ def spliced(message: bytes, mark: bytes, weights: Mapping[bytes, tuple[T, int]])
             pieces.append(weight)
             return length
         length, copied, marked = end - start, start, message.find(mark, start, end)
-        for field in _fields(message, start, end):
+        for field in _fields(io.BytesIO(message), start, end):
             if marked < 0:
                 break
             if field.number is not None and marked < field.end:
@@ -92,30 +94,30 @@ def spliced(message: bytes, mark: bytes, weights: Mapping[bytes, tuple[T, int]])
     return pieces
 
 
-def _fields(data: Wire, position: int, end: int) -> Iterator[_Field]:
-    while position < end:
-        start = position
-        tag, body = _read_varint(data, position, end)
+def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+    while start < end:
+        file.seek(start)
+        tag = _read_varint(file)
         if (kind := tag & 7) == _DELIMITED:
-            length, body = _read_varint(data, body, end)
-            position = body + length
+            length = _read_varint(file)
         elif kind == _VARINT:
-            _, position = _read_varint(data, body, end)
+            _, length = _read_varint(file), 0
         else:
-            position = body + _FIXED_WIDTHS.get(kind, end)
-        if position > end or tag < 8:
+            length = _FIXED_WIDTHS.get(kind, end)
+        body = file.tell()
+        if body + length > end or tag < 8:
             raise DecodeError("a field is invalid, or runs past the end of its message")
-        yield _Field(tag >> 3 if kind == _DELIMITED else None, start, body, position)
+        yield _Field(tag >> 3 if kind == _DELIMITED else None, start, body, body + length)
+        start = body + length
 
 
-def _read_varint(data: Wire, position: int, end: int) -> tuple[int, int]:
-    if position < end and (number := data[position]) < 0x80:
-        return number, position + 1
-    number = 0
-    for index, byte in enumerate(data[position : min(position + 10, end)]):
-        number |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return number, position + index + 1
+def _read_varint(file: BinaryIO) -> int:
+    number = shift = 0
+    while shift < 64 and (byte := file.read(1)):
+        number |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return number
+        shift += 7
     raise DecodeError("a number does not end")
 
 

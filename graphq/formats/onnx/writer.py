@@ -26,7 +26,6 @@ StoreTensor = Callable[[Tensor], onnx.TensorProto]
 
 _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS = 4
 _NO_SOURCE = GraphSource(onnx.GraphProto())
-_ATTRIBUTE_CONTENTS = [x.name for x in AttributeProto.DESCRIPTOR.fields if x.name != "doc_string"]
 
 
 def to_proto(model: Model, store: StoreTensor = encode_tensor) -> onnx.ModelProto:
@@ -47,10 +46,18 @@ def to_proto(model: Model, store: StoreTensor = encode_tensor) -> onnx.ModelProt
     return proto
 
 
-def encode_attributes(node: Node, store: StoreTensor = encode_tensor) -> list[AttributeProto]:
+def encode_attributes(node: Node) -> list[AttributeProto]:
     """The attributes of a node that has no subgraph."""
-    known = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1)) if node.attrs else None
-    return [_attribute(name, attr, known, store) for name, attr in node.attrs.items()]
+    known = _schema_of(node)
+    return [_attribute(name, attr, known, encode_tensor) for name, attr in node.attrs.items()]
+
+
+def _schema_of(node: Node) -> onnx.defs.OpSchema | None:
+    return schema(node.op, node.graph.context.opsets.get(node.op.domain, 1)) if node.attrs else None
+
+
+def _holds_graphs(attr: Any) -> bool:
+    return isinstance(attr[0] if isinstance(attr, list) and attr else attr, Graph)
 
 
 def _attribute(name: str, attr: Any, known: onnx.defs.OpSchema | None, store: StoreTensor) -> AttributeProto:
@@ -173,20 +180,21 @@ class _Writer:
 
     def _node(self, node: Node, proto: onnx.NodeProto, taken: set[str]) -> None:
         source, names = node.source, self._names
-        if source is None:
-            proto.op_type = node.op.name
-            if node.op.domain:
-                proto.domain = node.op.domain
-            self._attributes(node, proto, taken)
-        elif node.subgraphs or any(isinstance(attr, Tensor) for attr in node.attrs.values()):
-            proto.CopyFrom(without(source, "input", "output", "attribute"))
-            self._attributes(node, proto, taken)
-            for written, read in zip(proto.attribute, source.attribute, strict=False):
-                if read.HasField("doc_string") and read.name == written.name:
-                    written.MergeFrom(without(read, *_ATTRIBUTE_CONTENTS))
-        else:
+        if (
+            source is not None
+            and len(source.attribute) == len(node.attrs)
+            and not node.subgraphs
+            and not any(isinstance(attr, Tensor) for attr in node.attrs.values())
+        ):
             proto.CopyFrom(source)
             del proto.input[:], proto.output[:]
+        else:
+            if source is not None:
+                proto.CopyFrom(without(source, "input", "output", "attribute"))
+            elif node.op.domain:
+                proto.domain = node.op.domain
+            proto.op_type = node.op.name
+            self._attributes(node, proto, taken)
         proto.input.extend([names.get(value) or self._unlisted(value) for value in node.inputs])
         proto.output.extend([names[value] for value in node.outputs])
 
@@ -195,19 +203,25 @@ class _Writer:
         return "" if value is None else value.name
 
     def _attributes(self, node: Node, proto: onnx.NodeProto, taken: set[str]) -> None:
-        if not node.subgraphs:
-            proto.attribute.extend(encode_attributes(node, self._store))
-            return
-        known = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1))
+        known = _schema_of(node)
+        read = {} if node.source is None else {each.name: each for each in node.source.attribute}
         for name, attr in node.attrs.items():
-            if isinstance(attr, Graph):
-                self.graph(attr, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g, taken)
-            elif isinstance(attr, list) and attr and isinstance(attr[0], Graph):
-                graphs = proto.attribute.add(name=name, type=AttributeProto.GRAPHS).graphs
-                for graph in attr:
-                    self.graph(graph, graphs.add(), taken)
+            if not isinstance(attr, Tensor) and not _holds_graphs(attr):
+                proto.attribute.append(read.get(name) or _attribute(name, attr, known, self._store))
+                continue
+            written = proto.attribute.add(name=name)
+            if name in read:
+                written.CopyFrom(without(read[name], "t", "g", "graphs"))
+            if isinstance(attr, Tensor):
+                written.type = AttributeProto.TENSOR
+                written.t.CopyFrom(self._store(attr))
+            elif isinstance(attr, Graph):
+                written.type = AttributeProto.GRAPH
+                self.graph(attr, written.g, taken)
             else:
-                proto.attribute.append(_attribute(name, attr, known, self._store))
+                written.type = AttributeProto.GRAPHS
+                for graph in attr:
+                    self.graph(graph, written.graphs.add(), taken)
 
     def _describe(
         self, graph: Graph, leaves: Iterable[Value], proto: onnx.GraphProto | onnx.FunctionProto

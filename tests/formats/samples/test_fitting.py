@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+
+import graphq
+from graphq.formats.samples import read_samples
+from tests.formats.samples.helpers import assert_feeds, random, taking
+
+IMAGES = random(8, 3, 4, 5)
+
+
+@pytest.mark.parametrize("batch", [1, 2, "N"])
+@pytest.mark.parametrize(
+    "data",
+    [IMAGES, IMAGES.astype(np.float64), list(IMAGES), list(IMAGES[:, None]), IMAGES[:, None]],
+    ids=["stacked", "float64", "no batch axis", "batch axis", "stacked batches"],
+)
+def test_every_layout_gives_the_same_feeds(batch, data):
+    expected = [{"x": rows} for rows in np.split(IMAGES, 4 if batch == 2 else 8)]
+    assert_feeds(read_samples(data, taking(f"float[{batch}, 3, 4, 5] x")), expected)
+
+
+def test_a_last_short_batch_repeats_its_rows():
+    samples = read_samples([IMAGES[:3], IMAGES[3:6], IMAGES[6:]], taking("float[3, 3, 4, 5] x"))
+    assert_feeds(samples, [{"x": IMAGES[rows]} for rows in ([0, 1, 2], [3, 4, 5], [6, 7, 6])])
+
+
+def test_shapes_may_vary_and_integers_are_widened():
+    data = [np.arange(length, dtype=np.int32) for length in (3, 5, 5)]
+    assert_feeds(read_samples(data, taking("int64[N, S] x")), [{"x": np.arange(len(x))[None]} for x in data])
+
+
+@pytest.mark.parametrize(
+    ("declared", "data", "rows"),
+    [
+        ("float[N, 4]", np.ones((320, 4)), [10] * 32),
+        ("float[N, 4]", [np.ones((40, 4))] * 2, [40, 40]),
+        ("float[N, 3, 224, 224]", [np.ones((2, 3, 224, 224), np.float32)] * 2, [1] * 4),
+        ("int64[N, S]", [np.ones((4, 512), int)] * 2, [2] * 4),
+        ("float[N]", np.ones(100), [100]),
+        ("float[N, N]", np.ones((40, 40)), [40]),
+        ("float[sequence, 1, 4]", np.ones((40, 1, 4)), [40]),
+    ],
+)
+def test_only_a_batch_axis_is_cut(declared, data, rows):
+    assert [len(feed["x"]) for feed in read_samples(data, taking(f"{declared} x"))] == rows
+
+
+@pytest.mark.parametrize("batch", [1, "N"])
+@pytest.mark.parametrize("rate", [np.float32(2), np.arange(4, dtype=np.float32)], ids=["shared", "each"])
+def test_inputs_without_a_batch_axis_beside_a_stack(batch, rate):
+    model = taking(f"float[{batch}, 3] x, float rate, float[3] gain")
+    data = {"x": random(4, 3), "rate": rate, "gain": random(3)}
+    rates = np.broadcast_to(rate, 4)
+    expected = [{**data, "x": data["x"][i : i + 1], "rate": np.asarray(rates[i])} for i in range(4)]
+    assert_feeds(read_samples(data, model), expected)
+
+
+def test_an_input_with_a_default_is_optional():
+    model = taking("float[N, 2] x, float[2] gain = {1, 1}")
+    data = [{"x": random(1, 2)}, {"x": random(1, 2), "gain": random(2)}]
+    assert_feeds(read_samples(data, model), data)
+    assert_feeds(read_samples(random(2), model), data[:1])
+
+
+def test_an_empty_cache_is_an_input_like_any_other(tmp_path):
+    feed = {"x": np.ones((1, 5), np.int64), "past": random(1, 2, 0, 4)}
+    np.savez(tmp_path / "a.npz", **feed)
+    assert_feeds(read_samples(tmp_path, taking("int64[N, S] x, float[N, 2, P, 4] past")), [feed])
+
+
+def test_masks():
+    additive = np.float32([[0, -np.inf]])
+    assert_feeds(read_samples(additive, taking("float[N, 2] x")), [{"x": additive}])
+    assert_feeds(read_samples(np.uint8([[0, 1]]), taking("float[N, 2] x")), [{"x": np.float32([[0, 1]])}])
+    assert_feeds(read_samples(np.int64([[0, 1]]), taking("bool[N, 2] x")), [{"x": np.array([[False, True]])}])
+
+
+def test_text_keeps_its_trailing_zero_bytes():
+    samples = read_samples(iter([b"RIFF\0\0", "wörd"]), taking("string x"))
+    assert [feed["x"].item() for feed in samples] == [b"RIFF\0\0", "wörd"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "sample", "cause"),
+    [
+        ("float[N, 3] x", random(2, 4), r"shape \[2, 4\] where the model takes float32\[N,3\]$"),
+        ("float[4, 3] x", random(2, 3), r"shape \[2, 3\]"),
+        ("float[4] x", random(8), r"shape \[8\]"),
+        ("float[N, 3, H, W] x", random(2, 8, 8, 3), "channels last, the model first"),
+        ("float[1, 3, 8, 8] x", random(8, 8, 3), "channels last, the model first"),
+        ("float[N, 8, 8, 3] x", random(2, 3, 8, 8), "channels first, the model last"),
+        ("float[N, 3] x", np.uint8([[0, 128, 255]]), "uint8 pixels"),
+        ("float[N, 2] x", [1, np.nan], "'x' holds NaN"),
+        ("float[N, 2] x", [1, np.inf], "infinity"),
+        ("float[N, 2] x", [1, -np.inf], "infinity"),
+        ("float16[N, 2] x", [1, 1e6], "too large for float16"),
+        ("int64[N, 2] x", [1, 1.5], "holds 1.5"),
+        ("int32[N, 2] x", [1, 2**40], "int32 cannot"),
+        ("float[N, 2] x", ["a", "b"], "text"),
+        ("float[N, 2] x", [[1], [1, 2]], "not an array"),
+        ("float[N, 2] x, float[N] z", random(1, 2), "'z' is missing"),
+        ("float[N, 2] x, float[N] z", {"x": random(3, 2), "z": random(2)}, "'z' has 2 rows but 'x' has 3"),
+    ],
+)
+def test_refusals(inputs, sample, cause):
+    with pytest.raises(graphq.GraphqError, match=f"^data, sample 0: .*{cause}"):
+        read_samples([sample], taking(inputs))
+
+
+def test_the_first_convolution_reveals_channels_last():
+    model = taking("float[N, C, H, W] x", "<float[1, 3, 1, 1] w = {1, 2, 3}> { y = Conv(x, w) }")
+    with pytest.raises(graphq.GraphqError, match="channels last"):
+        read_samples(random(2, 8, 8, 3), model)
