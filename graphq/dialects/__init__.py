@@ -1,7 +1,10 @@
 """What each operator is, as tables. An operator that no table lists has no traits."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from graphq.dialects import onnx, tf
 from graphq.dialects.traits import Dialect, Trait
@@ -12,6 +15,7 @@ __all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure"]
 _DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf}
 
 
+@cache
 def has_trait(op: Op, trait: Trait) -> bool:
     dialect = _DIALECTS.get(op.domain)
     return dialect is not None and trait in dialect.traits(op)
@@ -28,6 +32,29 @@ def is_pure(node: Node) -> bool:
 def attribute_defaults(op: Op, opsets: Mapping[str, int]) -> Mapping[str, Any]:
     dialect = _DIALECTS.get(op.domain)
     return {} if dialect is None else dialect.attribute_defaults(op, opsets.get(op.domain, 1))
+
+
+def operands_sharing_type(op: Op, opsets: Mapping[str, int], index: int, count: int) -> tuple[int, ...]:
+    """The positions, among `count` operands, that must have the same type as the one at `index`."""
+    dialect = _DIALECTS.get(op.domain)
+    return (
+        () if dialect is None else dialect.operands_sharing_type(op, opsets.get(op.domain, 1), index, count)
+    )
+
+
+def fixed_operand_type(op: Op, index: int, count: int) -> np.dtype[Any] | None:
+    """The type that an operand must have, where Python's numbers would otherwise get another."""
+    return tf.fixed_operand_type(op, index, count) if op.domain == tf.DOMAIN else None
+
+
+def result_count(op: Op, attrs: Mapping[str, Any]) -> int:
+    """How many results a new node has by default. ONNX lets a node leave out all but the first."""
+    return tf.result_count(op, attrs) if op.domain == tf.DOMAIN else 1
+
+
+def names_its_results(op: Op) -> bool:
+    """Whether results have no names of their own, but go by their node's: `node`, `node:1` and so on."""
+    return op.domain == tf.DOMAIN
 
 
 def attribute(node: Node, name: str) -> Any:

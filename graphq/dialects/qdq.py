@@ -1,20 +1,37 @@
 """The grid of a QuantizeLinear or DequantizeLinear node."""
 
+from collections.abc import Hashable
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import onnx
 
-from graphq.ir import Node, Op
+from graphq.ir import Node, Op, Tensor, Value
 from graphq.numerics import QParams
 
 QUANTIZE = Op("", "QuantizeLinear")
 DEQUANTIZE = Op("", "DequantizeLinear")
 
 
+_known: WeakKeyDictionary[Tensor, dict[Hashable, QParams]] = WeakKeyDictionary()
+"""Per-tensor grids by their scale. A Q shares one with its DQs, and every rule asks for it again."""
+
+
 def qparams_of(node: Node) -> QParams | None:
-    """None unless the grid is constant, its codes are integers and the scale's type is the value's."""
+    """None unless the grid is constant, its codes are integers and it computes in the scale's type."""
     scale, zero_point = node.optional_input(1), node.optional_input(2)
     if scale is None or scale.const is None or (zero_point is not None and zero_point.const is None):
         return None
+    if zero_point is None or scale.const.size != 1:
+        return _read_grid(node, scale, zero_point)
+    grids = _known.setdefault(scale.const, {})
+    key = (zero_point.const, node.op, *node.attrs.items()) if node.attrs else zero_point.const
+    if key not in grids and (grid := _read_grid(node, scale, zero_point)) is not None:
+        grids[key] = grid
+    return grids.get(key)
+
+
+def _read_grid(node: Node, scale: Value, zero_point: Value | None) -> QParams | None:
     named = node.attrs.get("output_dtype")
     output_dtype = onnx.helper.tensor_dtype_to_np_dtype(named) if named else None
     scales = scale.numpy()
@@ -29,7 +46,7 @@ def qparams_of(node: Node) -> QParams | None:
     converts = node.op == DEQUANTIZE and output_dtype is not None and output_dtype != scales.dtype
     if converts or node.attrs.get("precision") or zero_points.size != scales.size:
         return None
-    if not zero_points.dtype.name.startswith(("int", "uint")):
+    if not zero_points.dtype.type.__name__.startswith(("int", "uint")):
         return None
     block_size = node.attrs.get("block_size", 0)
     if scales.size == 1 and not block_size:

@@ -27,6 +27,8 @@ class Dialect(Protocol):
 
     def attribute_defaults(self, op: Op, version: int) -> Mapping[str, Any]: ...
 
+    def operands_sharing_type(self, op: Op, version: int, index: int, count: int) -> tuple[int, ...]: ...
+
 
 def trait_table(domain: str, members: Mapping[Trait, str]) -> dict[Op, Trait]:
     """Turn lists of operator names by trait into traits by operator."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from graphq.ir.graph import Context, Graph
-from graphq.ir.node import Node, Value
+from graphq.ir.node import Node, Value, graphs_among
 
 
 @contextmanager
@@ -21,11 +21,20 @@ def bulk_allocation() -> Iterator[None]:
             gc.enable()
 
 
+def clone_closed_graph(graph: Graph) -> Graph:
+    """An independent copy of a graph that captures nothing, with the types inferred so far."""
+    twins: dict[Value, Value] = {}
+    clone = clone_graph(graph, graph.context.copy(), twins)
+    for value, twin in twins.items():
+        twin._type = value._type
+    return clone
+
+
 def clone_graph(graph: Graph, context: Context, twins: dict[Value, Value]) -> Graph:
     """`twins` maps captured values to their counterparts, and gains every value that is copied."""
     clone = Graph(context, graph.name)
     clone.source = graph.source
-    for value in (*graph.inputs, *graph.constants):
+    for value in graph.leaves:
         twins[value] = clone.declare(clone_value(value, clone))
     clone.inputs = tuple(twins[value] for value in graph.inputs)
     clone_nodes(graph.nodes, clone, twins)
@@ -35,7 +44,7 @@ def clone_graph(graph: Graph, context: Context, twins: dict[Value, Value]) -> Gr
 
 def clone_value(value: Value, graph: Graph) -> Value:
     clone = Value(graph, value.name, value.declared, value.const)
-    clone.default, clone.source, clone._type = value.default, value.source, value._type
+    clone.default, clone.source = value.default, value.source
     return clone
 
 
@@ -58,6 +67,19 @@ def clone_nodes(nodes: Sequence[Node], graph: Graph, twins: dict[Value, Value]) 
     copied = list(clones.values())
     graph.insert_all(copied)
     return copied
+
+
+def take_subgraphs(node: Node) -> None:
+    """Make a new node the owner of its subgraphs. A node that had them before is left with copies."""
+    for subgraph in node.subgraphs:
+        former = subgraph.owner
+        if former is not None and former is not node:
+            context = former.graph.context
+            former.attrs = {name: _clone_attribute(attr, context, {}) for name, attr in former.attrs.items()}
+            former.subgraphs = graphs_among(former.attrs, Graph)
+            for copy in former.subgraphs:
+                copy.owner = former
+        subgraph.owner = node
 
 
 def _clone_attribute(attr: Any, context: Context, twins: dict[Value, Value]) -> Any:

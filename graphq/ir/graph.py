@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple
 import networkx as nx
 from numpy.typing import ArrayLike
 
-from graphq.errors import InputError
-from graphq.ir.node import Node, Op, Value
+from graphq.ir.node import Node, Op, Origin, Value
 from graphq.ir.tensor import Tensor
 from graphq.ir.types import UNKNOWN, Type
+from graphq.ir.wiring import Vertex, Wiring
 
 
 def _infer_nothing(node: Node) -> Sequence[Type]:
@@ -30,6 +29,8 @@ class Context:
     """The types of a node's results, given those of its operands."""
     names: dict[str, int] = field(default_factory=dict)
     """Each name in use, with the last suffix tried after it."""
+    editor: str = ""
+    """The name of the running pass, which `Graph.add` records as a node's origin."""
 
     def fresh_name(self, hint: str) -> str:
         name = hint
@@ -68,22 +69,23 @@ class Graph:
         self.inputs: tuple[Value, ...] = ()
         self.outputs: tuple[Value, ...] = ()
         self.ports: tuple[Port, ...] = ()
-        self._digraph: nx.DiGraph[Any] = nx.DiGraph()
+        self._wiring = Wiring()
         self._captures: dict[Value, None] = {}
         self._loop_readers: dict[Value, list[Node]] = {}
-        self._returned: Counter[Value] = Counter()
+        self._returned: set[Value] = set()
         self._order: tuple[Node, ...] | None = None
 
     # Reading
 
     def __contains__(self, item: Node | Value) -> bool:
-        return item in self._digraph or (isinstance(item, Value) and item.producer in self._digraph)
+        vertices = self._wiring.after
+        return item in vertices or (isinstance(item, Value) and item.producer in vertices)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
         """The nodes in an order in which they can run, as near to the file's as that allows."""
         if self._order is None:
-            self._order = self._sorted()
+            self._order = self._wiring.running_order()
         return self._order
 
     def graphs(self) -> Iterator[Graph]:
@@ -95,7 +97,7 @@ class Graph:
 
     def all_nodes(self) -> list[Node]:
         """The nodes of this graph and of every graph nested in it."""
-        return [node for graph in self.graphs() for node in graph.nodes]
+        return [*itertools.chain.from_iterable(graph.nodes for graph in self.graphs())]
 
     def all_values(self) -> list[Value]:
         """Every value defined in this graph or in one nested in it."""
@@ -106,9 +108,14 @@ class Graph:
         return values
 
     @property
+    def leaves(self) -> list[Value]:
+        """The values defined here that no node produces."""
+        return [x for x in self._wiring.after if type(x) is Value and x.graph is self]
+
+    @property
     def constants(self) -> list[Value]:
         """The stored constants, which no node produces."""
-        return [x for x in self._digraph if isinstance(x, Value) and x.const is not None and x.graph is self]
+        return [value for value in self.leaves if value.const is not None]
 
     @property
     def captures(self) -> list[Value]:
@@ -117,7 +124,7 @@ class Graph:
 
     def as_networkx(self) -> nx.DiGraph[Node]:
         """A live, read-only view whose vertices are the nodes, for any networkx algorithm."""
-        view: nx.DiGraph[Node] = nx.subgraph_view(self._digraph, filter_node=lambda x: isinstance(x, Node))
+        view: nx.DiGraph[Node] = nx.subgraph_view(self._wiring, filter_node=lambda x: isinstance(x, Node))
         return view
 
     def readers(self, value: Value) -> list[Node]:
@@ -125,19 +132,31 @@ class Graph:
         return list(self._readers(value))
 
     def sole_reader(self, value: Value) -> Node | None:
-        first_two = list(itertools.islice(self._readers(value), 2))
-        return first_two[0] if len(first_two) == 1 else None
+        readers = self._readers(value)
+        first = next(readers, None)
+        return first if next(readers, None) is None else None
+
+    def waiters(self, node: Node) -> list[Node]:
+        """The nodes that have this one as a control input."""
+        return [later for later in self._wiring.after.get(node, ()) if node in later.controls]
 
     def returns(self, value: Value) -> bool:
         return value in self._returned
 
     def is_used(self, item: Node | Value) -> bool:
         """Whether anything here reads, returns or waits for a value or a node."""
+        if self._wiring.after.get(item):
+            return True
         if isinstance(item, Value):
             return item in self._returned or next(self._readers(item), None) is not None
-        if next(self._digraph.successors(item), None) is not None:
-            return True
-        return any(value in self._returned or value in self._loop_readers for value in item.outputs)
+        return not (
+            self._returned.isdisjoint(item.outputs) and self._loop_readers.keys().isdisjoint(item.outputs)
+        )
+
+    def is_wired(self, node: Node) -> bool:
+        """Whether the DiGraph has an edge for each thing that the node depends on."""
+        sources = self._wiring.before[node]
+        return all(value in sources or value.producer in sources for value in node.dependencies)
 
     # Adding
 
@@ -159,12 +178,15 @@ class Graph:
         """Add a node with fresh names. `graphq.rewrite.Builder` is the more convenient way."""
         name = self.context.fresh_name(op.name)
         results = tuple(Value(self, self.context.fresh_name(f"{name}_out")) for _ in range(outputs))
-        return self.insert(Node(self, op, tuple(inputs), attrs or {}, results, name))
+        node = Node(self, op, tuple(inputs), attrs or {}, results, name)
+        if self.context.editor:
+            node.origin = Origin(self.context.editor, ())
+        return self.insert(node)
 
     def declare(self, value: Value) -> Value:
         """Add a value that no node produces, under the name that it has."""
         self.context.names.setdefault(value.name, 0)
-        self._digraph.add_node(value)
+        self._wiring.add((value,))
         return value
 
     def insert(self, node: Node) -> Node:
@@ -175,7 +197,7 @@ class Graph:
     def insert_all(self, nodes: Sequence[Node]) -> None:
         """Add nodes that may read one another in any order."""
         names = self.context.names
-        self._digraph.add_nodes_from(nodes)
+        self._wiring.add(nodes)
         for node in nodes:
             names.setdefault(node.name, 0)
             for value in node.outputs:
@@ -191,22 +213,26 @@ class Graph:
         before, self.outputs = self.outputs, tuple(values)
         if ports is not None:
             self.ports = tuple(ports)
-        self._returned = Counter(self.outputs)
+        self._returned = set(self.outputs)
         for value in self.outputs:
             self._vertex(value)
         self._release(before)
+        if self.owner is not None:
+            self.owner.refresh_types()
 
     def set_inputs(
         self, node: Node, inputs: Iterable[Value | None], controls: Iterable[Node] | None = None
     ) -> None:
         """Give a node other operands, and other control inputs if any are passed."""
         before = node.inputs
-        self._unlink(node)
+        self._forget_back_edges(node)
+        self._wiring.disconnect(node)
         node.inputs = tuple(inputs)
         if controls is not None:
             node.controls = tuple(controls)
         self._link(node)
         self._release(before)
+        node.refresh_types()
 
     def set_input(self, node: Node, index: int, value: Value | None) -> None:
         inputs = [*node.inputs, *[None] * (index + 1 - len(node.inputs))]
@@ -215,6 +241,8 @@ class Graph:
 
     def replace(self, old: Value, new: Value, *, sparing: Iterable[Node] = ()) -> None:
         """Make everything that reads or returns `old` use `new`, in subgraphs too."""
+        if old.producer and new.producer and new.producer.origin:
+            new.producer.origin.adopt([old.producer])
         spared = set(sparing)
         for node in self.readers(old):
             if node in spared:
@@ -235,10 +263,9 @@ class Graph:
                 self._forget_back_edges(item)
             elif item.const is None:
                 self.inputs = tuple(value for value in self.inputs if value is not item)
-        self._digraph.remove_nodes_from(items)
+        self._wiring.remove_nodes_from(items)
         self._order = None
-        if self._captures:
-            self._release(read)
+        self._release(read)
 
     def sweep(self, values: Iterable[Value | None], removable: Callable[[Node], bool]) -> None:
         """Remove what defines these values if nothing uses it, and so on upstream."""
@@ -249,51 +276,45 @@ class Graph:
                 continue
             graph, node = value.graph, value.producer
             if node is None:
-                if value.const is not None and value in graph._digraph and not graph.is_used(value):
+                if value.const is not None and value in graph and not graph.is_used(value):
                     graph.remove(value)
-            elif node in graph._digraph and not graph.is_used(node) and removable(node):
+            elif node in graph._wiring.after and not graph.is_used(node) and removable(node):
                 pending += node.dependencies
+                for control in node.controls:
+                    pending += control.outputs
                 graph.remove(node)
 
     # Keeping the DiGraph in step
 
     def _readers(self, value: Value) -> Iterator[Node]:
-        node = value.producer if value.graph is self else None
-        vertex = node or value
-        if vertex in self._digraph:
-            for reader in self._digraph.successors(vertex):
-                if (
-                    node is None
-                    or value in reader.inputs
-                    or (reader.subgraphs and value in reader.dependencies)
-                ):
-                    yield reader
-        yield from self._loop_readers.get(value, ())
+        producer = value.producer if value.graph is self else None
+        successors = self._wiring.after.get(producer or value, {})
+        for node in successors:
+            # An edge from a node may stand for another of its results, or for a control input.
+            if producer is None or value in node.inputs or any(value in g._captures for g in node.subgraphs):
+                yield node
+        for node in dict.fromkeys(self._loop_readers[value]) if value in self._loop_readers else ():
+            if node not in successors:
+                yield node
 
-    def _vertex(self, value: Value) -> Node | Value:
+    def _vertex(self, value: Value) -> Vertex:
+        """What stands for a value in the DiGraph. One from outside is captured on the way."""
         if value.graph is self:
             return value.producer or value
         if value not in self._captures:
             self._captures[value] = None
-            self._digraph.add_node(value)
-            if self.owner is not None:
-                self.owner.graph._link(self.owner)
+            self._wiring.add((value,))
+            if (owner := self.owner) is not None and owner in owner.graph:
+                owner.graph._link(owner)
         return value
 
     def _link(self, node: Node) -> None:
-        add_edge = self._digraph.add_edge
-        for value in node.dependencies:
-            add_edge(self._vertex(value), node)
-        for control in node.controls:
-            add_edge(control, node)
+        self._wiring.connect(map(self._vertex, node.dependencies), node)
+        if node.controls:
+            self._wiring.connect(node.controls, node)
         for index in node.back_edges:
             self._loop_readers.setdefault(node.input(index), []).append(node)
         self._order = None
-
-    def _unlink(self, node: Node) -> None:
-        for vertex in list(self._digraph.predecessors(node)):
-            self._digraph.remove_edge(vertex, node)
-        self._forget_back_edges(node)
 
     def _forget_back_edges(self, node: Node) -> None:
         for index in node.back_edges:
@@ -304,28 +325,11 @@ class Graph:
 
     def _release(self, values: Iterable[Value | None]) -> None:
         """Stop capturing those of the values that nothing here reads any more."""
-        for value in values:
+        for value in values if self._captures else ():
             if value is not None and value in self._captures and not self.is_used(value):
                 del self._captures[value]
-                self._digraph.remove_node(value)
+                self._wiring.remove_node(value)
                 if (owner := self.owner) is not None and owner in owner.graph:
-                    owner.graph.set_inputs(owner, owner.inputs)
+                    owner.graph._wiring.disconnect(owner)
+                    owner.graph._link(owner)
                     owner.graph._release([value])
-
-    def _sorted(self) -> tuple[Node, ...]:
-        """Depth first from each node in turn. Unlike networkx's sort, it leaves a sorted graph as it is."""
-        predecessors = self._digraph.predecessors
-        placed: dict[Node, None] = {}
-        visiting: set[Node] = set()
-        pending = [vertex for vertex in self._digraph if isinstance(vertex, Node)][::-1]
-        while pending:
-            node = pending[-1]
-            waiting = [x for x in predecessors(node) if x not in placed and isinstance(x, Node)]
-            if not waiting:
-                placed[pending.pop()] = None
-            elif node in visiting:
-                raise InputError(f"the graph has a cycle through {node.op} node {node.label!r}")
-            else:
-                visiting.add(node)
-                pending += reversed(waiting)
-        return tuple(placed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from graphq.ir.cloning import bulk_allocation, clone_graph
+from graphq.ir.cloning import bulk_allocation, clone_closed_graph
 from graphq.ir.graph import Graph
 from graphq.ir.node import Op, Value
 from graphq.ir.printing import to_text
@@ -65,13 +65,9 @@ class Model:
 
     def copy(self) -> Model:
         """An independent model that shares this one's tensors."""
-
-        def cloned(graph: Graph) -> Graph:
-            return clone_graph(graph, graph.context.copy(), {})
-
         with bulk_allocation():
-            functions = [replace(function, graph=cloned(function.graph)) for function in self.functions]
-            return replace(self, graph=cloned(self.graph), functions=functions)
+            functions = [replace(each, graph=clone_closed_graph(each.graph)) for each in self.functions]
+            return replace(self, graph=clone_closed_graph(self.graph), functions=functions)
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model with all its weights inside. This reads external data."""

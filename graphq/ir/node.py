@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,12 +28,22 @@ class Op(NamedTuple):
 class Origin:
     """Which rule or pass made a node, and out of what."""
 
-    __slots__ = ("_sources", "made_by")
+    __slots__ = ("_sources", "made_by", "root")
 
     def __init__(self, made_by: str, nodes: Iterable[Node]) -> None:
         self.made_by = made_by
+        self.root = ""
+        """The first of `originals`, found at no cost."""
         # Linked, not flattened: folding a long chain would otherwise take quadratic time.
-        self._sources = tuple(node.origin or node.label for node in nodes)
+        self._sources: tuple[Origin | str, ...] = ()
+        self.adopt(nodes)
+
+    def adopt(self, nodes: Iterable[Node]) -> None:
+        """Descend from these nodes, unless the descent is known already."""
+        if not self._sources:
+            self._sources = tuple([node.origin or node.label for node in nodes])
+            for first in self._sources[:1]:
+                self.root = first if isinstance(first, str) else first.root
 
     @property
     def originals(self) -> list[str]:
@@ -75,7 +85,9 @@ class Value:
     @property
     def type(self) -> Type:
         """Inferred on first use, so that a rewrite which never asks does not pay for it."""
-        pending = [self]
+        if self._type is not None:
+            return self._type
+        pending, visited = [self], set()
         while self._type is None:
             value = pending[-1]
             node = value.producer
@@ -85,16 +97,24 @@ class Value:
                 value._type = Type(value.const.dtype, value.const.shape)
             elif node is None:
                 value._type = value.declared
-            elif untyped := [x for x in node.dependencies if x._type is None]:
-                pending += untyped
+            elif not (untyped := [x for x in node.dependencies if x._type is None]):
+                for output, found in zip(node.outputs, node._infer(), strict=True):
+                    output._type = found
+            elif node in visited:  # halfway through an edit, there may be a cycle
+                return self.declared
             else:
-                for output, found in zip(node.outputs, self.graph.context.infer(node), strict=True):
-                    output._type = found.refined_by(output.declared)
+                visited.add(node)
+                pending += untyped
         return self._type
 
     def forget_type(self) -> None:
-        """Have the type inferred again when it is next needed."""
-        self._type = None
+        """Have this type, and those that follow from it, inferred again when they are next needed."""
+        pending = [self]
+        while pending:
+            value = pending.pop()
+            if value._type is not None:
+                value._type = None
+                pending += (result for node in _consumers(value, value.graph) for result in node.outputs)
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
@@ -171,9 +191,10 @@ class Node:
         """The positions of operands that come from a loop's previous iteration."""
         self.origin: Origin | None = None
         self.source: Any = None
-        self.subgraphs: tuple[Graph, ...] = _graphs_among(attrs, type(graph)) if attrs else ()
+        self.subgraphs: tuple[Graph, ...] = graphs_among(attrs, type(graph)) if attrs else ()
         for index, value in enumerate(outputs):
-            value.producer, value.index = self, index
+            value.producer = self
+            value.index = index
 
     def is_op(self, *names: str, domain: str = "") -> bool:
         return self.op.name in names and self.op.domain == domain
@@ -196,7 +217,10 @@ class Node:
     @property
     def dependencies(self) -> list[Value]:
         """The values needed before the node can run: operands, then what its subgraphs capture."""
-        values = [x for i, x in enumerate(self.inputs) if x is not None and i not in self.back_edges]
+        if self.back_edges:
+            values = [x for i, x in enumerate(self.inputs) if x is not None and i not in self.back_edges]
+        else:
+            values = [*filter(None, self.inputs)]
         for subgraph in self.subgraphs:
             values += subgraph.captures
         return values
@@ -206,11 +230,35 @@ class Node:
         """What to call the node in a message: its name, or else its first result's."""
         return self.name or (self.outputs[0].name if self.outputs else self.op.name)
 
+    def refresh_types(self) -> None:
+        """After a change of operands, drop the inferred types that no longer hold, here and downstream."""
+        if all(output._type is None for output in self.outputs):
+            return
+        for value in self.dependencies:
+            _ = value.type  # `forget_type` relies on whatever feeds a typed value being typed
+        for output, found in zip(self.outputs, self._infer(), strict=True):
+            if output.const is None and output._type != found:
+                output.forget_type()
+
+    def _infer(self) -> list[Type]:
+        found = self.graph.context.infer(self)
+        return [x.refined_by(output.declared) for output, x in zip(self.outputs, found, strict=True)]
+
     def __repr__(self) -> str:
         return f"<{self.op} {self.label!r}>"
 
 
-def _graphs_among(attrs: Mapping[str, Any], kind: type[Graph]) -> tuple[Graph, ...]:
+def _consumers(value: Value, graph: Graph) -> Iterator[Node]:
+    """The nodes that read a value, at any depth, and the owners of the subgraphs that return it."""
+    if graph.owner is not None and graph.returns(value):
+        yield graph.owner
+    for node in graph.readers(value):
+        yield node
+        for subgraph in node.subgraphs:
+            yield from _consumers(value, subgraph)
+
+
+def graphs_among(attrs: Mapping[str, Any], kind: type[Graph]) -> tuple[Graph, ...]:
     graphs: tuple[Graph, ...] = ()
     for attr in attrs.values():
         if isinstance(attr, kind):

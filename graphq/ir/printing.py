@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphq.ir.graph import Graph
-from graphq.ir.node import Node, Value
+from graphq.ir.node import Node, Origin, Value
 from graphq.ir.tensor import Tensor
 from graphq.ir.types import UNKNOWN, Type
 
@@ -48,7 +48,7 @@ def _graph_lines(graph: Graph, title: str, origins: bool) -> Iterator[str]:
     for node in graph.nodes:
         line = _INDENT + node_text(node)
         if origins and node.origin:
-            line += f"  # {node.origin.made_by}, from {', '.join(map(_quoted, node.origin.originals))}"
+            line += f"  # {_origin_text(node.origin)}"
         yield line
         for name, attr in node.attrs.items():
             for subgraph in _graphs(attr):
@@ -59,6 +59,11 @@ def _graph_lines(graph: Graph, title: str, origins: bool) -> Iterator[str]:
     )
     yield f"{_INDENT}return {', '.join(returned)}"
     yield "}"
+
+
+def _origin_text(origin: Origin) -> str:
+    originals = ", ".join(map(_quoted, origin.originals))
+    return f"{origin.made_by}, from {originals}" if originals else origin.made_by
 
 
 def _graphs(attr: Any) -> list[Graph]:

@@ -13,7 +13,7 @@ Array: TypeAlias = NDArray[Any]
 class Tensor:
     """A constant. It takes over the array that it is given, which must not change afterwards."""
 
-    __slots__ = ("_array", "dtype", "shape")
+    __slots__ = ("__weakref__", "_array", "dtype", "shape")
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]

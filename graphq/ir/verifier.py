@@ -30,11 +30,11 @@ def _faults(graph: Graph, enclosing: tuple[Graph, ...]) -> Iterator[str]:
         for value in node.inputs:
             if value is not None and not visible(value):
                 yield f"{node!r} reads {value!r}, which is not defined there"
-        yield from _node_faults(node, graph)
         for subgraph in node.subgraphs:
             if subgraph.owner is not node:
                 yield f"{node!r} shares a subgraph with another node"
             yield from _faults(subgraph, scope)
+        yield from _node_faults(node, graph)
     if len(graph.outputs) != len(graph.ports):
         yield f"{len(graph.outputs)} values are returned through {len(graph.ports)} outputs"
     for value, port in zip(graph.outputs, graph.ports, strict=False):
@@ -49,6 +49,8 @@ def _node_faults(node: Node, graph: Graph) -> Iterator[str]:
         yield f"{node!r} belongs to another graph"
     if any(value.producer is not node for value in node.outputs):
         yield f"{node!r} shares a result with another node"
+    if not graph.is_wired(node):
+        yield f"the operands of {node!r} were changed behind the graph's back; use Graph.set_inputs"
     for control in node.controls:
         if control not in graph:
             yield f"{node!r} waits for {control!r}, which is not in the graph"

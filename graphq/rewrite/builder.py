@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphq.dialects import Trait, has_trait
-from graphq.dialects.onnx import operands_sharing_type
+from graphq.dialects import Trait, fixed_operand_type, has_trait, operands_sharing_type, result_count
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE
-from graphq.errors import GraphqError
-from graphq.ir import Graph, Node, Op, Origin, Tensor, Value
+from graphq.errors import GraphqError, InputError
+from graphq.ir import Array, Graph, Node, Op, Origin, Tensor, Value
+from graphq.ir.cloning import take_subgraphs
 from graphq.numerics import QParams
+from graphq.rewrite import inheritance
+from graphq.rewrite.patterns import Pattern
+from graphq.rewrite.spelling import check_operator
 
 Input = Value | Tensor | ArrayLike | None
+
+
+class UnknownType(GraphqError):
+    """A Python number was to take the type of a value that has none. A rule takes this as declining."""
 
 
 class Builder:
@@ -32,7 +39,8 @@ class Builder:
         self.graph: Graph = root.graph
         self._made_by = made_by
         self._sources = sources or (root,)
-        self._staged: list[Node] = []
+        self.staged: list[Node] = []
+        """The nodes that are not in the graph yet."""
 
     @property
     def opset(self) -> int:
@@ -40,15 +48,19 @@ class Builder:
         return self.graph.context.opsets.get("", 1)
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
-        return getattr(_Domain(self, ""), name)  # type: ignore[no-any-return]
+        if not name[0].isupper():
+            raise AttributeError(f"a Builder has no {name!r}; operators are capitalized, as in b.Add")
+        check_operator(name)
+        return self[""].__getattr__(name)
 
     def __getitem__(self, domain: str) -> _Domain:
         return _Domain(self, domain)
 
-    def node(self, op: Op | str, *inputs: Input, outputs: int = 1, **attrs: Any) -> Node:
+    def node(self, op: Op | str, *inputs: Input, outputs: int | None = None, **attrs: Any) -> Node:
         """Stage a node with any number of results."""
         op = Op("", op) if isinstance(op, str) else op
-        return self._stage(op, inputs, {name: x for name, x in attrs.items() if x is not None}, outputs)
+        given = {name: attr for name, attr in attrs.items() if attr is not None}
+        return self._stage(op, inputs, given, result_count(op, given) if outputs is None else outputs)
 
     def like(self, node: Node, *inputs: Input) -> Node:
         """Stage the same operation, with its attributes and metadata, on other operands."""
@@ -62,7 +74,7 @@ class Builder:
         """Python floats are float32 and Python integers int64, unless `dtype` says otherwise."""
         if not isinstance(contents, Tensor):
             if dtype is None and not isinstance(contents, np.ndarray | np.generic):
-                dtype = np.float32 if np.asarray(contents).dtype == np.float64 else None
+                dtype = np.float32 if _plain_array(contents).dtype == np.float64 else None
             contents = Tensor(contents, dtype)
         return Value(self.graph, hint or f"{self._stem}/constant", const=contents)
 
@@ -74,50 +86,59 @@ class Builder:
 
     def commit(self, *results: Value) -> list[Node]:
         """Add the staged nodes and constants that `results` need to the graph, and give those nodes."""
-        needed = set(results)
-        nodes = []
-        for node in reversed(self._staged):
-            if not needed.isdisjoint(node.outputs):
-                needed.update(node.dependencies)
-                nodes.append(node)
-        nodes.reverse()
-        self._staged = [node for node in self._staged if needed.isdisjoint(node.outputs)]
         graph, context = self.graph, self.graph.context
-        for value in (*(value for node in nodes for value in node.inputs), *results):
-            if value and value.producer is None and value.graph is graph and value not in graph:
+        nodes = self._unstage(results) if self.staged else []
+        for value in [value for node in nodes for value in node.dependencies] + [*results]:
+            if value.producer is None and value.graph is graph and value not in graph:
                 value.name = context.fresh_name(value.name)
                 graph.declare(value)
-        origin = Origin(self._made_by, self._sources) if nodes else None
-        for node in nodes:
-            node.name, node.origin = context.fresh_name(node.name), origin
-            for value in node.outputs:
-                value.name = value.name and context.fresh_name(f"{node.name}_output")
-            context.opsets.setdefault(node.op.domain, 1)
-        graph.insert_all(nodes)
+        if nodes:
+            origin = Origin(self._made_by, self._sources)
+            for node in nodes:
+                node.origin = origin
+                inheritance.name_afresh(node)
+                context.opsets.setdefault(node.op.domain, 1)
+                take_subgraphs(node)
+            inheritance.inherit_controls(self._sources, nodes)
+            graph.insert_all(nodes)
         return nodes
 
     def replace(self, old: Sequence[Value], new: Sequence[Value]) -> list[Node]:
         """Commit `new`, have the readers of `old` read it, and remove what is then unused.
 
-        A new value inherits the name of the one that it replaces. So does its node, or else the
-        one new node that does the same operation.
+        New values and nodes inherit the names of those that they replace.
         """
         nodes = self.commit(*new)
+        successors: dict[Node, Node] = {}
         for before, after in zip(old, new, strict=True):
-            if before is after:
+            if before is after or not before.name:
                 continue
-            if after.producer in nodes or (after.producer is None and not self.graph.is_used(after)):
-                _inherit(before, after)
+            if after.producer in nodes or self._is_unused_constant(after):
+                inheritance.inherit_value(before, after)
             before.graph.replace(before, after, sparing=nodes)
+            if before.producer and after.producer and after.producer in nodes:
+                successors.setdefault(before.producer, after.producer)
+                inheritance.inherit_waiters(before.producer, after.producer)
         self.graph.sweep(old, _has_no_effect)
-        for before, after in zip(old, new, strict=True):
-            gone = before.producer
-            if gone is not None and gone.name and gone not in gone.graph and nodes:
-                same = [node for node in nodes if node.op == gone.op]
-                heir = same[0] if len(same) == 1 else after.producer
-                if heir in nodes:
-                    heir.name = gone.name
+        if nodes:
+            inheritance.inherit_node_names(self._sources, successors, nodes)
         return nodes
+
+    def _unstage(self, results: Sequence[Value]) -> list[Node]:
+        needed = set(results)
+        taken, left = [], []
+        for node in reversed(self.staged):
+            if needed.isdisjoint(node.outputs):
+                left.append(node)
+            else:
+                needed.update(node.dependencies)
+                taken.append(node)
+        self.staged = left[::-1]
+        return taken[::-1]
+
+    def _is_unused_constant(self, value: Value) -> bool:
+        stored = value.producer is None and value.const is not None
+        return stored and value.graph is self.graph and not self.graph.is_used(value)
 
     @property
     def _stem(self) -> str:
@@ -128,15 +149,9 @@ class Builder:
         while operands and operands[-1] is None:
             operands.pop()
         name = f"{self._stem}/{op.name}"
-        node = Node(
-            self.graph,
-            op,
-            tuple(operands),
-            attrs,
-            tuple(Value(self.graph, name) for _ in range(outputs)),
-            name,
-        )
-        self._staged.append(node)
+        results = tuple([Value(self.graph, name) for _ in range(outputs)])
+        node = Node(self.graph, op, tuple(operands), attrs, results, name)
+        self.staged.append(node)
         return node
 
     def _operand(self, op: Op, inputs: Sequence[Input], index: int) -> Value | None:
@@ -145,13 +160,16 @@ class Builder:
             return given
         if isinstance(given, Tensor | np.ndarray | np.generic):
             return self.constant(given)
-        siblings = (inputs[i] for i in operands_sharing_type(op, self.opset, index, len(inputs)))
-        sibling = next((x for x in siblings if isinstance(x, Value)), None)
-        if sibling is not None and sibling.dtype is None:
-            raise GraphqError(
-                f"the type of {sibling!r} is unknown, so {given!r} needs a NumPy type of its own"
-            )
-        return self.constant(given, sibling.dtype if sibling else None)
+        plain = _plain_array(given)
+        positions = operands_sharing_type(op, self.graph.context.opsets, index, len(inputs))
+        sibling = next((x for i in positions if isinstance(x := inputs[i], Value)), None)
+        if sibling is None:
+            return self.constant(given, fixed_operand_type(op, index, len(inputs)))
+        if sibling.dtype is None:
+            raise UnknownType(f"the type of {sibling!r} is unknown, so {given!r} cannot take it")
+        if sibling.dtype.kind in "iub" and not np.array_equal(plain.astype(sibling.dtype), plain):
+            raise InputError(f"{op} needs {given!r} as {sibling.dtype}, which cannot hold it")
+        return self.constant(given, sibling.dtype)
 
     def _quantizer(self, op: Op, value: Input, grid: QParams) -> Value:
         scale = self.constant(grid.scale, hint=f"{self._stem}/scale")
@@ -166,17 +184,19 @@ class _Domain:
         self._builder, self._domain = builder, domain
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
-        if name.startswith("_"):
+        if name.startswith("__"):
             raise AttributeError(name)
         op = Op(self._domain, name)
         return lambda *inputs, **attrs: self._builder.node(op, *inputs, **attrs).output
 
 
-def _inherit(before: Value, after: Value) -> None:
-    if after not in after.graph.inputs and before not in before.graph.inputs:
-        before.name, after.name = after.name, before.name
-    if after.producer is not None:
-        after.declared, after.source = before.declared, before.source
+def _plain_array(contents: Any) -> Array:
+    # A pattern would pass for a sequence, since it can be starred.
+    if not isinstance(contents, Pattern) and not (array := np.asarray(contents)).dtype.hasobject:
+        return array
+    hint = "a pattern is no value; use the function's own parameter" if isinstance(contents, Pattern) else ""
+    hint = hint or "give a value, numbers or an array; star a list of values, and take a node's `.output`"
+    raise InputError(f"{contents} cannot be an operand: {hint}")
 
 
 def _has_no_effect(node: Node) -> bool:

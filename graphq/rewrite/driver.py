@@ -7,39 +7,55 @@ from collections import Counter, deque
 from collections.abc import Sequence
 
 from graphq.errors import GraphqError, InputError
-from graphq.ir import Model, Node, Op
+from graphq.ir import Graph, Model, Node, Op
 from graphq.ir.cloning import bulk_allocation
 from graphq.numerics import EXACT
 from graphq.pipeline import Observer, Pass
 from graphq.pipeline.base import active_observers
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
-from graphq.rewrite.rules import Proposal, Rule
+from graphq.rewrite.rules import Rule
 
 _REWRITES_PER_NODE = 10
 _SPARE_REWRITES = 1000
-"""With the above, the budget past which rules are taken to be undoing one another."""
-
+_LONGEST_KEY = 8
+"""A node with this many operands is offered every rule for its operator."""
 _RECENT = 100
+"""How many of the last rewrites are looked through for the rules to blame."""
 
 
 class Rewrite(Pass):
-    """Applies rules, in subgraphs too, until none fires. Where several match, the earliest wins."""
+    """Applies rules, in subgraphs and local functions too, until none fires. The earliest rule wins.
 
-    def __init__(self, *rules: Rule, name: str = "rewrite") -> None:
+    `limit` is the number of rewrites past which the rules are taken to be undoing one another. By
+    default it grows with the graph.
+    """
+
+    def __init__(self, *rules: Rule, name: str = "rewrite", limit: int | None = None) -> None:
         for each in rules:
             if not isinstance(each, Rule):
-                raise InputError(f"{each!r} is not a rule; decorate it with @rule(pattern, keeps=...)")
+                listed = isinstance(each, list | tuple)
+                remedy = "star it, as in Rewrite(*rules)" if listed else "decorate it with @rule(...)"
+                raise InputError(f"{each!r} is not a rule; {remedy}")
         self.rules = rules
         self.name = name
+        self.limit = limit
         self.keeps = max((each.keeps for each in rules), default=EXACT)
 
     def apply(self, model: Model) -> bool:
-        run = _Run(self.rules, model)
+        functions = [each.graph for each in model.functions if not _takes_attributes(each.graph)]
+        runs = [_Run(self.rules, graph, self.limit) for graph in (model.graph, *functions)]
         with bulk_allocation():
-            # A rule may look further than its pattern, so only a quiet sweep proves that none applies.
-            while run.sweep():
-                pass
-        return run.rewrites > 0
+            for run in runs:
+                # A rule may look further than its pattern, so only a quiet sweep proves that none applies.
+                while run.sweep():
+                    pass
+        return any(run.rewrites for run in runs)
+
+
+def _takes_attributes(function: Graph) -> bool:
+    """A rule could not tell what such an attribute holds, since each call gives it anew."""
+    attrs = (attr for node in function.all_nodes() for attr in node.attrs.values())
+    return any(getattr(attr, "ref_attr_name", "") for attr in attrs)
 
 
 def explain(rule: Rule, node: Node) -> str:
@@ -50,7 +66,7 @@ def explain(rule: Rule, node: Node) -> str:
     failures: list[tuple[int, str]] = []
     if rule.propose(node, failures):
         return f"{rule.name} applies to {node!r}"
-    _, reason = max(failures, key=lambda failure: failure[0], default=(0, "its other patterns match nothing"))
+    _, reason = max(failures, key=lambda failure: failure[0], default=(0, "it has no results"))
     return f"{rule.name} does not apply to {node!r}: {reason}"
 
 
@@ -62,24 +78,27 @@ class _Index:
     """The rules worth trying on a node, by its operator and then by those of its operands."""
 
     def __init__(self, rules: Sequence[Rule], opsets: dict[str, int]) -> None:
-        self._by_root: dict[Op, list[tuple[Rule, list[set[Op]]]]] = {}
+        self.by_root: dict[Op, list[tuple[Rule, list[set[Op]]]]] = {}
         self._by_operands: dict[tuple[Op | None, ...], list[Rule]] = {}
         for rule in rules:
             for root in rule.roots:
                 if _suits(rule, root.op, opsets):
                     needs = [ops for operand in root.parts if (ops := _producers(operand))]
-                    self._by_root.setdefault(root.op, []).append((rule, needs))
+                    self.by_root.setdefault(root.op, []).append((rule, needs))
 
     def candidates(self, node: Node) -> Sequence[Rule]:
-        if node.op not in self._by_root:
-            return ()
-        key = (node.op, *[value.producer.op if value and value.producer else None for value in node.inputs])
-        if key not in self._by_operands:
+        key: tuple[Op | None, ...] = (node.op,)
+        for value in node.inputs[:_LONGEST_KEY]:
+            key += (value.producer.op if value and value.producer else None,)
+        if (rules := self._by_operands.get(key)) is None:
+            present = set(key[1:])
             fitting = (
-                rule for rule, needs in self._by_root[node.op] if all(ops & set(key[1:]) for ops in needs)
+                rule
+                for rule, needs in self.by_root[node.op]
+                if len(key) > _LONGEST_KEY or all(ops & present for ops in needs)
             )
-            self._by_operands[key] = list(dict.fromkeys(fitting))
-        return self._by_operands[key]
+            rules = self._by_operands[key] = list(dict.fromkeys(fitting))
+        return rules
 
 
 def _producers(pattern: Pattern) -> set[Op]:
@@ -90,57 +109,60 @@ def _producers(pattern: Pattern) -> set[Op]:
 
 
 class _Run:
-    def __init__(self, rules: Sequence[Rule], model: Model) -> None:
-        self._model = model
-        self._index = _Index(rules, model.opsets)
+    def __init__(self, rules: Sequence[Rule], graph: Graph, limit: int | None) -> None:
+        self._graph = graph
+        self._index = _Index(rules, graph.context.opsets)
         self._observers: Sequence[Observer] = active_observers.get()
-        self._budget = _REWRITES_PER_NODE * len(model.graph.all_nodes()) + _SPARE_REWRITES
+        self._limit = limit or _REWRITES_PER_NODE * len(graph.all_nodes()) + _SPARE_REWRITES
         self._recent: deque[Rule] = deque(maxlen=_RECENT)
         self.rewrites = 0
 
     def sweep(self) -> bool:
         """Offer every node, and whatever each rewrite touches. Says whether anything fired."""
-        before = self.rewrites
-        worklist = list(reversed(self._model.graph.all_nodes()))
+        before, roots = self.rewrites, self._index.by_root
+        worklist = [node for node in reversed(self._graph.all_nodes()) if node.op in roots]
         waiting = set(worklist)
+        offer = self._offer_observed if self._observers else self._offer
         while worklist:
             node = worklist.pop()
-            waiting.discard(node)
+            waiting.remove(node)
             rules = self._index.candidates(node)
-            if not rules or not _is_live(node):
-                continue
-            for rule in rules:
-                if (touched := self._try(rule, node)) is not None:
-                    fresh = [other for other in dict.fromkeys(touched) if other not in waiting]
-                    worklist += reversed(fresh)
-                    waiting.update(fresh)
+            for rule in rules if rules and _is_live(node) else ():
+                if (touched := offer(rule, node)) is not None:
+                    for other in reversed(touched):
+                        if other.op in roots and other not in waiting:
+                            worklist.append(other)
+                            waiting.add(other)
                     break
         return self.rewrites > before
 
-    def _try(self, rule: Rule, node: Node) -> list[Node] | None:
+    def _offer(self, rule: Rule, node: Node) -> list[Node] | None:
         """The nodes to look at again if the rule fired."""
-        started = time.perf_counter() if self._observers else 0
         proposal = rule.propose(node)
-        touched = None
-        if (
-            proposal
-            and _changes_something(proposal)
-            and all(o.allow_rewrite(rule, node) for o in self._observers)
-        ):
-            readers = [reader for value in proposal.old for reader in value.users]
-            touched = proposal.builder.replace(proposal.old, proposal.new) + readers
-            self._count(rule)
+        if proposal is None:
+            return None
         for observer in self._observers:
-            observer.after_rule(rule, node, touched is not None, time.perf_counter() - started)
+            if not observer.allow_rewrite(rule, node):
+                return None
+        self._count(rule)
+        readers = [reader for value in proposal.old for reader in value.users]
+        return proposal.builder.replace(proposal.old, proposal.new) + readers
+
+    def _offer_observed(self, rule: Rule, node: Node) -> list[Node] | None:
+        started = time.perf_counter()
+        touched = self._offer(rule, node)
+        seconds = time.perf_counter() - started
+        for observer in self._observers:
+            observer.after_rule(rule, node, touched is not None, seconds)
         return touched
 
     def _count(self, rule: Rule) -> None:
         self.rewrites += 1
         self._recent.append(rule)
-        if self.rewrites > self._budget:
+        if self.rewrites > self._limit:
             busiest = ", ".join(repr(each) for each, _ in Counter(self._recent).most_common(5))
             raise GraphqError(
-                f"rewriting does not end; after {self.rewrites} rewrites these still fire: {busiest}"
+                f"rewriting does not end; after {self._limit} rewrites these still fire: {busiest}"
             )
 
 
@@ -152,8 +174,3 @@ def _is_live(node: Node) -> bool:
             return False
         current = current.graph.owner
     return True
-
-
-def _changes_something(proposal: Proposal) -> bool:
-    """Replacing results that nobody reads achieves nothing, and could go on for ever."""
-    return any(value.graph.is_used(value) for value in proposal.old)

@@ -18,7 +18,9 @@ class IsConstant:
     test: Callable[[Array], object] | None = None
 
     def holds(self, value: Value) -> bool:
-        return value.const is not None and (self.test is None or bool(np.all(self.test(value.numpy()))))  # type: ignore[call-overload]
+        if value.const is None:
+            return False
+        return self.test is None or bool(np.asarray(self.test(value.numpy())).all())
 
     def __str__(self) -> str:
         return "a constant" if self.test is None else f"a constant that satisfies {_name(self.test)}"
@@ -63,7 +65,12 @@ class HasShape:
 @dataclass(frozen=True)
 class SingleUse:
     def holds(self, value: Value) -> bool:
-        return value.sole_user is not None
+        reader = value.sole_user
+        while reader is not None and value not in reader.inputs:  # it is read inside the node's subgraphs
+            inner = [node for graph in reader.subgraphs for node in graph.readers(value)]
+            returned = any(graph.returns(value) for graph in reader.subgraphs)
+            reader = inner[0] if len(inner) == 1 and not returned else None
+        return reader is not None
 
     def __str__(self) -> str:
         return "read by one node only"

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphq.dialects import Trait, attribute_defaults, has_trait
 from graphq.dialects.qdq import qparams_of
-from graphq.ir import Array, Node, Tensor, Value
+from graphq.ir import Array, Node, Op, Tensor, Value
 from graphq.rewrite.patterns import (
     Call,
     Capture,
@@ -27,110 +28,127 @@ from graphq.rewrite.patterns import (
 class Match(NamedTuple):
     """Never changed in place, so that backtracking has nothing to undo."""
 
-    bindings: Mapping[str, Any]
+    bindings: Mapping[str | Call, Any]
+    """What each capture's name stands for, and the node of each pattern that has been indexed."""
     nodes: tuple[Node, ...]
 
 
 EMPTY = Match({}, ())
 
+Operands = Sequence[Value | None]
+
+_MOST_OPERANDS_PERMUTED = 4
+_PERMUTATION = (Op("", "Transpose"), "perm")
+"""Its default depends on the operand, so the schema cannot give it."""
+
 
 class Matcher:
-    """Yields every way in which a pattern fits. With `failures`, it also records why the others do not."""
+    """Gives every way in which a pattern fits. With `failures`, it also records why the others do not."""
 
     def __init__(self, failures: list[tuple[int, str]] | None = None) -> None:
         self._failures = failures
 
-    def value(self, pattern: Pattern, value: Value | None, match: Match) -> Iterator[Match]:
-        if isinstance(pattern, Omittable):
-            return iter((match,)) if value is None else self.value(pattern.inner, value, match)
-        if isinstance(pattern, Either):
-            return (found for part in pattern.alternatives for found in self.value(part, value, match))
-        if isinstance(pattern, Literal):
-            if _equals_literal(value, pattern.value):
-                return iter((match,))
-            return self._fail(match, "{!r} is not the constant {}", value, pattern)
-        if value is None:
-            return self._fail(match, "the operand for {} is omitted", pattern)
-        if isinstance(pattern, Capture):
-            return self._bind(pattern.name, value, match)
-        if isinstance(pattern, Call | Quantizer):
-            return self._producer(pattern, value, match)
-        if isinstance(pattern, Guarded):
-            return self._guarded(pattern, value, match)
-        assert isinstance(pattern, Named)
-        inner = self.value(pattern.inner, value, match)
-        return (found for partial in inner for found in self._bind(pattern.name, value, partial))
+    def value(self, pattern: Pattern, value: Value | None, match: Match) -> Iterable[Match]:
+        if value is None and not isinstance(pattern, Omittable | Either | Literal):
+            return self.fail(match, "the operand for {} is omitted", pattern)
+        return _MATCHERS[type(pattern)](self, pattern, value, match)
+
+    def _capture(self, pattern: Capture, value: Value, match: Match) -> Iterable[Match]:
+        return self._bind(pattern.name, value, match)
+
+    def _omittable(self, pattern: Omittable, value: Value | None, match: Match) -> Iterable[Match]:
+        return (match,) if value is None else self.value(pattern.inner, value, match)
+
+    def _either(self, pattern: Either, value: Value | None, match: Match) -> Iterator[Match]:
+        for alternative in pattern.alternatives:
+            yield from self.value(alternative, value, match)
+
+    def _literal(self, pattern: Literal, value: Value | None, match: Match) -> Iterable[Match]:
+        if _equals_literal(value, pattern.value):
+            return (match,)
+        if pattern.value is None:
+            return self.fail(match, "{!r} is given where the pattern omits the operand", value)
+        return self.fail(match, "{!r} is not the constant {}", value, pattern)
+
+    def _named(self, pattern: Named, value: Value, match: Match) -> Iterator[Match]:
+        for found in self.value(pattern.inner, value, match):
+            yield from self._bind(pattern.name, value, found)
 
     def _guarded(self, pattern: Guarded, value: Value, match: Match) -> Iterator[Match]:
         # The structure comes first: a guard may have to infer types or decode a tensor.
         for found in self.value(pattern.inner, value, match):
             if not pattern.guard.holds(value):
-                self._fail(found, "{} must be {}, and {!r} is not", pattern.inner, pattern.guard, value)
+                self.fail(found, "{} must be {}, and {!r} is not", pattern.inner, pattern.guard, value)
                 return
             yield found
 
-    def _producer(self, pattern: Call | Quantizer, value: Value, match: Match) -> Iterator[Match]:
+    def _producer(self, pattern: Call | Quantizer, value: Value, match: Match) -> Iterable[Match]:
         node = value.producer
         if node is None:
-            return self._fail(
-                match, "{!r} is an input or a constant, not the result of {}", value, pattern.op
-            )
+            return self.fail(match, "{!r} is an input or a constant, not from {}", value, pattern.op)
         if node.op != pattern.op:
-            return self._fail(match, "{!r} comes from {}, not from {}", value, node.op, pattern.op)
+            return self.fail(match, "{!r} comes from {}, not from {}", value, node.op, pattern.op)
         match = Match(match.bindings, (*match.nodes, node))
         if isinstance(pattern, Quantizer):
             return self._quantizer(pattern, node, match)
         if value.index != (pattern.index or 0):
-            return self._fail(match, "{!r} is result {} of {!r}", value, value.index, node)
+            return self.fail(match, "{!r} is result {} of {!r}", value, value.index, node)
+        if pattern.whole is not None:
+            if match.bindings.get(pattern.whole, node) is not node:
+                return self.fail(match, "the results of {} come from different nodes", pattern.whole)
+            match = Match({**match.bindings, pattern.whole: node}, match.nodes)
         return self._call(pattern, node, match)
 
     def _quantizer(self, pattern: Quantizer, node: Node, match: Match) -> Iterator[Match]:
         for found in self.value(pattern.operand, node.optional_input(0), match):
             if (grid := qparams_of(node)) is None:
-                self._fail(found, "{!r} has no constant integer grid", node)
+                self.fail(found, "{!r} has no constant integer grid", node)
                 return
             yield from self._bind(pattern.grid.name, grid, found)
 
-    def _call(self, pattern: Call, node: Node, match: Match) -> Iterator[Match]:
+    def _call(self, pattern: Call, node: Node, match: Match) -> Iterable[Match]:
         if node.attrs or pattern.attributes or pattern.other_attributes:
             with_attributes = self._attributes(pattern, node, match)
             if with_attributes is None:
-                return
+                return ()
             match = with_attributes
-        inputs = node.inputs
-        yield from self._operands(pattern.operands, inputs, node, match)
-        if len(inputs) == 2 and inputs[0] is not inputs[1] and has_trait(node.op, Trait.COMMUTATIVE):
-            yield from self._operands(pattern.operands, inputs[::-1], node, match)
+        operands = pattern.operands
+        if len(operands) == len(node.inputs) == 1 and not isinstance(operands[0], Each):
+            return self.value(operands[0], node.inputs[0], match)
+        orders = _orders(node) if len(operands) > 1 else (node.inputs,)
+        return (found for inputs in orders for found in self._operands(operands, inputs, node, match))
 
     def _attributes(self, pattern: Call, node: Node, match: Match) -> Match | None:
         defaults = attribute_defaults(node.op, node.graph.context.opsets)
         captured = []
         for name, wanted in pattern.attributes.items():
             found = node.attrs.get(name, defaults.get(name))
+            if found is None and (node.op, name) == _PERMUTATION:
+                if (rank := node.input(0).rank) is None:
+                    self.fail(match, "{!r} reverses the axes, and their number is unknown", node)
+                    return None
+                found = list(reversed(range(rank)))
             if isinstance(wanted, Capture):
                 captured.append((wanted.name, list(found) if isinstance(found, list) else found))
             elif not _same(wanted, found):
-                return next(self._fail(match, "{!r} has {}={}, not {}", node, name, found, wanted), None)
+                self.fail(match, "{!r} has {}={!r}, not {!r}", node, name, found, wanted)
+                return None
         others = {name: attr for name, attr in node.attrs.items() if name not in pattern.attributes}
         if pattern.other_attributes:
             captured.append((pattern.other_attributes.name, others))
         else:
             for name, attr in others.items():
                 if name not in defaults or not _same(defaults[name], attr):
-                    reason = "{!r} has {}={}, which the pattern does not mention"
-                    return next(self._fail(match, reason, node, name, attr), None)
-        for name, attr in captured:
-            if (bound := next(self._bind(name, attr, match), None)) is None:
-                return None
-            match = bound
-        return match
+                    self.fail(match, "{!r} has {}={!r}, which the pattern does not mention", node, name, attr)
+                    return None
+        return self._bind_all(captured, match)
 
     def _operands(
-        self, patterns: Sequence[Pattern], values: Sequence[Value | None], node: Node, match: Match
+        self, patterns: Sequence[Pattern], values: Operands, node: Node, match: Match
     ) -> Iterator[Match]:
         if not patterns:
             if any(values):
-                yield from self._fail(match, "{!r} has more operands than the pattern", node)
+                yield from self.fail(match, "{!r} has more operands than the pattern", node)
             else:
                 yield match
             return
@@ -144,36 +162,61 @@ class Matcher:
         for found in candidates:
             yield from self._operands(rest, values[taken:], node, found)
 
-    def _each(self, pattern: Pattern, values: Sequence[Value | None], match: Match) -> Iterator[Match]:
+    def _each(self, pattern: Pattern, values: Operands, match: Match) -> Iterable[Match]:
         lists: dict[str, list[Any]] = {name: [] for name in pattern.captures}
         nodes = list(match.nodes)
+        start = Match({}, match.nodes)  # its nodes rank a failure among the others
         for value in values:
-            if value is None and isinstance(pattern, Capture):
-                found: Match | None = EMPTY
-            else:
-                found = next(self.value(pattern, value, EMPTY), None)
+            omitted = value is None and isinstance(pattern, Capture)
+            found = start if omitted else next(iter(self.value(pattern, value, start)), None)
             if found is None:
-                return
-            nodes += found.nodes
+                return ()
+            nodes += found.nodes[len(start.nodes) :]
             for name, items in lists.items():
                 items.append(found.bindings.get(name))
-        bound: Match | None = Match(match.bindings, tuple(nodes))
-        for name, items in lists.items():
-            bound = bound and next(self._bind(name, items, bound), None)
-        if bound is not None:
-            yield bound
+        bound = self._bind_all(lists.items(), Match(match.bindings, tuple(nodes)))
+        return () if bound is None else (bound,)
 
-    def _bind(self, name: str, found: Any, match: Match) -> Iterator[Match]:
+    def _bind(self, name: str, found: Any, match: Match) -> tuple[Match, ...]:
         if name not in match.bindings:
-            return iter((match if name == "_" else Match({**match.bindings, name: found}, match.nodes),))
+            return (match if name == "_" else Match({**match.bindings, name: found}, match.nodes),)
         if _same(match.bindings[name], found):
-            return iter((match,))
-        return self._fail(match, "{} is {} in one place and {} in another", name, match.bindings[name], found)
+            return (match,)
+        return self.fail(match, "{} is {} in one place and {} in another", name, match.bindings[name], found)
 
-    def _fail(self, match: Match, reason: str, *details: object) -> Iterator[Match]:
+    def _bind_all(self, captured: Iterable[tuple[str, Any]], match: Match) -> Match | None:
+        for name, found in captured:
+            if not (bound := self._bind(name, found, match)):
+                return None
+            [match] = bound
+        return match
+
+    def fail(self, match: Match, reason: str, *details: object) -> tuple[()]:
         if self._failures is not None:
             self._failures.append((len(match.nodes) + len(match.bindings), reason.format(*details)))
-        return iter(())
+        return ()
+
+
+_MATCHERS: dict[type[Pattern], Callable[..., Iterable[Match]]] = {
+    Call: Matcher._producer,
+    Capture: Matcher._capture,
+    Either: Matcher._either,
+    Guarded: Matcher._guarded,
+    Literal: Matcher._literal,
+    Named: Matcher._named,
+    Omittable: Matcher._omittable,
+    Quantizer: Matcher._producer,
+}
+
+
+def _orders(node: Node) -> Iterable[Operands]:
+    """The operands as written, then in the other orders that mean the same. Too many are only rotated."""
+    inputs = node.inputs
+    if not has_trait(node.op, Trait.COMMUTATIVE):
+        return (inputs,)
+    if len(inputs) <= _MOST_OPERANDS_PERMUTED:
+        return dict.fromkeys(itertools.permutations(inputs))
+    return (inputs[start:] + inputs[:start] for start in range(len(inputs)))
 
 
 def _equals_literal(value: Value | None, literal: Array | None) -> bool:
@@ -182,17 +225,24 @@ def _equals_literal(value: Value | None, literal: Array | None) -> bool:
     if value.const is None or value.const.shape != literal.shape:
         return False
     contents = value.numpy()
-    # 0.1 means the nearest float of the constant's type, but 0.5 is not the integer 0.
-    return np.array_equal(
-        contents, literal if contents.dtype.kind in "iubO" else literal.astype(contents.dtype)
-    )
+    if not contents.dtype.name.startswith(("float", "bfloat")):
+        return np.array_equal(contents, literal)
+    with np.errstate(over="ignore"):
+        nearest = literal.astype(contents.dtype)
+    # 0.1 means the nearest float of the constant's type, but 1e9 is not infinity, nor 1e-9 zero.
+    in_range = (np.isinf(nearest) == np.isinf(literal)) & ((nearest == 0) == (literal == 0))
+    return bool(in_range.all()) and np.array_equal(contents, nearest)
 
 
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, float) and isinstance(b, float):
         return bool(np.float32(a) == np.float32(b))  # files hold attributes as float32
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return a.dtype == b.dtype and np.array_equal(a.numpy(), b.numpy())
+    if isinstance(a, np.ndarray):
+        return np.array_equal(a, b.numpy() if isinstance(b, Tensor) else b)
     return bool(a == b)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE
 from graphq.errors import InputError
 from graphq.ir import Array, Op, Value
 from graphq.rewrite.guards import Guard, HasDtype, HasRank, HasShape, IsConstant, Satisfies, SingleUse
+from graphq.rewrite.spelling import check_pattern
 
 _OTHER_ATTRIBUTES = "**"
 
@@ -51,6 +53,9 @@ class Pattern:
 
     def __or__(self, other: Operand) -> Pattern:
         return Either((self, as_pattern(other)))
+
+    def __ror__(self, other: Operand) -> Pattern:
+        return Either((as_pattern(other), self))
 
     def __iter__(self) -> Iterator[Pattern]:
         yield Each(self)
@@ -108,9 +113,11 @@ class Call(Pattern):
     attributes: Mapping[str, Any] = field(default_factory=dict)
     other_attributes: Capture | None = None
     index: int | None = None
+    whole: Call | None = None
+    """The pattern that was indexed. All results chosen from it must come from one node."""
 
     def __getitem__(self, index: int) -> Call:
-        return Call(self.op, self.operands, self.attributes, self.other_attributes, index)
+        return replace(self, index=index, whole=self.whole or self)
 
     @property
     def parts(self) -> tuple[Pattern, ...]:
@@ -195,7 +202,24 @@ class Each(Wrapper):
 def as_pattern(operand: Operand) -> Pattern:
     if isinstance(operand, Pattern):
         return operand
-    return Literal(None if operand is None else np.asarray(operand))
+    if operand is None:
+        return Literal(None)
+    if isinstance(operand, Real | np.generic | np.ndarray | list | tuple):
+        value = np.asarray(operand)
+        if value.dtype.kind not in "OU":
+            return Literal(value)
+    hint = "; call it" if callable(operand) else ""
+    raise InputError(
+        f"an operand in a pattern is a pattern like v.x, a number or None, not {operand!r}{hint}"
+    )
+
+
+def _as_attribute(name: str, wanted: Any) -> Any:
+    if isinstance(wanted, Pattern) and not isinstance(wanted, Capture):
+        raise InputError(
+            f"the attribute {name} takes a value or a bare capture; test it in the rule's function"
+        )
+    return wanted.tolist() if isinstance(wanted, np.generic) else wanted
 
 
 def heads(pattern: Pattern) -> list[Pattern]:
@@ -208,7 +232,7 @@ def heads(pattern: Pattern) -> list[Pattern]:
 class _Ops:
     """`op.Relu(v.x)`; in another domain `op["tf"].Relu(v.x)`; either of two `op.any_of("Min", "Max")`."""
 
-    def __init__(self, domain: str = "") -> None:
+    def __init__(self, domain: str | None = None) -> None:
         self._domain = domain
 
     def __getitem__(self, domain: str) -> _Ops:
@@ -223,7 +247,10 @@ class _Ops:
             if sum(isinstance(pattern, Each) for pattern in patterns) > 1:
                 raise InputError(f"a pattern for {name} can have only one starred operand")
             others = attributes.pop(_OTHER_ATTRIBUTES, None)
-            return Call(Op(self._domain, name), patterns, attributes, others)
+            if self._domain is None:
+                check_pattern(name, attributes)
+            wanted = {key: _as_attribute(key, attribute) for key, attribute in attributes.items()}
+            return Call(Op(self._domain or "", name), patterns, wanted, others)
 
         return call
 
@@ -248,8 +275,16 @@ v = _Captures()
 
 
 def Q(value: Operand, grid: Capture) -> Pattern:
-    return Quantizer(QUANTIZE, as_pattern(value), grid)
+    """A QuantizeLinear with a constant integer grid, which is captured as a `QParams`."""
+    return _quantizer(QUANTIZE, value, grid)
 
 
 def DQ(codes: Operand, grid: Capture) -> Pattern:
-    return Quantizer(DEQUANTIZE, as_pattern(codes), grid)
+    """A DequantizeLinear with a constant integer grid, which is captured as a `QParams`."""
+    return _quantizer(DEQUANTIZE, codes, grid)
+
+
+def _quantizer(kind: Op, operand: Operand, grid: Capture) -> Pattern:
+    if not isinstance(grid, Capture):
+        raise InputError(f"Q and DQ capture a whole grid, as in Q(v.x, v.grid); {grid} is no bare capture")
+    return Quantizer(kind, as_pattern(operand), grid)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-import networkx as nx
-
 from graphq.errors import GraphqError, InputError
 from graphq.ir import Node, Value
 from graphq.numerics import Tolerance
-from graphq.rewrite.builder import Builder
+from graphq.rewrite.builder import Builder, UnknownType
 from graphq.rewrite.matcher import EMPTY, Match, Matcher
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
+from graphq.rewrite.spelling import check_node
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,8 @@ class Rule:
 
     @property
     def location(self) -> str:
-        code = self.function.__code__
-        return f"{code.co_filename}:{code.co_firstlineno}"
+        code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
+        return f"{code.co_filename}:{code.co_firstlineno}" if code else "no source"
 
     @cached_property
     def roots(self) -> list[Call | Quantizer]:
@@ -66,55 +65,62 @@ class Rule:
 
     def propose(self, node: Node, failures: list[tuple[int, str]] | None = None) -> Proposal | None:
         """The first match that the function accepts. `failures` gains how far each other one got, and why."""
-        for match, results in self._matches(node, Matcher(failures)):
-            builder = Builder(node, self.name, match.nodes)
-            outcome = self._call(builder, match)
-            if isinstance(outcome, Value | list | tuple):
-                new = [outcome] if isinstance(outcome, Value) else outcome
-                old = self._replaced(results, new)
-                if any(before is not after for before, after in zip(old, new, strict=True)):
-                    return Proposal(builder, old, new)
-            elif outcome is not None and not isinstance(outcome, Skip):
-                raise GraphqError(f"{self!r} returned {outcome!r}; wrap a constant in b.constant(...)")
-            if failures is not None:
-                reason = outcome.reason if isinstance(outcome, Skip) else Skip.reason
-                failures.append((_PAST_EVERY_MISMATCH, reason))
+        try:
+            for match, results in self._matches(node, Matcher(failures)):
+                outcome = self._consider(node, match, results)
+                if isinstance(outcome, Proposal):
+                    return outcome
+                if failures is not None:
+                    failures.append((_PAST_EVERY_MISMATCH, outcome.reason))
+        except Exception as error:
+            error.add_note(f"in {self!r}, on {node!r}")
+            raise
         return None
 
     def _matches(self, node: Node, matcher: Matcher) -> Iterator[tuple[Match, list[Value]]]:
         for result in node.outputs:
             for match in matcher.value(self.patterns[0], result, EMPTY):
-                yield from self._further_roots(match, [result], matcher)
+                if len(self.patterns) == 1:
+                    yield match, [result]
+                else:
+                    yield from self._further_roots(match, [result], matcher)
 
     def _further_roots(
         self, match: Match, results: list[Value], matcher: Matcher
     ) -> Iterator[tuple[Match, list[Value]]]:
         if len(results) == len(self.patterns):
-            if len(results) == 1 or _independent(match, results):
+            common = (name for name in self.captures if all(name in p.captures for p in self.patterns))
+            if _independent(match, results, map(match.bindings.get, common)):
                 yield match, results
+            else:
+                matcher.fail(match, "one of {} feeds another, so they cannot be replaced together", results)
             return
         pattern = self.patterns[len(results)]
+        matcher.fail(match, "nothing near it matches {}", pattern)
         for result in _near(match, pattern):
             if result not in results:
                 for found in matcher.value(pattern, result, match):
                     yield from self._further_roots(found, [*results, result], matcher)
 
-    def _call(self, builder: Builder, match: Match) -> Outcome:
+    def _consider(self, node: Node, match: Match, results: list[Value]) -> Proposal | Skip:
+        builder, bound = Builder(node, self.name, match.nodes), match.bindings
         try:
-            return self.function(builder, **{**self.captures, **match.bindings})
-        except Exception as error:
-            error.add_note(f"in {self!r}, on {builder.root!r}")
-            raise
-
-    def _replaced(self, results: list[Value], new: Sequence[Value]) -> Sequence[Value]:
-        """One value for each pattern, or else one for each result of the single matched node."""
-        node = results[0].producer
-        if all(isinstance(value, Value) for value in new):
-            if len(new) == len(results):
-                return results
-            if node is not None and len(results) == 1 and len(new) == len(node.outputs):
-                return node.outputs
-        raise GraphqError(f"{self!r} returned {new!r}, which is not one value for each result of {node!r}")
+            outcome = self.function(builder, **{name: bound.get(name) for name in self.captures})
+        except UnknownType as error:
+            return Skip(str(error))
+        if outcome is None or isinstance(outcome, Skip):
+            return outcome or Skip()
+        # Replacing a result that nobody reads achieves nothing, and could go on for ever.
+        changes = [x for x in _pairs(results, outcome) if x[0] is not x[1] and x[0].graph.is_used(x[0])]
+        if not changes:
+            return Skip("it would change no value that is used")
+        waits = any(matched.controls for matched in match.nodes)
+        if waits and any(new.producer not in builder.staged for _, new in changes):
+            return Skip("it waits for control inputs, which only a new node could take over")
+        for staged in builder.staged:
+            if staged.source is None:
+                check_node(staged)
+        return Proposal(builder, *zip(*changes, strict=True))
 
     def __repr__(self) -> str:
         return f"rule {self.name} ({self.location})"
@@ -125,7 +131,10 @@ _ANY_OPSET = range(1 << 30)
 
 
 def rule(
-    pattern: Pattern | Sequence[Pattern], *, keeps: Tolerance, opset: int | range | None = None
+    pattern: Pattern | list[Pattern] | tuple[Pattern, ...],
+    *,
+    keeps: Tolerance,
+    opset: int | range | None = None,
 ) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a rule of a function that takes a `Builder`, then each of the pattern's captures by name.
 
@@ -133,23 +142,68 @@ def rule(
     patterns that share a capture match together, and the function returns one value for each.
     `opset` is the first version of the root's domain that the rule holds for, or a range of them.
     """
-    patterns = (pattern,) if isinstance(pattern, Pattern) else tuple(pattern)
-    opsets = _ANY_OPSET[opset:] if opset is None or isinstance(opset, int) else opset
+    patterns = tuple(pattern) if isinstance(pattern, list | tuple) else (pattern,)
+    if not patterns or not all(isinstance(each, Pattern) for each in patterns):
+        raise InputError(f"a rule needs a pattern such as op.Relu(v.x), not {pattern!r}")
     if not isinstance(keeps, Tolerance):
         raise InputError(f"keeps must be EXACT, ROUNDING or steps(n), not {keeps!r}")
+    if not isinstance(opset, int | range | None):
+        raise InputError(f"opset must be a first version or a range(first, past_last), not {opset!r}")
+    opsets = opset if isinstance(opset, range) else _ANY_OPSET[opset:]
 
     def decorate(function: Callable[..., Outcome]) -> Rule:
-        made = Rule(patterns, function, keeps, opsets, function.__name__)
-        for each in patterns:
-            _calls(each, made.name)
-        try:
-            inspect.signature(function).bind(None, **made.captures)
-        except TypeError as error:
-            wanted = ", ".join(["b", *made.captures])
-            raise InputError(f"to suit its pattern, {made!r} must take ({wanted}): {error}") from None
+        name = getattr(getattr(function, "func", function), "__name__", "rule")
+        made = Rule(patterns, function, keeps, opsets, name)
+        _check_patterns(patterns, name)
+        _check_parameters(made)
         return made
 
     return decorate
+
+
+def _check_patterns(patterns: Sequence[Pattern], name: str) -> None:
+    bound: set[str] = set()
+    for position, pattern in enumerate(patterns):
+        _calls(pattern, name)
+        if position and bound.isdisjoint(pattern.captures):
+            raise InputError(f"in rule {name}, {pattern} must share a capture with a pattern before it")
+        bound.update(pattern.captures)
+
+
+def _check_parameters(made: Rule) -> None:
+    signature = inspect.signature(made.function)
+    try:
+        signature.bind(None, **made.captures)
+    except TypeError as error:
+        if "b" in made.captures and list(signature.parameters)[:1] == ["b"]:
+            raise InputError(
+                f"in {made!r}, b is the builder, so the capture v.b needs another name"
+            ) from None
+        wanted = ", ".join(["b", *made.captures])
+        raise InputError(f"to suit its pattern, {made!r} must take ({wanted}): {error}") from None
+
+
+def _pairs(results: list[Value], outcome: object) -> Iterable[tuple[Value, Value]]:
+    """A rule returns one value for each pattern, or else one for each result of the single matched node."""
+    new: list[Any] = list(outcome) if isinstance(outcome, list | tuple) else [outcome]
+    for value in new:
+        if not isinstance(value, Value):
+            raise GraphqError(f"a rule returns values, Skip(...) or None, not {value!r}{_remedy(value)}")
+    node = results[0].producer
+    old = node.outputs if node is not None and len(results) == 1 and len(new) != 1 else results
+    if len(new) != len(old):
+        raise GraphqError(f"the rule returned {len(new)} values in place of {len(old)}")
+    return zip(old, new, strict=True)
+
+
+def _remedy(returned: object) -> str:
+    if isinstance(returned, Node):
+        return "; return its .output or .outputs"
+    if isinstance(returned, Pattern):
+        return "; build with b, not with op and v"
+    if returned is Skip or isinstance(returned, bool):
+        return ""
+    return "; wrap a constant in b.constant(...)"
 
 
 def _calls(pattern: Pattern, name: str) -> list[Call | Quantizer]:
@@ -167,7 +221,7 @@ def _depth(pattern: Pattern) -> int:
 def _near(match: Match, pattern: Pattern) -> list[Value]:
     """The values that `pattern` could match, given that it shares a capture with what has matched."""
     graph = match.nodes[0].graph
-    shared: list[Any] = [match.bindings.get(name) for name in pattern.captures]
+    shared = [match.bindings.get(name) for name in pattern.captures]
     frontier = [value for value in shared if isinstance(value, Value)]
     near: dict[Value, None] = {}
     for _ in range(_depth(pattern)):
@@ -176,10 +230,20 @@ def _near(match: Match, pattern: Pattern) -> list[Value]:
     return list(near)
 
 
-def _independent(match: Match, results: list[Value]) -> bool:
-    """Replacing several roots at once would close a cycle if one fed another's operands."""
-    graph = results[0].graph
-    view, roots = graph.as_networkx(), {result.producer for result in results}
-    read = {value.producer for node in match.nodes for value in node.dependencies} - set(match.nodes)
-    upstream = [node for node in read if node is not None and node.graph is graph]
-    return all(roots.isdisjoint(layer) for layer in nx.bfs_layers(view.reverse(copy=False), upstream))
+def _independent(match: Match, results: list[Value], common: Iterable[Any]) -> bool:
+    """Replacing several roots at once would close a cycle if one fed another's operands.
+
+    No root can lie above a value that is common to all the patterns, so the search stops at those.
+    """
+    roots = {result.producer for result in results}
+    seen = {value.producer for value in common if isinstance(value, Value)} | {None}
+    read = (value.producer for node in match.nodes for value in node.dependencies)
+    pending = [node for node in read if node not in match.nodes]
+    while pending:
+        node = pending.pop()
+        if node in roots:
+            return False
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += (*(value.producer for value in node.dependencies), *node.controls)
+    return True

@@ -1,0 +1,76 @@
+"""The networkx DiGraph under a `Graph`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import networkx as nx
+
+from graphq.errors import InputError
+from graphq.ir.node import Node, Value
+
+Vertex: TypeAlias = Node | Value
+_Adjacency: TypeAlias = dict[Vertex, dict[Any, dict[str, Any]]]
+
+if TYPE_CHECKING:
+    _DiGraph = nx.DiGraph[Any]
+else:
+    _DiGraph = nx.DiGraph
+
+
+class Wiring(_DiGraph):
+    """A DiGraph with quick edits: networkx's own spend most of their time on attributes, unused here."""
+
+    _succ: _Adjacency
+    _pred: _Adjacency
+    _node: dict[Vertex, dict[str, Any]]
+
+    def __init__(self) -> None:
+        super().__init__()
+        del self.__networkx_cache__  # the edits below would leave it stale
+        self.after, self.before = self._succ, self._pred
+
+    def add(self, vertices: Iterable[Vertex]) -> None:
+        after, before, attributes = self.after, self.before, self._node
+        for vertex in vertices:
+            if vertex not in after:
+                after[vertex], before[vertex], attributes[vertex] = {}, {}, {}
+
+    def connect(self, sources: Iterable[Vertex], target: Node) -> None:
+        after, into_target = self.after, self.before[target]
+        for source in sources:
+            if source not in after:
+                self.add((source,))
+            after[source][target] = into_target[source] = {}
+
+    def disconnect(self, target: Node) -> None:
+        """Remove every edge into a node."""
+        for source in self.before[target]:
+            del self.after[source][target]
+        self.before[target].clear()
+
+    def running_order(self) -> tuple[Node, ...]:
+        """Unlike networkx's topological sort, this leaves nodes that are in order as they are."""
+        placed: dict[Any, None] = {vertex: None for vertex in self.before if type(vertex) is Value}
+        leaves, ready = len(placed), placed.keys()
+        for vertex, sources in self.before.items():
+            if ready >= sources.keys():
+                placed[vertex] = None
+            else:
+                self._place_with_ancestors(vertex, placed)
+        return tuple(placed)[leaves:]
+
+    def _place_with_ancestors(self, last: Vertex, placed: dict[Any, None]) -> None:
+        pending: list[Any] = [last]
+        visited = set()
+        while pending:
+            node = pending[-1]
+            waiting = [source for source in self.before[node] if source not in placed]
+            if not waiting:
+                placed[pending.pop()] = None
+            elif node in visited:
+                raise InputError(f"the graph has a cycle through {node.op} node {node.label!r}")
+            else:
+                visited.add(node)
+                pending += reversed(waiting)

@@ -1,0 +1,68 @@
+"""Catching slips in the names of ONNX operators and attributes, which would otherwise fail in silence."""
+
+import difflib
+from collections.abc import Iterable
+from functools import cache
+
+import onnx
+
+from graphq.dialects.onnx import schema
+from graphq.errors import InputError, suggest
+from graphq.ir import Node
+
+_SLIP = 0.8
+"""How alike two names must be for one to be taken as a slip for the other."""
+
+
+def check_pattern(name: str, attributes: Iterable[str]) -> None:
+    """Runtimes keep operators of their own in the standard domain, so only a near miss is refused."""
+    known = _attributes_by_operator()
+    if name in known:
+        _check_attributes(name, attributes, known[name])
+        return
+    by_lower_case = {each.lower(): each for each in known}
+    for meant in difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=_SLIP):
+        raise _unknown(name, by_lower_case[meant], "op")
+
+
+def check_operator(name: str) -> None:
+    known = _attributes_by_operator()
+    if name not in known:
+        raise _unknown(name, next(iter(difflib.get_close_matches(name, known, n=1)), None), "b")
+
+
+def check_node(node: Node) -> None:
+    """Refuse a standard operator in a form that the model's opset does not have."""
+    name, version = node.op.name, node.graph.context.opsets.get("", 1)
+    if node.op.domain or name not in _attributes_by_operator():
+        return
+    known = schema(node.op, version)
+    if known is None:
+        raise InputError(f"opset {version} has no {name}; limit the rule with @rule(..., opset=N)")
+    subject = f"{name} in opset {version}"
+    if node.attrs:
+        _check_attributes(subject, node.attrs, known.attributes)
+    if not known.min_input <= len(node.inputs) <= known.max_input:
+        operands = ", ".join(operand.name for operand in known.inputs)
+        raise InputError(f"{subject} takes the operands ({operands}), but was given {len(node.inputs)}")
+
+
+def _unknown(name: str, meant: str | None, spelled_after: str) -> InputError:
+    guess = f"did you mean {meant!r}? If not," if meant else "to use it all the same,"
+    return InputError(f'ONNX has no operator {name!r}; {guess} write {spelled_after}[""].{name}')
+
+
+def _check_attributes(subject: str, given: Iterable[str], known: Iterable[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise InputError(f"{subject} has no attribute {name!r}{suggest(name, known)}")
+
+
+@cache
+def _attributes_by_operator() -> dict[str, frozenset[str]]:
+    """The standard operators, each with the attributes that it has in any version."""
+    known: dict[str, frozenset[str]] = {}
+    for each in onnx.defs.get_all_schemas_with_history():
+        if not each.domain:
+            known[each.name] = known.get(each.name, frozenset()).union(each.attributes)
+    return known
