@@ -2,12 +2,20 @@
 
 import importlib
 import pkgutil
+import signal
+import sys
+import threading
+import warnings
 from typing import Any
 
 import click
 
 from graphq.cli import commands
 from graphq.errors import CheckError, GraphqError
+from graphq.progress import showing_progress
+
+_SIGNALLED = 128
+"""A shell gives this plus the signal's number as the status of a process that a signal ended."""
 
 
 class _Commands(click.Group):
@@ -19,12 +27,25 @@ class _Commands(click.Group):
         except GraphqError as error:
             click.echo("\n".join([f"graphq: {error}", *getattr(error, "__notes__", [])]), err=True)
             ctx.exit(1 if isinstance(error, CheckError) else 2)
+        except KeyboardInterrupt:  # click would exit with 1, which means a failed check
+            click.echo("graphq: interrupted", err=True)
+            ctx.exit(_SIGNALLED + signal.SIGINT)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="graphq")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Rewrite, quantize and check neural-network graphs."""
+    from graphq.cli import terminal
+
+    ctx.with_resource(showing_progress(terminal.show_progress))
+    ctx.with_resource(warnings.catch_warnings())
+    warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+    if threading.current_thread() is threading.main_thread():
+        # Unwinding removes drafts and temporary folders, which the default handler would leave.
+        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+        ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
 
 
 for _module in pkgutil.iter_modules(commands.__path__):

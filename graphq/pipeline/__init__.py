@@ -2,6 +2,7 @@
 
 from graphq.pipeline.base import Observer, Pass, RuleInfo
 from graphq.pipeline.manager import PassManager, Pipeline, Repeat, run_pass
+from graphq.pipeline.observers import Printer, Profile
 from graphq.pipeline.registry import Registration, create, register, registered
 from graphq.pipeline.syntax import parse_pipeline
 
@@ -10,6 +11,8 @@ __all__ = [
     "Pass",
     "PassManager",
     "Pipeline",
+    "Printer",
+    "Profile",
     "Registration",
     "Repeat",
     "RuleInfo",

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
 
 from graphq.ir import Model, Node
 from graphq.numerics import ROUNDING, Tolerance
@@ -16,7 +16,8 @@ class Pass(ABC):
     keeps: Tolerance = ROUNDING
     """How far the outputs may move. Verification holds the pass to it."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
 

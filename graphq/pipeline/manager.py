@@ -15,12 +15,16 @@ def run_pass(step: Pass, model: Model) -> bool:
     observers = active_observers.get()
     for observer in observers:
         observer.before_pass(step, model)
+    context = model.graph.context
+    outer_editor, context.editor = context.editor, step.name
     try:
         changed = bool(step.apply(model))
     except Exception as error:
         for observer in reversed(observers):
             observer.on_failure(step, model, error)
         raise
+    finally:
+        context.editor = outer_editor
     for observer in reversed(observers):
         observer.after_pass(step, model, changed)
     return changed
@@ -30,9 +34,10 @@ class Pipeline(Pass):
     """Passes, or the names of registered ones, applied once each."""
 
     def __init__(self, passes: Iterable[Pass | str], *, name: str | None = None) -> None:
+        passes = [passes] if isinstance(passes, str | Pass) else passes
         self.passes = tuple(create(step) if isinstance(step, str) else step for step in passes)
         for step in self.passes:
-            if isinstance(step, type) or not hasattr(step, "apply"):
+            if isinstance(step, type) or not (hasattr(step, "apply") and hasattr(step, "name")):
                 raise InputError(f"{step!r} is not a pass; make an instance, or put a rule in Rewrite(...)")
         self.name = name or self.name
         self.keeps = max((getattr(step, "keeps", ROUNDING) for step in self.passes), default=EXACT)

@@ -3,14 +3,16 @@
 import importlib
 import inspect
 import pkgutil
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar
 
 from graphq.errors import GraphqError, InputError, suggest
 from graphq.pipeline.base import Pass
+from graphq.pipeline.options import Option, options_of, settle
 
 ENTRY_POINT_GROUP = "graphq.passes"
 
@@ -30,11 +32,12 @@ class Registration:
         return " ".join(self.description.partition("\n\n")[0].split())
 
     @property
-    def options(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.factory).parameters
+    def options(self) -> Mapping[str, Option]:
+        return options_of(self.factory)
 
 
 _registrations: dict[str, Registration] = {}
+_broken_plugins: dict[str, str] = {}
 
 
 def register(factory: Factory) -> Factory:
@@ -44,21 +47,19 @@ def register(factory: Factory) -> Factory:
 
 
 def registered() -> dict[str, Registration]:
+    """Every pass by name, in alphabetical order. The first call imports them all."""
     _discover()
     return dict(sorted(_registrations.items()))
 
 
 def create(name: str, /, **options: Any) -> Pass:
+    """The registered pass of this name, with these options."""
     known = registered()
     if name not in known:
-        raise InputError(f"no pass is called {name!r}{suggest(name, known)}")
-    accepted = known[name].options
-    for option in options.keys() - accepted.keys():
-        raise InputError(f"{name} has no option {option!r}{suggest(option, accepted)}")
-    for option, parameter in accepted.items():
-        if parameter.default is parameter.empty and option not in options:
-            raise InputError(f"{name} needs the option {option!r}, as in {name}({option}=...)")
-    step = known[name].factory(**options)
+        raise InputError(_broken_plugins.get(name) or f"no pass is called {name!r}{suggest(name, known)}")
+    step = known[name].factory(**settle(name, known[name].options, options))
+    if not hasattr(step, "apply"):
+        raise InputError(f"{name} gives {step!r}, which is not a pass")
     step.name = name
     return step
 
@@ -77,8 +78,16 @@ def _discover() -> None:
         importlib.import_module(family.name)
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
-            target = entry.load()
-        except Exception as error:
-            raise GraphqError(f"the plug-in {entry.name} ({entry.value}) failed to load: {error}") from error
-        if not inspect.ismodule(target):  # a module registers its own passes as it is imported
-            _add(entry.name, target)
+            _add_plugin(entry)
+        except Exception as error:  # one broken plug-in must not take the other passes with it
+            _broken_plugins[entry.name] = f"the plug-in {entry.name} ({entry.value}) failed to load: {error}"
+            warnings.warn(_broken_plugins[entry.name], stacklevel=1)
+
+
+def _add_plugin(entry: EntryPoint) -> None:
+    target = entry.load()
+    if inspect.ismodule(target):  # it has registered its own passes as it was imported
+        return
+    if not (isinstance(target, Pass) or callable(target)):
+        raise InputError(f"{target!r} is not a pass or a function that gives one; put a rule in Rewrite(...)")
+    _add(entry.name, target)

@@ -19,9 +19,7 @@ def parse_pipeline(text: str) -> list[Pass]:
     python = _STRING_OR_NAME.sub(lambda found: found[1] or found[0].replace("-", _HYPHEN), text)
     try:
         return [_step(item) for item in _items(ast.parse(f"[{python}]", mode="eval").body)]
-    except InputError:
-        raise
-    except (SyntaxError, ValueError) as error:
+    except SyntaxError as error:
         expected = "expected NAME or NAME(OPTION=VALUE), separated by commas, with paths in quotes"
         raise InputError(f"cannot read the passes {text!r}: {expected}") from error
 
@@ -47,7 +45,10 @@ def _step(tree: ast.expr) -> Pass:
 def _value(tree: ast.expr) -> Any:
     match tree:
         case ast.Name(word):
-            return {"true": True, "false": False}.get(word, word.replace(_HYPHEN, "-"))
+            return {"true": True, "false": False, "none": None}.get(word, word.replace(_HYPHEN, "-"))
         case ast.List(items):
             return [_value(item) for item in items]
-    return ast.literal_eval(tree)
+    try:
+        return ast.literal_eval(tree)
+    except (ValueError, TypeError) as error:
+        raise SyntaxError from error

@@ -1,0 +1,123 @@
+"""`graphq opt`: run passes and rules on a model."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+import click
+
+from graphq.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from graphq.pipeline import Observer, Pass, Profile
+
+_EVERY_PASS = "all"
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
+@click.option("--passes", metavar="A,B", help="Run these passes, as in 'inline,upgrade-opset(version=21)'.")
+@click.option("--rules", multiple=True, metavar="FILE.py", help="Apply a file's rules, before any --passes.")
+@click.option("--verify", is_flag=True, help="Check the structure and the numbers after every pass.")
+@click.option("--data", metavar="PATH", help="Verify on these samples instead of generated ones.")
+@click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
+@click.option("--profile", is_flag=True, help="Show the time and the hits of each pass and rule.")
+@click.option("--print-after", multiple=True, metavar="PASS", help="Show the IR after this pass, or 'all'.")
+@click.option("--diff-after", multiple=True, metavar="PASS", help="Show what this pass changes, or 'all'.")
+@click.option(
+    "--origins", is_flag=True, help="Show the result, with the rule and nodes behind each new node."
+)
+def opt(
+    source: str,
+    output: str,
+    passes: str | None,
+    rules: tuple[str, ...],
+    verify: bool,
+    data: str | None,
+    outputs: str | None,
+    profile: bool,
+    print_after: tuple[str, ...],
+    diff_after: tuple[str, ...],
+    origins: bool,
+) -> None:
+    """Optimize MODEL, or run your own choice of passes and rules on it.
+
+    MODEL and OUT may be -, for standard input and output. `graphq passes` lists the passes.
+    """
+    from graphq.cli.rule_files import blaming_user_code
+    from graphq.cli.streams import model_output, read_model
+    from graphq.ir import to_text
+    from graphq.pipeline import PassManager, Printer, Profile
+
+    with model_output(output) as write, blaming_user_code():
+        steps, tallies = _pipeline(passes, rules), Profile()
+        printers = [
+            Printer(_watched(names, steps), diff=diff, origins=origins, file=sys.stdout)
+            for names, diff in ((print_after, False), (diff_after, True))
+            if names
+        ]
+        model = read_model(source, outputs)
+        nodes_before = len(model.graph.all_nodes())
+        with _verifying(data) if verify or data else nullcontext([]) as checks:
+            PassManager(steps, [*printers, *checks, *([tallies] if profile else [])]).apply(model)
+        write(model)
+        if origins:
+            click.echo(to_text(model, origins=True))
+        _show_profile(tallies)
+        click.echo(f"nodes: {nodes_before} -> {len(model.graph.all_nodes())}")
+
+
+def _pipeline(passes: str | None, rule_files: Sequence[str]) -> list[Pass]:
+    from graphq.cli.rule_files import read_rules
+    from graphq.pipeline import create, parse_pipeline
+    from graphq.rewrite import Rewrite
+
+    rules = read_rules(rule_files)  # first, since a file may also register passes
+    steps: list[Pass] = [Rewrite(*rules, name="rules")] if rules else []
+    if passes is not None:
+        return steps + parse_pipeline(passes)
+    if rule_files and not rules:
+        raise InputError(f"{', '.join(rule_files)}: no rule is defined; decorate a function with @rule(...)")
+    return steps or [create("optimize")]
+
+
+def _watched(names: Sequence[str], steps: Iterable[Pass]) -> Sequence[str] | None:
+    if _EVERY_PASS in names:
+        return None
+    running = set(_names(steps))
+    for name in names:
+        if name not in running:
+            raise InputError(f"no pass called {name!r} is in the pipeline{suggest(name, sorted(running))}")
+    return names
+
+
+def _names(steps: Iterable[Pass]) -> Iterator[str]:
+    for step in steps:
+        yield step.name
+        yield from _names(getattr(step, "passes", ()))
+
+
+@contextmanager
+def _verifying(data: str | None) -> Iterator[list[Observer]]:
+    from graphq.cli import terminal
+    from graphq.runtime.verification import Verify
+
+    verifier = Verify(data)
+    yield [verifier]
+    for line in verifier.unchecked:
+        terminal.warn(line)
+    click.echo(f"passes verified: {verifier.checked}")
+
+
+def _show_profile(profile: Profile) -> None:
+    from graphq.cli.terminal import console, table
+
+    passes = [("  " * (len(path) - 1) + path[-1], tally) for path, tally in profile.passes.items()]
+    rules = sorted(profile.rules.items(), key=lambda entry: -entry[1].seconds)
+    for headings, entries in ((("Pass", "Runs", "Changed"), passes), (("Rule", "Tried", "Fired"), rules)):
+        if rows := [(name, x.tries, x.hits, f"{1000 * x.seconds:.1f}") for name, x in entries]:
+            console().print(table([*headings, "Time, ms"], rows), "")
