@@ -1,0 +1,106 @@
+"""Layers as training sees them: a product with weights, then a bias, a residual add and an activation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from graphq.ir import Model, Node, Value
+from graphq.passes.training.quantizers import is_one_of, readers, unquantized
+
+PRODUCTS = "Conv", "Conv2D", "ConvTranspose", "DepthwiseConv2dNative", "Gemm", "MatMul"
+VARIABLES = "VarHandleOp", "Variable", "VariableV2"
+ADDS = "Add", "AddV2"
+RECTIFIERS = "Clip", "Relu", "Relu6"
+FUSED_BATCH_NORMS = "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"
+BATCH_NORMS = (*FUSED_BATCH_NORMS, "BatchNormWithGlobalNormalization", "BatchNormalization")
+
+_DERIVE_PARAMETERS = (
+    *("Cast", "ExpandDims", "Identity", "ReadVariableOp", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
+    *(*ADDS, "Div", "Mul", "RealDiv", "Rsqrt", "Sqrt", "Sub"),
+)
+
+
+class Parameters:
+    """The constants and variables of a model, and what plain arithmetic makes of them."""
+
+    def __init__(self, model: Model) -> None:
+        self._computed: set[Value] = set()
+        for node in model.graph.all_nodes():
+            derived = is_one_of(node, *_DERIVE_PARAMETERS) and all(x in self for x in node.dependencies)
+            if derived or is_one_of(node, *VARIABLES):
+                self._computed.add(node.output)
+
+    def __contains__(self, value: Value) -> bool:
+        value = unquantized(value)
+        return value.const is not None or value.default is not None or value in self._computed
+
+
+@dataclass(frozen=True)
+class Layer:
+    product: Node
+    biased: Value
+    """The result after any bias and batch norm."""
+    has_bias: bool
+    residual: Node | None
+    activation: Node | None
+
+    @property
+    def weight(self) -> Value:
+        return self.product.input(1)
+
+    @property
+    def result(self) -> Value:
+        last = self.activation or self.residual
+        return self.biased if last is None else last.output
+
+
+def find_layers(model: Model) -> list[Layer]:
+    parameters = Parameters(model)
+    products = (node for node in model.graph.all_nodes() if is_one_of(node, *PRODUCTS))
+    return [_layer(node, parameters) for node in products if node.input(1) in parameters]
+
+
+def other_operand(node: Node, value: Value) -> Value:
+    return node.input(1 if unquantized(node.input(0)) is value else 0)
+
+
+def is_normalizing(scale: Value) -> bool:
+    """Whether it is rsqrt(variance), or that times a gain: the factor of a batch norm that is spelt out."""
+    factors = scale.producer.dependencies if scale.producer and is_one_of(scale.producer, "Mul") else [scale]
+    return scale.rank in (1, None) and any(is_one_of(x.producer, "Rsqrt") for x in factors)
+
+
+def _layer(product: Node, parameters: Parameters) -> Layer:
+    def shifts(node: Node, value: Value) -> bool:
+        if is_one_of(node, "BiasAdd", *BATCH_NORMS):
+            return unquantized(node.input(0)) is value
+        if is_one_of(node, "Mul"):
+            return is_normalizing(other_operand(node, value))
+        if not is_one_of(node, *ADDS):
+            return False
+        bias = other_operand(node, value)
+        by_channel = sum(size != 1 for size in bias.shape or ()) <= 1
+        return is_one_of(value.producer, "Mul") or (bias in parameters and by_channel)
+
+    biased = unbiased = product.output
+    if found := _following(biased, lambda node, _: is_one_of(node, "BatchToSpaceND")):  # a dilated Conv2D
+        biased = unbiased = found.output
+    while found := _following(biased, shifts):
+        biased = found.output
+    residual = _following(biased, lambda node, _: is_one_of(node, *ADDS))
+    summed = biased if residual is None else residual.output
+    activation = _following(summed, lambda node, _: is_one_of(node, *RECTIFIERS))
+    activation = activation or _following(summed, lambda node, _: is_one_of(node, "Identity"))
+    has_bias = biased is not unbiased or product.optional_input(2) is not None
+    return Layer(product, biased, has_bias, residual, activation)
+
+
+def _following(value: Value, wanted: Callable[[Node, Value], bool]) -> Node | None:
+    """The first such reader of the value, or of an Identity that alone reads it."""
+    while True:
+        nodes = readers(value)
+        found = next((node for node in nodes if wanted(node, value)), None)
+        if found is not None or len(nodes) != 1 or not is_one_of(nodes[0], "Identity"):
+            return found
+        value = nodes[0].output

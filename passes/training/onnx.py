@@ -1,0 +1,87 @@
+"""The ONNX nodes of a fake quantizer: a Q/DQ pair on the grid that FakeQuant would use.
+
+The codes are unsigned, as FakeQuant's are, so the runtime's fused kernels cannot saturate.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnx
+
+from graphq.formats.samples import SampleSource, read_samples
+from graphq.ir import Model, Value
+from graphq.numerics import code_range
+from graphq.numerics.fake_quant import NudgedRange, covering_range, nudge, symmetric_ratio
+from graphq.passes.training.graphdef import DECAY
+from graphq.passes.training.scopes import Input, Scope
+from graphq.progress import progress
+from graphq.runtime.taps import open_taps
+
+Extremes = Sequence[tuple[float, float]]
+"""A tensor's least and greatest element, in each batch."""
+
+_SMALLEST_SCALE = 2.0**-60
+
+
+def opset_for(bits: int) -> int:
+    return 13 if bits <= 8 else 21
+
+
+def measure(model: Model, values: Iterable[Value], data: SampleSource) -> dict[Value, Extremes]:
+    """The extremes of each value that the samples reach."""
+    model.make_names_unique()
+    extremes: dict[Value, list[tuple[float, float]]] = {value: [] for value in values}
+    samples, session = read_samples(data, model), open_taps(model, [value.name for value in extremes])
+    for feed in progress(samples, "Measuring ranges"):
+        arrays = session.run(feed)
+        for value, batches in extremes.items():
+            if (finite := arrays[value.name][np.isfinite(arrays[value.name])]).size:
+                batches.append((float(finite.min()), float(finite.max())))
+    return {value: batches for value, batches in extremes.items() if batches}
+
+
+def fixed_pair(scope: Scope, x: Value, low: float, high: float, bits: int, narrow: bool = False) -> Value:
+    grid, dtype = nudge(low, high, bits, narrow), _code_type(bits)
+    if (grid.least, grid.greatest) != code_range(dtype) and not _always_fits(x, grid):
+        x = scope.add("Clip", x, grid.low, grid.high)
+    scale = scope.constant(np.maximum(grid.scale, np.float32(_SMALLEST_SCALE)), "scale")
+    return _pair(scope, x, scale, scope.constant(grid.zero_point.astype(dtype), "zero_point"))
+
+
+def averaged_pair(
+    scope: Scope, x: Value, extremes: Extremes, bits: int, narrow: bool, symmetric: bool
+) -> Value:
+    """With the range that training would have reached after these batches."""
+    ranges = [covering_range(*batch, bits, narrow=narrow, symmetric=symmetric) for batch in extremes]
+    low, high = np.average(ranges, axis=0, weights=DECAY ** np.arange(len(ranges))[::-1])
+    return fixed_pair(scope, x, low, high, bits, narrow)
+
+
+def tracking_pair(scope: Scope, x: Value, bits: int, narrow: bool, symmetric: bool) -> Value:
+    """With each batch's own range, as in the first step of training."""
+    least, greatest = scope.add("ReduceMin", x, keepdims=0), scope.add("ReduceMax", x, keepdims=0)
+    ratio, first = symmetric_ratio(bits, narrow), int(narrow)
+    reach: list[Input] = (
+        [scope.add("Div", greatest, ratio), scope.add("Mul", least, ratio)] if symmetric else [0, 0]
+    )
+    low, high = scope.add("Min", least, reach[0]), scope.add("Max", greatest, reach[1])
+    scale = scope.add("Div", scope.add("Sub", high, low), 2**bits - 1 - first)
+    scale = scope.add("Max", scale, _SMALLEST_SCALE, name="scale")
+    zero_point = scope.add("Floor", scope.add("Sub", first + 0.5, scope.add("Div", low, scale)))
+    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(_code_type(bits)))
+    return _pair(scope, x, scale, scope.add("Cast", zero_point, to=to, name="zero_point"))
+
+
+def _always_fits(x: Value, grid: NudgedRange) -> bool:
+    """Whether it is a constant that rounds to the grid's codes without being clipped."""
+    if x.const is None:
+        return False
+    return bool(grid.low - grid.scale / 2 < x.numpy().min() and x.numpy().max() < grid.high + grid.scale / 2)
+
+
+def _code_type(bits: int) -> type:
+    return np.uint8 if bits <= 8 else np.uint16
+
+
+def _pair(scope: Scope, x: Value, scale: Value, zero_point: Value) -> Value:
+    return scope.add("DequantizeLinear", scope.add("QuantizeLinear", x, scale, zero_point), scale, zero_point)
