@@ -6,11 +6,22 @@ from typing import TYPE_CHECKING, Any
 from graphq.errors import GraphqError
 
 if TYPE_CHECKING:
-    from graphq.api import compare, load, optimize, quantize, save
+    from graphq.api import calibrate_activations, compare, load, optimize, quantize, save
     from graphq.ir import Model
     from graphq.pipeline import Pass, PassManager
 
-__all__ = ["GraphqError", "Model", "Pass", "PassManager", "compare", "load", "optimize", "quantize", "save"]
+__all__ = [
+    "GraphqError",
+    "Model",
+    "Pass",
+    "PassManager",
+    "calibrate_activations",
+    "compare",
+    "load",
+    "optimize",
+    "quantize",
+    "save",
+]
 
 _HOMES = {"Model": "ir", "Pass": "pipeline", "PassManager": "pipeline", "load": "formats", "save": "formats"}
 

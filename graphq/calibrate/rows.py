@@ -10,11 +10,11 @@ from types import TracebackType
 import ml_dtypes
 import numpy as np
 
+from graphq.calibrate.collection import open_watcher
 from graphq.calibrate.layers import Layer
 from graphq.ir import Array, Model
 from graphq.progress import progress
 from graphq.runtime import Feed
-from graphq.runtime.taps import open_taps
 
 _STORED = ml_dtypes.bfloat16
 """Half the bytes, and unlike float16 it cannot overflow."""
@@ -117,7 +117,7 @@ def observe(
     names = list(dict.fromkeys(name for needed, _ in watchers for name in needed))
     if not names:
         return
-    session = open_taps(model, names, provider=provider)
+    session = open_watcher(model, names, provider, threads=0)
     for feed in progress(samples, description):
         values = session.run(feed)
         for _, watch in watchers:

@@ -7,6 +7,8 @@ that a transformer's masks, softmax inputs and residual stream are never quantiz
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from graphq.calibrate.layers import Layer
 from graphq.ir import Model, Node, Value
 from graphq.plan.recipe import Settings
@@ -17,8 +19,16 @@ _SELECTING = ("MaxPool", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tra
 
 def integer_chain(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[Value, Value]:
     """Each value that all its readers get on a grid, and the value whose range sets that grid."""
-    if not settings.target.quantize_results:
-        return _shortcuts(layers)
+    chain = _between(model, layers, settings) if settings.target.quantize_results else _shortcuts(layers)
+    if settings.recipe.integer_io:
+        interface = (x for x in (*model.graph.inputs, *model.graph.outputs) if x.dtype == np.float32)
+        chain = {
+            x: x for x in interface if not _is_quantized(x) and not x.made_by("DequantizeLinear")
+        } | chain
+    return chain
+
+
+def _between(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[Value, Value]:
     readers = {layer.node for layer in layers}
     convolutions = {layer.node for layer in layers if layer.is_conv}
     results: dict[Node, dict[Value, Value]] = {}

@@ -64,7 +64,7 @@ def observed_values(model: Model) -> list[str]:
     return list(
         dict.fromkeys(
             x
-            for text in ("", "activations { symmetric: true }")
+            for text in ("", "activations { symmetric: true } integer_io: true")
             for x in _needed(model, layers, Settings(text or None))
         )
     )

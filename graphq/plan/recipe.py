@@ -70,7 +70,10 @@ def exact_pattern(name: str) -> str:
 class Settings:
     """A recipe on top of its target. `settings[node]` is everything that applies to the node."""
 
-    def __init__(self, recipe: RecipeSource = None) -> None:
+    def __init__(self, recipe: RecipeSource = None, original: Model | None = None) -> None:
+        """A node keeps the operator that it had in `original`: preparation may turn a MatMul into a Gemm."""
+        self._original = original
+        self._ops = {node.label: node.op.name for node in original.graph.all_nodes()} if original else {}
         self.recipe = load_recipe(recipe)
         self.target_name = self.recipe.target or DEFAULT_TARGET
         self.target = load_target(self.target_name)
@@ -85,7 +88,7 @@ class Settings:
     def shared_by(self, nodes: Iterable[Node]) -> Override:
         """What applies to any of the nodes, for something that they have in common."""
         nodes = list(nodes)
-        return self._merged(x for x in self.recipe.layers if any(_matches(x, node) for node in nodes))
+        return self._merged(x for x in self.recipe.layers if any(self._matches(x, node) for node in nodes))
 
     @property
     def opset(self) -> int:
@@ -98,15 +101,28 @@ class Settings:
     def require_matches(self, model: Model) -> None:
         """Refuse an operator or a pattern that matches no node: it is most likely misspelled."""
         nodes = model.graph.all_nodes()
-        ops = dict.fromkeys(node.op.name for node in nodes)
+        ops = dict.fromkeys(map(self._op, nodes))
         for override in self.recipe.layers:
             for op in (op for op in override.op_type if op not in ops):
                 raise InputError(f"the recipe's op_type {op!r} matches no node{suggest(op, ops)}")
-            eligible = [node for node in nodes if _matches(Override(op_type=override.op_type), node)]
+            eligible = [node for node in nodes if self._matches(Override(op_type=override.op_type), node)]
             for pattern in override.name:
                 if not any(_is_named(node, pattern) for node in eligible):
                     nearest = suggest(pattern, (node.label for node in eligible))
                     raise InputError(f"the recipe's name {pattern!r} matches no node{nearest}")
+
+    def excluding(self, names: Iterable[str]) -> Settings:
+        recipe = load_recipe(self.recipe)
+        recipe.layers.add(name=map(exact_pattern, names), exclude=True)
+        return Settings(recipe, self._original)
+
+    def _op(self, node: Node) -> str:
+        return self._ops.get(node.label, node.op.name)
+
+    def _matches(self, override: Override, node: Node) -> bool:
+        if override.op_type and self._op(node) not in override.op_type:
+            return False
+        return not override.name or any(_is_named(node, pattern) for pattern in override.name)
 
     def _merged(self, overrides: Iterable[Override]) -> Override:
         merged = Override()
@@ -138,12 +154,6 @@ def _validate_range(fixed: Range) -> None:
         raise InputError(
             f"the recipe's range from {fixed.min:g} to {fixed.max:g} needs a finite min below its max"
         )
-
-
-def _matches(override: Override, node: Node) -> bool:
-    if override.op_type and node.op.name not in override.op_type:
-        return False
-    return not override.name or any(_is_named(node, pattern) for pattern in override.name)
 
 
 def _is_named(node: Node, pattern: str) -> bool:

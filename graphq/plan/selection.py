@@ -35,7 +35,7 @@ def select_layers(model: Model, settings: Settings) -> Selection:
 
 def has_integer_weight(node: Node) -> bool:
     dequantizers = (dequantizer_of(value) for value in node.inputs[:2] if value is not None)
-    return any(x is not None and _origin(x.input(0)).const is not None for x in dequantizers)
+    return node.is_op(*LAYER_OPS) and any(x and _origin(x.input(0)).const is not None for x in dequantizers)
 
 
 def dequantizer_of(value: Value) -> Node | None:

@@ -1,5 +1,6 @@
 """The float model that statistics, recipes and plans refer to."""
 
+from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Model
 from graphq.passes.prepare import prepare
 from graphq.passes.qdq import fold_fake_quant, remove_requantize
@@ -28,6 +29,23 @@ def prepared(model: Model) -> Model:
         remove_requantize(),
         normalize_layers(),
     ]
-    ready = PassManager(passes).run(model)
+    ready = model.copy()
+    ready.make_names_unique()
+    layer_names = {node.name for node in ready.graph.all_nodes() if node.is_op(*LAYER_OPS)}
+    PassManager(passes).apply(ready)
+    _restore_names(ready, layer_names)
     ready.make_names_unique()
     return ready
+
+
+def _restore_names(model: Model, layer_names: set[str]) -> None:
+    """A layer that has been fused with its neighbours keeps the name by which users know it."""
+    nodes = model.graph.all_nodes()
+    lost = layer_names - {node.name for node in nodes if node.is_op(*LAYER_OPS)}
+    for node in nodes:
+        if node.is_op(*LAYER_OPS) and node.origin and node.name not in layer_names:
+            name = next((name for name in node.origin.originals if name in lost), node.name)
+            lost.discard(name)
+            for other in (other for other in nodes if other.name == name):
+                other.name = node.name
+            node.name = name

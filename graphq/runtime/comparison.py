@@ -26,6 +26,8 @@ class OutputError:
     """The share of rows whose greatest score is in the same place. Only for logits and probabilities."""
     kl_divergence: float | None = None
     """The mean over rows, in nats. Only for logits and probabilities."""
+    is_discrete: bool = False
+    """Integers or booleans, such as labels. Their agreement is the share of equal elements."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,12 @@ class Comparison:
 
     @property
     def sqnr_db(self) -> float:
-        """Of the worst output: pooling them would let a large one hide a ruined small one."""
-        return min((output.sqnr_db for output in self.outputs), default=math.inf)
+        """Of the worst output: pooling them would let a large one hide a ruined small one.
+
+        Labels count only if there is no other output.
+        """
+        outputs = [output for output in self.outputs if not output.is_discrete] or self.outputs
+        return min((output.sqnr_db for output in outputs), default=math.inf)
 
     def __getitem__(self, key: int | str) -> OutputError:
         return self.outputs[key] if isinstance(key, int) else {x.name: x for x in self.outputs}[key]
@@ -72,7 +78,7 @@ class _Meter:
         self._error = ErrorSum()
         self._rows = self._agreeing = 0
         self._divergence = 0.0
-        self.measured = False
+        self._is_discrete = self.measured = False
 
     def add(self, wanted: Array, got: Array) -> None:
         if not isinstance(wanted, np.ndarray | np.generic) or wanted.dtype.kind in "OSU":
@@ -81,6 +87,10 @@ class _Meter:
         if wanted.shape != got.shape:
             self._error.noise = self._error.largest = math.inf
             return
+        if wanted.dtype.kind in "iub":
+            self._is_discrete = True
+            self._rows += wanted.size
+            self._agreeing += int((wanted == got).sum())
         scores = wanted.ndim >= 2 and wanted.shape[-1] > 1 and wanted.dtype.kind == "f" and wanted.size > 0
         words = scores and wanted.ndim == 3 and wanted.shape[-1] >= _FEWEST_WORDS
         if scores and self._maker in ("Softmax", "LogSoftmax"):
@@ -104,8 +114,11 @@ class _Meter:
             self._divergence += float(np.nansum(np.exp(log_p) * (log_p - log_q)))
 
     def result(self, name: str) -> OutputError:
-        scores = (self._agreeing / self._rows, max(self._divergence, 0) / self._rows) if self._rows else ()
-        return OutputError(name, self._error.sqnr, self._error.largest, *scores)
+        agreement = self._agreeing / self._rows if self._rows else None
+        divergence = max(self._divergence, 0) / self._rows if self._rows and not self._is_discrete else None
+        return OutputError(
+            name, self._error.sqnr, self._error.largest, agreement, divergence, self._is_discrete
+        )
 
 
 def _log_softmax(scores: Array) -> Array:

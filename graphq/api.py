@@ -1,0 +1,26 @@
+"""The front door. Each function takes whatever `load` takes, and never changes the caller's model."""
+
+from graphq.formats import ModelSource, load, save
+from graphq.formats.samples import SampleSource, read_samples
+from graphq.ir import Model
+from graphq.pipeline import PassManager
+from graphq.progress import progress
+from graphq.quantizer.activations import calibrate_activations
+from graphq.quantizer.job import quantize
+from graphq.runtime import open_session
+from graphq.runtime.comparison import Comparison, compare_outputs
+
+__all__ = ["calibrate_activations", "compare", "load", "optimize", "quantize", "save"]
+
+
+def optimize(model: ModelSource) -> Model:
+    """A simpler model that gives the same outputs, up to float rounding."""
+    return PassManager(["optimize"]).run(model)
+
+
+def compare(float_model: ModelSource, other: ModelSource, data: SampleSource) -> Comparison:
+    """The error of each of the other model's outputs, over all the samples."""
+    reference = load(float_model)
+    samples = read_samples(data, reference)
+    wanted, got = open_session(reference), open_session(load(other))
+    return compare_outputs(reference, ((wanted.run(x), got.run(x)) for x in progress(samples, "Comparing")))

@@ -1,0 +1,60 @@
+"""`graphq quantize`: the main job."""
+
+from typing import Any
+
+import click
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
+@click.option("--data", metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION.")
+@click.option(
+    "--mode",
+    metavar="MODE",
+    help="static (the default with data), dynamic (the default without), weights, weights4 or float16. "
+    "For a GraphDef: eightbit (the default), weights or weights_rounded.",
+)
+@click.option(
+    "--target",
+    metavar="NAME",
+    help="onnxruntime (the default), onnxruntime-vnni, openvino, tensorrt, integer, or a target file.",
+)
+@click.option("--recipe", metavar="FILE", help="Settings for the model and for its layers.")
+@click.option(
+    "--min-sqnr", type=float, metavar="DB", help="Leave layers in float until every output reaches this."
+)
+@click.option(
+    "--stats", multiple=True, metavar="FILE", help="Take the ranges from `graphq calibrate`. Several merge."
+)
+@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@click.option("--integer-io", is_flag=True, help="Make the model's inputs and outputs integers too.")
+@click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
+@click.option("--save-recipe", metavar="FILE", help="Write every decision as a recipe.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def quantize(
+    source: str,
+    output: str,
+    outputs: str | None,
+    stats: tuple[str, ...],
+    save_recipe: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Quantize MODEL, check the result against it, and write it to OUT."""
+    from graphq.api import quantize as run
+    from graphq.cli.streams import model_output, read_model
+    from graphq.cli.summary import print_json, print_summary, stored_bytes
+    from graphq.files import check_writable, write_bytes
+
+    if save_recipe:
+        check_writable(save_recipe)
+    with model_output(output) as write:
+        model = read_model(source, outputs)
+        before = stored_bytes(source, model)
+        result = run(model, stats=stats or None, **options)
+        write(result.model)
+        if save_recipe:
+            write_bytes(save_recipe, result.report.recipe.encode())
+        sizes = before, stored_bytes(output, result.model)
+        (print_json if as_json else print_summary)(result.report, output, sizes)

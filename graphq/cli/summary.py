@@ -1,0 +1,95 @@
+"""A quantization report, for a person or for a program."""
+
+import dataclasses
+import json
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.filesize import decimal
+
+from graphq.cli import terminal
+from graphq.ir import Model
+from graphq.quantizer import Report
+from graphq.runtime.comparison import Comparison
+
+_MOST_NAMES_SHOWN = 4
+
+
+def stored_bytes(path: str, model: Model) -> int:
+    """A file that is much smaller than its weights keeps them in external data."""
+    size = Path(path).stat().st_size if Path(path).is_file() else 0
+    return size + model.weight_bytes if 4 * size < model.weight_bytes else size or model.weight_bytes
+
+
+def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
+    console = terminal.console()
+    before, after = sizes
+    size = f"{decimal(before)} -> {decimal(after)} ({after / max(before, 1):.2f} of the size)"
+    target = f" for {report.target}" if report.target else ""
+    console.print(
+        f"{path}: {size}, {report.mode} mode{target}",
+        soft_wrap=True,
+    )
+    treatments = Counter(step for steps in report.layers.values() for step in steps)
+    console.print(
+        f"Quantized {len(report.layers)}: "
+        + ", ".join(f"{step} ({count})" for step, count in treatments.items())
+    )
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in report.float_layers.items():
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
+        console.print(f"Left in float ({reason}): {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")
+    for note in report.notes:
+        console.print(note)
+    console.print(f"Result {report.check}" + (":\n" if report.comparison else "."))
+    if report.comparison:
+        console.print(comparison_table(report.comparison))
+    for warning in report.warnings:
+        terminal.warn(warning)
+
+
+def comparison_table(comparison: Comparison) -> Any:
+    has_scores = any(output.top1_agreement is not None for output in comparison)
+    headings = ["Output", "SQNR", "Largest error", "Top-1 agreement", "KL divergence"][
+        : 5 if has_scores else 3
+    ]
+    rows = [
+        [
+            output.name,
+            f"{output.sqnr_db:.1f} dB",
+            f"{output.max_abs_error:.3g}",
+            "" if output.top1_agreement is None else f"{output.top1_agreement:.1%}",
+            "" if output.kl_divergence is None else f"{output.kl_divergence:.2g}",
+        ][: len(headings)]
+        for output in comparison
+    ]
+    return terminal.table(headings, rows)
+
+
+def print_json(report: Report, path: str, sizes: tuple[int, int]) -> None:
+    fields = dataclasses.asdict(report)
+    comparison = fields.pop("comparison") or {"outputs": [], "samples": 0}
+    about = {"path": path, "float_bytes": sizes[0], "bytes": sizes[1], "sqnr_db": report.sqnr_db}
+    click.echo(to_json(about | comparison | fields))
+    for warning in report.warnings:
+        terminal.warn(warning)
+
+
+def to_json(document: object) -> str:
+    """JSON has no infinity, so that of an exact or a broken output becomes the nearest number."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(value) for value in item]
+        if isinstance(item, float) and not math.isfinite(item):
+            return None if math.isnan(item) else math.copysign(1e308, item)
+        return item
+
+    return json.dumps(finite(document), indent=2)

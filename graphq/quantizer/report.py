@@ -1,0 +1,37 @@
+"""What `graphq.quantize` gives back."""
+
+from dataclasses import dataclass, field
+
+from graphq.ir import Model
+from graphq.runtime.comparison import Comparison
+
+
+@dataclass
+class Report:
+    """What was done to a model, and how far its outputs moved."""
+
+    mode: str
+    target: str | None = None
+    layers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each layer or table that was quantized, with what was done to it."""
+    float_layers: dict[str, str] = field(default_factory=dict)
+    """Each one left in float, with the reason."""
+    comparison: Comparison | None = None
+    """Against the float model. None if it was not checked."""
+    check: str = ""
+    """On which samples it was checked, or why it was not."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    recipe: str = ""
+    """Every decision, as text. With the same model and samples it gives the same file."""
+
+    @property
+    def sqnr_db(self) -> float | None:
+        """Of the worst output."""
+        return None if self.comparison is None else self.comparison.sqnr_db
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Model
+    report: Report

@@ -1,0 +1,58 @@
+"""The last step of every mode: run the result, and say plainly how it did."""
+
+from graphq.ir import Model
+from graphq.quantizer.judge import COLLAPSED_DB, POOR_DB, Judge, output_health_db
+from graphq.quantizer.report import Result
+from graphq.runtime import CannotRun, open_session
+
+_LARGEST_CHECKED_BYTES = 4 << 30
+"""Of the float model, in the modes that never need to run it."""
+
+_LARGEST_LOADED_BYTES = 512 << 20
+"""Without samples, loading proves little, and would undo the point of streaming the weights."""
+
+
+def check(result: Result, original: Model, judge: Judge | None, *, held_out: bool) -> None:
+    """Fill in the report. A result that fails where the original runs is an error."""
+    report = result.report
+    if not report.layers:
+        report.warnings.append("Nothing was quantized: the model has no layer that this mode can take.")
+    if judge is None:
+        report.check = f"not checked: there are no samples{_loading(result.model, original)}"
+        return
+    if original.weight_bytes > _LARGEST_CHECKED_BYTES and report.mode in ("weights", "float16"):
+        report.check = "not checked: the model is too large to run beside its original"
+        return
+    if (obstacle := judge.obstacle()) is not None:
+        report.check = f"not checked: {obstacle}"
+        return
+    report.comparison = judge.compare(result.model)
+    count = report.comparison.samples
+    kind = "not calibrated on" if held_out else "also calibrated on"
+    report.check = f"checked on {count} sample{'s' if count > 1 else ''}, {kind}"
+    for output in report.comparison:
+        if (health := output_health_db(output)) < POOR_DB:
+            found = (
+                f"agrees in {output.top1_agreement:.0%} of its elements"
+                if output.is_discrete and output.top1_agreement is not None
+                else f"has an SQNR of {output.sqnr_db:.1f} dB"
+            )
+            verdict = "ruined" if health < COLLAPSED_DB else "poor"
+            report.warnings.append(
+                f"The result is {verdict}: output {output.name!r} {found}. "
+                "Set a budget with --min-sqnr, or find the cause with `graphq debug`."
+            )
+
+
+def _loading(model: Model, original: Model) -> str:
+    if model.weight_bytes > _LARGEST_LOADED_BYTES or model.format != "onnx":
+        return ""
+    try:
+        open_session(model)
+    except CannotRun as refusal:
+        try:
+            open_session(original)
+        except CannotRun as earlier:
+            return f", and {earlier}"
+        raise CannotRun(f"the quantized model is faulty, so it was not written: {refusal}") from refusal
+    return "; it loads in ONNX Runtime"
