@@ -146,7 +146,7 @@ _declare("DepthToSpace SpaceToDepth", "T -> T", **_NHWC)
 _declare("FakeQuantWithMinMaxArgs", "float -> float", min=-6.0, max=6.0, **_GRID)
 _declare("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", "float float float -> float", **_GRID)
 _declare(
-    "QuantizeV2",
+    "Quantize QuantizeV2",
     "float float float -> T float float",
     round_mode="HALF_AWAY_FROM_ZERO",
     ensure_minimum_range=0.01,

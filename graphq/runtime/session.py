@@ -23,6 +23,10 @@ def open_session(
     model: Model, *, provider: str | None = None, optimize: bool = True, threads: int = 0
 ) -> Session:
     """`optimize` lets the runtime fuse nodes, as in a deployment. No `threads` means every core."""
+    if model.format == "graphdef":
+        from graphq.runtime.tf import NumpySession
+
+        return NumpySession(model)
     from graphq.runtime.onnxruntime import OrtSession
 
     return OrtSession(model, provider=provider, optimize=optimize, threads=threads)

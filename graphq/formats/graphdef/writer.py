@@ -34,7 +34,6 @@ class _Writer:
     def __init__(self, model: Model) -> None:
         self._graph = graph = model.graph
         self._source: Source = model.source or Source(pb.GraphDef(), {})
-        self._placed = any(proto.device for proto in self._source.nodes.values())
         self._items: list[Node | Value] = [*graph.inputs, *graph.constants]
         self._items += [node for node in graph.nodes if node.op != READY]
         self._aliases = self._misnamed_outputs()
@@ -101,8 +100,7 @@ class _Writer:
             proto.attr["dtype"].type = tensor.dtype
         elif value.declared.dtype is not None:
             proto.attr["dtype"].type = encode_dtype(value.declared.dtype)
-        if self._placed and not proto.device and value.name in self._source.nodes:
-            proto.device = self._source.nodes[value.name].device
+        proto.device = proto.device or self._device_of(value.name)
 
     def _node(self, node: Node, proto: pb.NodeDef) -> None:
         if node.op.domain != DOMAIN:
@@ -114,9 +112,8 @@ class _Writer:
             proto.attr.pop("_output_shapes", None)
             for name, attr in _attributes(node):
                 proto.attr[name].CopyFrom(attr)
-        if self._placed and node.origin and not proto.device:
-            originals = (self._source.nodes.get(name) for name in node.origin.originals)
-            proto.device = next((original.device for original in originals if original), "")
+        if node.origin and not proto.device:
+            proto.device = self._device_of(node.origin.root)
         inputs = [self._reference(node.input(index)) for index in range(len(node.inputs))]
         inputs += [f"^{self._names[_awaited(control)]}" for control in node.controls]
         if inputs != [reference.removesuffix(":0") for reference in proto.input]:
@@ -130,6 +127,9 @@ class _Writer:
         proto.name, proto.op = name, "IdentityN" if len(values) > 1 else "Identity"
         proto.input.extend(map(self._reference, values))
         proto.attr["T"].CopyFrom(encode_attribute("T", dtypes if len(values) > 1 else dtypes[0]))
+
+    def _device_of(self, name: str) -> str:
+        return self._source.nodes[name].device if name in self._source.nodes else ""
 
     def _reference(self, value: Value) -> str:
         return tensor_name(self._names[value.producer or value], value.index)

@@ -1,0 +1,134 @@
+"""TensorFlow's eight-bit codes, whose grid is given by its two ends and not by a scale and a zero point.
+
+With the step s = (high - low) / 255, MIN_COMBINED means x = low + code * s. MIN_FIRST moves that grid
+by up to half a step so that it holds zero: x = (code - zero_code) * s.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphq.ir import Array
+
+LAST_CODE = 255
+
+SMALLEST_WIDTH = 2.0**-40
+"""Of a range. The kernels refuse an empty one, and multiply the steps of two."""
+
+LARGEST_OVERSHOOT = 64
+"""TensorFlow's Requantize overflows on a value that is 128 times the width of its range away."""
+
+_LEAST_EXCESS = 0.25
+"""So that no balanced weight is more than three quarters of a step off."""
+
+
+class Range(NamedTuple):
+    low: np.float32
+    high: np.float32
+
+    @classmethod
+    def of(cls, low: ArrayLike, high: ArrayLike) -> Range:
+        return cls(*(np.asarray(end, np.float32).reshape(())[()] for end in (low, high)))
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> Range:
+        """The least range that holds these values and zero, and that every kernel takes."""
+        low, high = min(low, 0), max(high, 0)
+        return cls.of(_invertible(low), _invertible(high if high > low else SMALLEST_WIDTH))
+
+    @classmethod
+    def aligned(cls, low: float, high: float) -> Range:
+        """As `covering`, with zero on a code. Requantize writes one mode and its readers take the other,
+        and only on such a range do the two agree."""
+        low, high = map(float, cls.covering(low, high))
+        zero = min(max(round(-low * LAST_CODE / (high - low)), low < 0), LAST_CODE - (high > 0))
+        step = max(-low / max(zero, 1), high / max(LAST_CODE - zero, 1))
+        return cls.covering(-zero * step, (LAST_CODE - zero) * step)
+
+    @property
+    def step(self) -> float:
+        return (float(self.high) - float(self.low)) / LAST_CODE
+
+    @property
+    def zero_code(self) -> int:
+        """It lies outside the codes if the range does not hold zero."""
+        return -int(round_half_away(self.low * self._steps_per_unit))
+
+    @property
+    def _steps_per_unit(self) -> np.float32:
+        """TensorFlow multiplies by this, in float32, which decides the ties."""
+        return np.float32(LAST_CODE / float(self.high - self.low) if self.high > self.low else 0)
+
+    def widened(self, least_width: float = 0.01) -> Range:
+        """The range that QuantizeV2 really uses."""
+        low = min(self.low, np.float32(0))
+        width = np.float32(least_width) * max(np.float32(1), abs(self.low), abs(self.high))
+        return Range.of(low, max(np.float32(0), self.high, low + width))
+
+    def positions(self, x: Array, mode: str = "MIN_FIRST") -> Array:
+        """Where values lie among the codes, before rounding."""
+        scaled = (x if mode == "MIN_FIRST" else x - self.low) * self._steps_per_unit
+        return np.asarray(scaled + self.zero_code if mode == "MIN_FIRST" else scaled)
+
+    def quantize(self, x: Array, mode: str = "MIN_FIRST") -> Array:
+        if mode == "MIN_FIRST":
+            codes = round_half_away(x * self._steps_per_unit) + self.zero_code
+        else:
+            codes = np.floor(self.positions(x, mode) + np.float32(0.5))
+        return np.asarray(np.clip(codes, 0, LAST_CODE), np.uint8)
+
+    def dequantize(self, codes: Array, mode: str = "MIN_FIRST") -> Array:
+        """Takes 32-bit codes too, which spread over the range as 8-bit ones do."""
+        if codes.dtype == np.int32:
+            middle, width = (float(self.low) + float(self.high)) / 2, float(self.high) - float(self.low)
+            return np.asarray(middle + codes * (width / 2**32), np.float32)
+        first = -self.zero_code * self.step if mode == "MIN_FIRST" and self.step else float(self.low)
+        return np.asarray(first + codes * self.step, np.float32)
+
+
+def round_half_away(x: ArrayLike) -> Array:
+    return np.asarray(np.trunc(np.add(x, np.copysign(0.5, x), dtype=np.float64)))
+
+
+def round_balanced(positions: Array, summed: tuple[int, ...]) -> Array:
+    """The nearest codes, but for the fewest and slightest changes that make errors cancel along `summed`.
+
+    A layer's inputs seldom average zero (after a Relu they cannot), so most of its error is their mean
+    times the sum of its weights' errors. The weights that change are those nearest to a tie.
+    """
+    front = tuple(range(len(summed)))
+    moved = np.moveaxis(positions, summed, front)
+    exact = moved.reshape(math.prod(moved.shape[: len(summed)]), -1)
+    codes = np.clip(np.floor(exact + 0.5), 0, LAST_CODE)
+    surplus = np.rint((codes - exact).sum(0, dtype=np.float64))
+    direction = np.sign(surplus).astype(codes.dtype)
+    movable = (codes - direction >= 0) & (codes - direction <= LAST_CODE)
+    excess = np.where(movable, (codes - exact) * direction, 0)
+    rank = np.argsort(np.argsort(-excess, 0, kind="stable"), 0)
+    codes -= direction * ((rank < np.abs(surplus)) & (excess > _LEAST_EXCESS))
+    return np.moveaxis(codes.reshape(moved.shape), front, summed).astype(np.uint8)
+
+
+def round_to_buckets(x: Array, count: int) -> Array:
+    """Split [min, max] into equal buckets, and move each value to the centre of its own."""
+    low, high = float(x.min()), float(x.max())
+    if low == high:
+        return x
+    width = (high - low) / count
+    buckets = np.minimum(np.floor((x.astype(np.float64) - low) / width), count - 1)
+    return np.asarray(low + (buckets + 0.5) * width, x.dtype if x.dtype.kind == "f" else np.float64)
+
+
+def _invertible(end: float) -> np.float32:
+    """The nearest float32 outwards for which x * (1 / x) is 1.
+
+    If the largest bound of a QuantizedBiasAdd is not one, TensorFlow shifts every sum by a 64th of it.
+    """
+    x = np.float32(end)
+    while abs(x) >= SMALLEST_WIDTH and np.isfinite(x) and x * (1 / x) < 1:
+        x = np.nextafter(x, x * np.float32(np.inf))
+    return x

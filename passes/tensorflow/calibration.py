@@ -1,0 +1,59 @@
+"""Ranges that an eight-bit graph measures on every run become constants, chosen on samples."""
+
+from dataclasses import dataclass
+
+from graphq.calibrate.collection import collect_statistics
+from graphq.calibrate.ranges import choose_range
+from graphq.dialects.tf import DOMAIN
+from graphq.formats.samples import SampleSource, read_samples
+from graphq.ir import Model, Node, Op, Value
+from graphq.numerics import LOSSY
+from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
+from graphq.passes.tensorflow.codes import MIN_FIRST, Coded
+from graphq.passes.tensorflow.ranges import is_measured, set_range, sole_reader
+from graphq.pipeline import Pass
+from graphq.runtime.tf import fed_by
+
+
+@dataclass
+class FreezeRanges(Pass):
+    """A quantizer that the samples do not reach goes on measuring."""
+
+    data: SampleSource
+    keeps = LOSSY
+
+    def apply(self, model: Model) -> bool:
+        graph = model.graph
+        ranges = self._choose(fed_by(model, self.data)) if any(map(is_measured, graph.nodes)) else {}
+        for node in graph.nodes:
+            if node.name in ranges:
+                low, high = ranges[node.name]
+                ends = graph.constant(low, f"{node.name}_min"), graph.constant(high, f"{node.name}_max")
+                set_range(node, *ends)
+        return bool(ranges)
+
+    def _choose(self, watched: Model) -> dict[str, Range]:
+        taps = {node: _unrounded(node) for node in watched.graph.nodes if is_measured(node)}
+        needed = {node: _rectified(node, value) for node, value in taps.items()}
+        names = dict.fromkeys(value.name for value in (*taps.values(), *needed.values()))
+        statistics = collect_statistics(watched, read_samples(self.data, watched), names)
+        ranges = {}
+        for node, value in taps.items():
+            if not (seen := statistics[value.name]).empty:
+                low, high = choose_range(statistics[needed[node].name], "minmax")
+                ranges[node.name] = Range.aligned(low, max(high, low - seen.low / LARGEST_OVERSHOOT))
+        return ranges
+
+
+def _unrounded(quantizer: Node) -> Value:
+    if quantizer.op.name == "QuantizeV2":
+        return quantizer.input(0)
+    return quantizer.graph.add(Op(DOMAIN, "Dequantize"), quantizer.inputs[:3], {"mode": MIN_FIRST}).output
+
+
+def _rectified(quantizer: Node, value: Value) -> Value:
+    """Only the values that get through a Relu need codes."""
+    reader = sole_reader(Coded.made_by(quantizer))
+    if reader is None or not reader.is_op("QuantizedRelu", "QuantizedRelu6", domain=DOMAIN):
+        return value
+    return value.graph.add(Op(DOMAIN, reader.op.name.removeprefix("Quantized")), [value]).output

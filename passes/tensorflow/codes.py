@@ -1,0 +1,93 @@
+"""An eight-bit tensor is three values. Patterns here find them, and builders make them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphq.dialects import attribute
+from graphq.dialects.tf import DOMAIN, QUINT8
+from graphq.ir import Array, LazyTensor, Node, Op, Tensor, Value
+from graphq.numerics.tf_eightbit import Range
+from graphq.rewrite import Builder, Pattern, op, v
+from graphq.rewrite.builder import Input
+
+tf = op[DOMAIN]
+
+MIN_FIRST = "MIN_FIRST"
+
+
+class Coded(NamedTuple):
+    codes: Value
+    low: Value
+    high: Value
+
+    @classmethod
+    def made_by(cls, node: Node) -> Coded:
+        return cls(*node.outputs[:3])
+
+    @classmethod
+    def behind(cls, dequantized: Value) -> Coded:
+        return cls(*producer(dequantized).dependencies[:3])
+
+
+def dequantized(name: str) -> Pattern:
+    """Captures the float tensor, behind which are quint8 codes."""
+    return tf.Dequantize(v._.dtype(QUINT8), v._, v._, mode=MIN_FIRST).named(name)
+
+
+def is_dequantized(value: Value) -> bool:
+    node = value.made_by("Dequantize", domain=DOMAIN)
+    return node is not None and attribute(node, "mode") == MIN_FIRST and node.input(0).dtype == QUINT8
+
+
+def producer(value: Value) -> Node:
+    assert value.producer is not None
+    return value.producer
+
+
+def constant_range(low: Value, high: Value) -> Range | None:
+    known = all(end.const is not None and end.const.size == 1 for end in (low, high))
+    return Range.of(low.numpy(), high.numpy()) if known else None
+
+
+def extremes(tensor: Tensor) -> tuple[float, float] | None:
+    """None if no range covers the tensor: it is empty, or holds NaN or an infinity."""
+    if not tensor.size:
+        return None
+    array = tensor.numpy()
+    low, high = float(array.min()), float(array.max())
+    return (low, high) if high - low <= float(np.finfo(np.float32).max) else None
+
+
+def stem_of(node: Node) -> str:
+    """What the names of the nodes that one float node turns into start with."""
+    return node.name.partition("_eightbit")[0] + "_eightbit"
+
+
+def builder_at(item: Node | Value, made_by: str) -> Builder:
+    """For adding nodes beside a node, a constant or an input. They get its device, but not its waits."""
+    return Builder(Node(item.graph, Op(DOMAIN, "NoOp"), (), {}, (), item.name), made_by)
+
+
+def add(b: Builder, name: str, operator: str, *inputs: Input, **attrs: Any) -> Node:
+    """Stage a node under a name of our choosing: users feed and fetch tensors by them."""
+    node = b.node(Op(DOMAIN, operator), *inputs, **attrs)
+    node.name = name
+    return node
+
+
+def dequantize(b: Builder, name: str, coded: Coded, mode: str = MIN_FIRST) -> Value:
+    return add(b, name, "Dequantize", *coded, mode=mode).output
+
+
+def range_constants(b: Builder, stem: str, span: Range) -> tuple[Value, Value]:
+    return b.constant(span.low, hint=f"{stem}_min"), b.constant(span.high, hint=f"{stem}_max")
+
+
+def stored(b: Builder, name: str, shape: tuple[int, ...], span: Range, codes: Callable[[], Array]) -> Coded:
+    """Constants for a tensor that is quantized ahead of time. Its codes are computed on demand."""
+    tensor = LazyTensor(QUINT8, shape, lambda: np.asarray(codes(), np.uint8).view(QUINT8))
+    return Coded(b.constant(tensor, hint=f"{name}_quint8_const"), *range_constants(b, name, span))

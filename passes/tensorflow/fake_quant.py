@@ -1,0 +1,128 @@
+"""The ranges that training learned become those of real quantizers."""
+
+from functools import partial
+
+import numpy as np
+
+from graphq.dialects import attribute
+from graphq.dialects.tf import DOMAIN
+from graphq.ir import Array, Node, Value
+from graphq.numerics import ROUNDING, steps
+from graphq.numerics.fake_quant import NudgedRange, fake_quant, nudge
+from graphq.numerics.tf_eightbit import LAST_CODE, Range
+from graphq.passes.tensorflow.codes import (
+    Coded,
+    constant_range,
+    dequantize,
+    dequantized,
+    range_constants,
+    stem_of,
+    stored,
+    tf,
+)
+from graphq.passes.tensorflow.ranges import QUANTIZERS, like, sole_reader, with_range
+from graphq.rewrite import Builder, Pattern, Rewrite, Skip, rule, v
+from graphq.runtime.tf.arrays import KERNELS
+
+_ARGS, _VARS = "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"
+
+_COMMUTE_WITH_ROUNDING = ("QuantizedMaxPool", "QuantizedRelu", "QuantizedRelu6", "QuantizedReshape")
+
+_BATCH_NORM_ARITHMETIC = ("Add", "AddV2", "Mul", "RealDiv", "Reshape", "Rsqrt", "Sqrt", "Sub")
+_DEEPEST_ARITHMETIC = 6
+"""Training folds a batch norm into weights as W * Reshape(gamma * Rsqrt(variance + epsilon))."""
+
+
+def _fake_quantized(operand: Pattern) -> Pattern:
+    end = v._.constant()
+    return tf.FakeQuantWithMinMaxVars(operand, end, end, **v._) | tf.FakeQuantWithMinMaxArgs(operand, **v._)
+
+
+def _grid(node: Node) -> NudgedRange | None:
+    if node.is_op(_ARGS, domain=DOMAIN):
+        ends: Range | None = Range.of(attribute(node, "min"), attribute(node, "max"))
+    else:
+        ends = constant_range(node.input(1), node.input(2)) if node.is_op(_VARS, domain=DOMAIN) else None
+    if ends is None or not -np.inf < ends.low < ends.high < np.inf:
+        return None
+    return nudge(*ends, attribute(node, "num_bits"), attribute(node, "narrow_range"))
+
+
+def learned_range(node: Node) -> Range | None:
+    """The range whose codes hold every value that a FakeQuant can give, if there is one."""
+    grid = _grid(node)
+    if grid is None or grid.greatest > LAST_CODE:
+        return None
+    return Range.covering(*(float((code - grid.zero_point) * grid.scale) for code in (0, LAST_CODE)))
+
+
+def _snapped(node: Node, x: Array) -> Array:
+    ends = [end.numpy() for end in node.dependencies[1:]] or [attribute(node, "min"), attribute(node, "max")]
+    return fake_quant(x, ends[0], ends[1], attribute(node, "num_bits"), attribute(node, "narrow_range"))
+
+
+def _contents(value: Value, depth: int = _DEEPEST_ARITHMETIC) -> Array | None:
+    if value.const is not None:
+        return value.numpy()
+    if not depth or (node := value.made_by(*_BATCH_NORM_ARITHMETIC, domain=DOMAIN)) is None or node.controls:
+        return None
+    operands = [_contents(operand, depth - 1) for operand in node.dependencies]
+    return None if any(x is None for x in operands) else np.asarray(KERNELS[node.op.name](*operands))
+
+
+@rule(
+    _fake_quantized(v.x) | tf.FakeQuantWithMinMaxVarsPerChannel(v.x, v._.constant(), v._.constant(), **v._),
+    keeps=ROUNDING,
+)
+def fold_fake_quant_on_weights(b: Builder, x: Value) -> Value | Skip:
+    """FakeQuant(constant) = Dequantize(codes), or a float constant where eight-bit codes cannot hold it."""
+    weights = _contents(x)
+    if weights is None:
+        return Skip("its operand is not constant")
+    snapped, span = _snapped(b.root, weights), learned_range(b.root)
+    if span is None:
+        return b.constant(snapped)
+    return dequantize(b, b.root.name, stored(b, x.name, snapped.shape, span, partial(span.quantize, snapped)))
+
+
+@rule(_fake_quantized(dequantized("x").single_use()), keeps=steps(1))
+def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
+    """FakeQuant(Dequantize(Relu(Requantize(y)))) = Dequantize(Relu(Requantize(y, the learned range)))
+
+    Rounding commutes with whatever only selects or moves values, if nothing else reads those.
+    """
+    grid, span = _grid(b.root), learned_range(b.root)
+    if grid is None or span is None or (grid.least, grid.greatest) != (0, LAST_CODE):
+        return Skip("it does not use all 256 codes")
+    if span.widened() != span:
+        return Skip("its range is narrower than QuantizeV2 allows")
+    coded, between = Coded.behind(x), []
+    while (node := coded.codes.made_by(*_COMMUTE_WITH_ROUNDING, domain=DOMAIN)) and _owns(node, coded):
+        between.append(node)
+        coded = Coded(node.input(0), *node.dependencies[-2:])
+    stem = stem_of(b.root)
+    if (source := coded.codes.made_by(*QUANTIZERS, domain=DOMAIN)) and _owns(source, coded):
+        ends = range_constants(b, stem, span)
+        coded = with_range(b, source, *ends)
+    elif coded.codes.const is not None and (old := constant_range(coded.low, coded.high)):
+        snapped = _snapped(b.root, old.dequantize(coded.codes.numpy()))
+        coded = stored(b, stem, snapped.shape, span, partial(span.quantize, snapped))
+        ends = coded.low, coded.high
+    else:
+        return Skip("no quantizer before it can take its range")
+    for node in reversed(between):
+        coded = Coded.made_by(like(b, node, coded.codes, *node.dependencies[1:-2], coded.low, coded.high))
+    # With constant ends, the next layer's quantizer is seen to be redundant.
+    return dequantize(b, b.root.name, Coded(coded.codes, *ends))
+
+
+def _owns(node: Node, coded: Coded) -> bool:
+    return Coded.made_by(node) == coded and sole_reader(coded) is not None and not node.controls
+
+
+def fold_fake_quant_weights() -> Rewrite:
+    return Rewrite(fold_fake_quant_on_weights, name="fold-fake-quant-weights")
+
+
+def absorb_learned_ranges() -> Rewrite:
+    return Rewrite(absorb_fake_quant, name="absorb-learned-ranges")

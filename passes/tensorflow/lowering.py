@@ -1,0 +1,107 @@
+"""A float operator on dequantized operands becomes its eight-bit kernel, and one Dequantize after it."""
+
+from typing import Any
+
+import numpy as np
+
+from graphq.dialects import attribute
+from graphq.dialects.tf import QINT32, QUINT8
+from graphq.ir import Node, Value
+from graphq.numerics import ROUNDING, steps
+from graphq.numerics.tf_eightbit import SMALLEST_WIDTH
+from graphq.passes.tensorflow.codes import Coded, add, dequantize, dequantized, stem_of, tf
+from graphq.passes.tensorflow.coverage import concat_axis, has_kernel, obstacle
+from graphq.rewrite import Builder, Rewrite, Skip, rule, v
+from graphq.rewrite.builder import Input
+
+_KEPT_ATTRIBUTES = (
+    *("ksize", "padding", "strides", "transpose_a", "transpose_b"),
+    *("scale_after_normalization", "variance_epsilon"),
+)
+
+
+def _lowered(b: Builder, *operands: Input, **result_type: Any) -> Value | Skip:
+    """A kernel that names its result's type gives 32 bits, which are then brought back to eight."""
+    node = b.root
+    if reason := obstacle(node):
+        return Skip(reason)
+    name, stem = node.op.name.removesuffix("V2"), stem_of(node)
+    attrs = {key: attribute(node, key) for key in _KEPT_ATTRIBUTES} | result_type
+    coded = Coded.made_by(add(b, f"{stem}_quantized_{name.lower()}", f"Quantized{name}", *operands, **attrs))
+    return dequantize(b, f"{stem}_dequantize", _narrowed(b, coded) if result_type else coded)
+
+
+def _narrowed(b: Builder, wide: Coded) -> Coded:
+    stem = stem_of(b.root)
+    low, high = add(b, f"{stem}_requant_range", "RequantizationRange", *wide).outputs
+    if any(map(_needs_a_code_for_zero, b.root.output.users)):
+        high = add(b, f"{stem}_requant_max", "Maximum", high, np.float32(SMALLEST_WIDTH)).output
+    return Coded.made_by(add(b, f"{stem}_requantize", "Requantize", *wide, low, high, out_type=QUINT8))
+
+
+def _needs_a_code_for_zero(reader: Node) -> bool:
+    """A measured range may be empty, which fails a product, or wholly negative, which misleads a Relu."""
+    return has_kernel(reader) and reader.op.name != "BiasAdd"
+
+
+def _pair(x: Value, y: Value) -> list[Value]:
+    first, second = Coded.behind(x), Coded.behind(y)
+    return [first.codes, second.codes, *first[1:], *second[1:]]
+
+
+@rule(tf.MatMul(dequantized("x"), dequantized("w"), **v._), keeps=steps(1))
+def quantize_matmul(b: Builder, x: Value, w: Value) -> Value | Skip:
+    """MatMul(Dequantize(x), Dequantize(w)) = Dequantize(Requantize(QuantizedMatMul(x, w)))"""
+    return _lowered(b, *_pair(x, w), Toutput=QINT32)
+
+
+@rule(tf.any_of("Conv2D", "BiasAdd")(dequantized("x"), dequantized("w"), **v._), keeps=steps(1))
+def quantize_conv_or_bias(b: Builder, x: Value, w: Value) -> Value | Skip:
+    """f(Dequantize(x), Dequantize(w)) = Dequantize(Requantize(QuantizedF(x, w))), for Conv2D and BiasAdd."""
+    return _lowered(b, *_pair(x, w), out_type=QINT32)
+
+
+@rule(tf.BatchNormWithGlobalNormalization(*dequantized("operands"), **v._), keeps=steps(1))
+def quantize_batch_norm(b: Builder, operands: list[Value]) -> Value | Skip:
+    """The batch norm of the earliest graphs has a kernel that takes all five operands as codes."""
+    return _lowered(b, *(part for operand in operands for part in Coded.behind(operand)), out_type=QINT32)
+
+
+@rule(tf.any_of("Relu", "MaxPool")(dequantized("x"), **v._), keeps=ROUNDING)
+def quantize_maximum(b: Builder, x: Value) -> Value | Skip:
+    """Relu(Dequantize(x)) = Dequantize(QuantizedRelu(x)), since codes keep their order. MaxPool likewise."""
+    return _lowered(b, *Coded.behind(x))
+
+
+@rule(tf.any_of("Relu6", "AvgPool")(dequantized("x"), **v._), keeps=steps(1))
+def quantize_relu6_or_average(b: Builder, x: Value) -> Value | Skip:
+    """Relu6 and AvgPool run on codes too, but neither 6 nor an average need be on the grid."""
+    return _lowered(b, *Coded.behind(x))
+
+
+@rule(tf.Reshape(dequantized("x"), v.shape), keeps=ROUNDING)
+def quantize_reshape(b: Builder, x: Value, shape: Value) -> Value | Skip:
+    """Reshape(Dequantize(x)) = Dequantize(QuantizedReshape(x))"""
+    codes, low, high = Coded.behind(x)
+    return _lowered(b, codes, shape, low, high)
+
+
+@rule(tf.Concat(v._, *dequantized("parts")) | tf.ConcatV2(*dequantized("parts"), v._), keeps=steps(1))
+def quantize_concat(b: Builder, parts: list[Value]) -> Value | Skip:
+    """Concat(Dequantize(x), ...) = Dequantize(QuantizedConcat(x, ...)), on a range that covers them all."""
+    codes, lows, highs = zip(*map(Coded.behind, parts), strict=True)
+    axis = b.constant(np.int32(concat_axis(b.root) or 0), hint=f"{stem_of(b.root)}_axis")
+    return _lowered(b, axis, *codes, *lows, *highs)
+
+
+def use_eightbit_kernels() -> Rewrite:
+    return Rewrite(
+        quantize_matmul,
+        quantize_conv_or_bias,
+        quantize_batch_norm,
+        quantize_maximum,
+        quantize_relu6_or_average,
+        quantize_reshape,
+        quantize_concat,
+        name="use-eightbit-kernels",
+    )

@@ -1,0 +1,51 @@
+"""Quantizing what has just been dequantized."""
+
+from collections.abc import Sequence
+
+from graphq.dialects.tf import DOMAIN
+from graphq.ir import Value
+from graphq.numerics import steps
+from graphq.passes.tensorflow.codes import Coded, constant_range, producer, tf
+from graphq.pipeline import register
+from graphq.rewrite import Builder, Rewrite, Skip, rule, v
+
+
+@rule(
+    tf.any_of("QuantizeV2", "Quantize")(
+        tf.Dequantize(v.codes, v._, v._, mode=v.mode).named("x"), v.low, v.high, T=v.kind, mode=v.mode
+    ),
+    keeps=steps(1),
+)
+def cancel_requantization(
+    b: Builder, x: Value, codes: Value, low: Value, high: Value, kind: object, mode: str
+) -> Sequence[Value] | Skip:
+    """QuantizeV2(Dequantize(codes, min, max)) = (codes, min, max), if its range is that tensor's own."""
+    source, result = Coded.behind(x), Coded.made_by(b.root)
+    if codes.dtype is None or codes.dtype != kind:
+        return Skip("the types of the codes differ")
+    fixed = constant_range(low, high)
+    if (low, high) == source[1:] or (fixed is not None and fixed == constant_range(*source[1:])):
+        return source
+    if not (_measures(low, "Min", x) and _measures(high, "Max", x)):
+        return Skip("the range is not the tensor's own")
+    if any(value.is_output for value in result):
+        return Skip("the codes are an output, and would change")
+    if any(result.low not in node.inputs or result.high not in node.inputs for node in result.codes.users):
+        return Skip("a reader takes the codes without their range")
+    return source
+
+
+def _measures(end: Value, reduction: str, x: Value) -> bool:
+    if end.producer is x.producer:
+        return True
+    if not end.made_by(reduction, domain=DOMAIN):
+        return False
+    measured = producer(end).input(0)
+    reshape = measured.made_by("Reshape", domain=DOMAIN)
+    return x is (reshape.input(0) if reshape else measured)
+
+
+@register
+def remove_redundant_quantization() -> Rewrite:
+    """In a GraphDef, pass codes on where they are dequantized only to be quantized again."""
+    return Rewrite(cancel_requantization, name="remove-redundant-quantization")
