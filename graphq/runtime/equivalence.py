@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -54,6 +55,7 @@ class Baseline:
     def __init__(self, model: Model, feeds: Iterable[Feed], *, by_reference: bool = False) -> None:
         self.model, self.feeds = model, list(feeds)
         self._by_reference = by_reference
+        self._accepted: tuple[Model, list[dict[str, Array]]] | None = None
         try:
             self.outputs = self._run(model)
         except CannotRun as refusal:
@@ -81,7 +83,17 @@ class Baseline:
                 return (
                     None if self._is_the_runtimes_doing(other, keeps, inner_steps) else Mismatch(reason, feed)
                 )
+        self._accepted = other, outputs
         return None
+
+    def moved_to(self, other: Model) -> Baseline:
+        """The baseline of another model on the same feeds. The one just compared is not run again."""
+        if self._accepted is None or self._accepted[0] is not other:
+            return Baseline(other, self.feeds)
+        moved = copy.copy(self)
+        vars(moved).pop("_reference_twin", None)
+        (moved.model, moved.outputs), moved._accepted = self._accepted, None
+        return moved
 
     def _run(self, model: Model) -> list[dict[str, Array]]:
         session: Session
@@ -134,7 +146,7 @@ class _Judge:
 
     def fault(self, feed: Feed, wanted: Mapping[str, Any], got: Mapping[str, Any]) -> str | None:
         for name in wanted:
-            expected, found = list(_tensors(wanted[name])), list(_tensors(got[name]))
+            expected, found = list(tensors_of(wanted[name])), list(tensors_of(got[name]))
             if len(expected) != len(found):
                 return f"output {name!r} has {len(found)} items, not {len(expected)}"
             for item, (a, b) in enumerate(zip(expected, found, strict=True)):
@@ -151,12 +163,14 @@ class _Judge:
         step = self._step(name, wanted) if self._keeps.steps else None
         allowed = self._rounding(wanted) + self._keeps.steps * (0 if step is None else step)
         error, spread = _distance(wanted, got), np.zeros(wanted.shape)
+        # Another order of operations can turn a division by zero from infinity into NaN.
+        differs &= np.isfinite(wanted.astype(float)) | np.isfinite(got.astype(float))
         wrong: Array = differs & (error > allowed)
         if not wrong.any():
             return wrong
         steps = self._keeps.steps if self._inner_steps or step is None else 0
         for outputs in NoisyModel(self._model, steps).runs(feed):
-            disturbed = list(_tensors(outputs[name]))[item : item + 1]
+            disturbed = list(tensors_of(outputs[name]))[item : item + 1]
             if disturbed and disturbed[0].shape == wanted.shape:
                 distance = _distance(wanted, disturbed[0])
                 # Whole steps land on too few elements in one trial to be judged element by element.
@@ -201,11 +215,11 @@ def _scales(output: Value, shape: tuple[int, ...]) -> Iterator[Array]:
             seen.update(node.dependencies)
 
 
-def _tensors(output: Any) -> Iterator[Array]:
+def tensors_of(output: Any) -> Iterator[Array]:
     """The tensors of an output, which may be a sequence, a map or an empty optional."""
     if isinstance(output, list | dict):
         for item in output.values() if isinstance(output, dict) else output:
-            yield from _tensors(item)
+            yield from tensors_of(item)
     elif output is not None:
         array = np.asarray(output, np.float32 if type(output) is float else None)
         yield array.astype(object) if array.dtype.kind in "SU" else array

@@ -1,5 +1,10 @@
 """Proving rules, passes and models wrong before they ship. Each check raises `AssertionError`."""
 
-from graphq.testing.models import assert_equivalent
+from graphq.errors import needing_extra
 
-__all__ = ["assert_equivalent"]
+with needing_extra("testing"):
+    from graphq.testing.models import assert_equivalent
+    from graphq.testing.rules import check_rule
+    from graphq.testing.site import Site, generator
+
+__all__ = ["Site", "assert_equivalent", "check_rule", "generator"]

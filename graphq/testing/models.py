@@ -1,37 +1,53 @@
-"""Holding one model to another."""
+"""Holding one model to another, and the models that a user brings to a check."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeAlias
 
-import onnx
+import numpy as np
+from numpy.typing import ArrayLike
 
 from graphq.errors import InputError
-from graphq.formats import ModelSource, load
-from graphq.formats.samples import read_samples
-from graphq.ir import Model
+from graphq.formats import ModelSource
+from graphq.formats.samples import SampleSource, read_samples
 from graphq.numerics import ROUNDING, Tolerance
 from graphq.runtime.equivalence import Baseline
 from graphq.runtime.inputs import generate_inputs
+from graphq.runtime.noise import is_float
+from graphq.testing.contents import ANY
+from graphq.testing.examples import Example, proto_of
+from graphq.testing.text import as_model
 
-GENERATED_FEEDS = 3
+GivenExample: TypeAlias = ModelSource | tuple[ModelSource, Mapping[str, ArrayLike]]
 
-
-def as_model(source: ModelSource) -> Model:
-    """Whatever `load` takes, or a model in ONNX's text syntax."""
-    if not (isinstance(source, str) and "=>" in source):
-        return load(source)
-    try:
-        return load(onnx.parser.parse_model(source))
-    except onnx.parser.ParseError as error:
-        raise InputError(f"not a model in ONNX's text syntax: {error}") from error
+_GENERATED_FEEDS = 3
 
 
-def assert_equivalent(a: ModelSource, b: ModelSource, data: Any = None, keeps: Tolerance = ROUNDING) -> None:
+def assert_equivalent(
+    a: ModelSource, b: ModelSource, data: SampleSource | None = None, keeps: Tolerance = ROUNDING
+) -> None:
     """Raise `AssertionError` unless `b` gives the outputs of `a`, with their names, types and shapes.
 
-    `data` is whatever `graphq.quantize` takes; without it, inputs are generated.
+    A model may also be given as text. `data` is whatever `graphq.quantize` takes; without it, inputs
+    are generated.
     """
     __tracebackhide__ = True
     model = as_model(a)
-    feeds = generate_inputs(model, GENERATED_FEEDS) if data is None else read_samples(data, model)
+    feeds = generate_inputs(model, _GENERATED_FEEDS) if data is None else read_samples(data, model)
     if mismatch := Baseline(model, feeds).mismatch(as_model(b), keeps):
         raise AssertionError(f"the models differ: {mismatch}")
+
+
+def given_example(given: GivenExample) -> Example:
+    """Inputs that come with the model are used as they are. Otherwise its floats and codes are searched."""
+    source, inputs = given if isinstance(given, tuple) else (given, None)
+    model = as_model(source)
+    proto = proto_of(model)
+    if inputs is None:
+        [feed] = generate_inputs(model, 1)
+        return Example(
+            proto, feed, {name: ANY for name, x in feed.items() if is_float(x.dtype) or x.itemsize <= 2}
+        )
+    dtypes = {value.name: value.dtype for value in model.graph.inputs}
+    for name in inputs.keys() - dtypes.keys():
+        raise InputError(f"the example has no input {name!r}")
+    return Example(proto, {name: np.asarray(x, dtypes[name]) for name, x in inputs.items()}, {})

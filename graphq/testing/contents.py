@@ -1,0 +1,88 @@
+"""The numbers in a grown model's constants: those that rules look for, and those that only come close."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphq.ir import Array
+from graphq.numerics import code_range
+from graphq.testing.choices import Chooser
+
+_COMMON = (1, 0, 1, 0, 2, -1, 0.5, 3, 6, -2, 4)
+_RARER = (math.sqrt(2), math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715, 1 / 6, 0.125, 1e-5, 8, 255, -0.5)
+_JUST_OFF = 4e-6
+"""Within `np.allclose`, but not equal in float32."""
+
+_SMALLEST_HALF = 2.0**-6
+"""Products and reciprocals of a few such constants stay normal float16 numbers."""
+
+
+class Domain(NamedTuple):
+    """The values that an operand may hold, both ends included."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    nonzero: bool = False
+
+    def fit(self, numbers: Array, dtype: np.dtype[Any]) -> Array:
+        if dtype.kind == "b":
+            return np.asarray(numbers > 0)
+        low, high = self.low, self.high
+        if dtype.kind in "iu":
+            least, greatest = code_range(dtype)
+            numbers, low, high = np.rint(numbers), max(low, least), min(high, greatest)
+        numbers = np.clip(np.abs(numbers) if low >= 0 else numbers, low, high)
+        with np.errstate(over="ignore"):
+            fitted = np.asarray(numbers).astype(dtype)
+        return np.where(fitted == 0, np.ones((), dtype), fitted) if self.nonzero else fitted
+
+
+ANY = Domain()
+
+
+def draw_constant(
+    choices: Chooser, dtype: np.dtype[Any], shape: tuple[int, ...], domain: Domain, hinted: Sequence[float]
+) -> Array:
+    style = choices.choose(("filled", "plain", "filled", "random", "plain", "random", "filled", "almost"))
+    if style in ("filled", "almost"):
+        numbers = np.full(shape, choices.choose(hinted if hinted and choices.chance(0.5) else _COMMON), float)
+        if style == "almost" and numbers.size > 1 and choices.chance(0.6):
+            numbers.flat[-1] += 1
+        elif style == "almost":
+            numbers = np.where(numbers, numbers * (1 + _JUST_OFF), 5e-9 * (dtype != np.float16))
+    else:
+        numbers = _varied(np.random.default_rng(choices.seed()), dtype, shape, plain=style == "plain")
+    if dtype == np.float16:
+        numbers = np.where(numbers, np.copysign(np.maximum(np.abs(numbers), _SMALLEST_HALF), numbers), 0)
+    return domain.fit(numbers, dtype)
+
+
+def satisfying(
+    choices: Chooser, drawn: Array, tests: Sequence[Callable[[Array], object]], hinted: Sequence[float]
+) -> Array:
+    """The drawn constant if it passes the pattern's tests, and otherwise one that does, if any is found."""
+
+    def passes(array: Array) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                return all(np.all(np.asarray(test(array))) for test in tests)
+        except Exception:  # the match raises it again, where it is reported
+            return True
+
+    if passes(drawn):
+        return drawn
+    numbers = dict.fromkeys((*_COMMON, *hinted, *(-x for x in hinted), *_RARER))
+    arrays = [np.abs(drawn), np.arange(drawn.size).reshape(drawn.shape)]
+    arrays += [np.full(shape, x) for shape in dict.fromkeys((drawn.shape, ())) for x in numbers]
+    fitting = [x for x in (ANY.fit(array.astype(float), drawn.dtype) for array in arrays) if passes(x)]
+    return choices.choose([x for x in fitting if x.shape == drawn.shape] or fitting or [drawn])
+
+
+def _varied(random: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...], plain: bool) -> Array:
+    if dtype.kind in "iu" and dtype.itemsize <= 2 and not plain:
+        return np.asarray(random.integers(*code_range(dtype), shape, endpoint=True), float)
+    if dtype.kind in "iu":
+        return np.asarray(random.integers(-6, 7, shape), float)
+    return np.asarray(random.integers(-8, 9, shape) / 2 if plain else random.normal(0, 1.5, shape))

@@ -1,0 +1,94 @@
+"""A grown pattern becomes a whole model: with inputs, open dimensions, outputs and bystanders."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from google.protobuf.message import Message
+
+from graphq.formats import graphdef
+from graphq.formats.onnx.inference import infer_types
+from graphq.ir import Context, Dim, Graph, Model, Op, Port, Type, Value
+from graphq.ir.types import UNKNOWN
+from graphq.runtime import Feed
+from graphq.testing.choices import Chooser, Decisions
+from graphq.testing.contents import Domain
+from graphq.testing.growing import Grower
+
+
+@dataclass(frozen=True)
+class Example:
+    """A model as a file would hold it, and a feed that it can run on."""
+
+    proto: Message
+    feed: Feed
+    free: Mapping[str, Domain]
+    """The inputs that may be given other values."""
+    seed: int = 0
+    decisions: Decisions = field(default_factory=dict)
+    lacking: tuple[str, ...] = ()
+    """The captured attributes that are left out and have no default."""
+
+
+def blank_model(opsets: Mapping[str, int]) -> Model:
+    if "tf" in opsets:
+        return graphdef.new_model(opsets["tf"])
+    return Model(Graph(Context(dict(opsets), infer_types), "example"))
+
+
+def proto_of(model: Model) -> Message:
+    return model.to_onnx() if model.format == "onnx" else model.to_graphdef()
+
+
+def finish(grower: Grower, results: Sequence[Value]) -> Example:
+    """The model that computes these results, among readers that a rewrite must not disturb."""
+    model, graph, choices = grower.model, grower.model.graph, Chooser(grower.record, "surroundings")
+    outputs = list(dict.fromkeys(results))
+    _keep(graph, outputs)
+    identity = Op("" if model.format == "onnx" else "tf", "Identity")
+    if choices.chance(0.3):
+        for value in [x for node in graph.nodes for x in node.outputs if x not in outputs]:
+            if (role := choices.choose(("hidden", "output", "read"))) != "hidden":
+                outputs.append(value if role == "output" else graph.add(identity, [value]).output)
+        if graph.constants and choices.chance(0.3):
+            outputs.append(graph.add(identity, [choices.choose(graph.constants)]).output)
+    if choices.chance(0.15):
+        outputs[0] = graph.add(identity, [outputs[0]]).output
+    _keep(graph, outputs)
+    fed = [value for value in grower.inputs if value in graph]
+    feed = {value.name: value.numpy() for value in fed}
+    _open_inputs(graph, fed, choices)
+    return Example(
+        proto_of(model),
+        feed,
+        {value.name: domain for value in fed if (domain := grower.inputs[value])},
+        choices.seed(),
+        grower.record.decisions,
+        tuple(name for node, name in grower.lacking.items() if node in node.graph),
+    )
+
+
+def _keep(graph: Graph, outputs: Sequence[Value]) -> None:
+    """Return these values, and drop what abandoned attempts left behind."""
+    ports = [Port(graph.context.fresh_name("y") if graph.ports else "", Type(x.dtype)) for x in outputs]
+    graph.set_outputs(outputs, ports)
+    graph.sweep(graph.all_values(), lambda _: True)
+
+
+def _open_inputs(graph: Graph, fed: Sequence[Value], choices: Chooser) -> None:
+    """Turn constants into inputs, some of whose dimensions are symbols or unknown."""
+    style = choices.choose(("fixed",) * 6 + ("symbols", "symbols", "unknown"))
+
+    def dim(size: Dim) -> Dim:
+        if style == "fixed" or not choices.chance(0.6):
+            return size
+        return f"N{size}" if style == "symbols" else None
+
+    for value in fed:
+        value.declared, value.const = Type(value.dtype, tuple(map(dim, value.shape or ()))), None
+    graph.inputs = tuple(fed)
+    for value in graph.all_values():
+        value.forget_type()
+        if value.producer is not None and value.declared != UNKNOWN:
+            value.declared = Type(value.declared.dtype)

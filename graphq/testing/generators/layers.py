@@ -1,0 +1,126 @@
+"""Products, convolutions, pools and normalizations."""
+
+import math
+
+from graphq.testing.generators.elementwise import broadcastable
+from graphq.testing.generators.movement import axis_of
+from graphq.testing.site import Operand, Site, generator
+
+_EPSILONS = (None, 1e-3, 0.1, 1e-5)
+_FACTORS = (None, None, 1.0, 0.5, 2.0, -1.0)
+
+
+@generator("MatMul", "MatMulInteger")
+def matmul(site: Site) -> None:
+    *batch, columns = site.shape(1)
+    a = site.operand(0, (*batch, site.size()))
+    site.require(a.rank)
+    inner = a.shape[-1]
+    shapes = [(inner, columns)] * 3 + [(*a.shape[:-2], inner, columns)] * 2 + [(inner,), (1, inner, columns)]
+    b = site.operand(1, site.choose(shapes), weight=site.chance(0.6))
+    for index, factor in ((2, a), (3, b)):
+        if site.has(index):
+            site.operand(index, (), factor.dtype, weight=True)
+
+
+@generator("Gemm")
+def gemm(site: Site) -> None:
+    rows, columns = site.shape(2, 2)
+    order_a, order_b = (-1 if site.attribute(name, [None, 1]) else 1 for name in ("transA", "transB"))
+    a = site.operand(0, (rows, site.size())[::order_a])
+    site.require(a.rank == 2)
+    rows, inner = a.shape[::order_a]
+    b = site.operand(1, (inner, columns)[::order_b], weight=True)
+    site.require(b.rank == 2)
+    columns = b.shape[::order_b][1]
+    if site.opset < 11 or site.has(2):
+        shape = broadcastable(site, (rows, columns), may_grow=False) if site.chance(0.5) else (columns,)
+        site.operand(2, shape, weight=True)
+    site.attribute("alpha", _FACTORS)
+    site.attribute("beta", (*_FACTORS, 0.0))
+
+
+def _image(site: Site, channels: int | None = None) -> Operand:
+    lengths = (
+        len(x) // (1 + (name == "pads")) for name, x in site.attrs.items() if isinstance(x, list | tuple)
+    )
+    rank = next(lengths, 0) + 2
+    batch, wanted_channels, *sides = site.shape(rank, rank) if rank > 2 else site.shape(3, 4)
+    x = site.operand(
+        0, (batch, channels or wanted_channels, *(max(side, site.choose((3, 4, 1))) for side in sides))
+    )
+    site.require(x.rank >= 3)
+    return x
+
+
+def _window(site: Site, x: Operand, *, dilated: bool = True) -> list[int]:
+    """Set the attributes of a sliding window, and give its size."""
+    sides = x.shape[2:]
+    kernel = list(site.fixed("kernel_shape") or [min(site.choose((1, 2, 3)), side) for side in sides])
+    site.require(len(kernel) == len(sides))
+
+    def vary(name: str, options: list[tuple[int, ...]]) -> None:
+        if site.is_free(name) and site.chance(0.4):
+            site.attribute(name, [[site.choose(each) for each in options]])
+
+    vary("strides", [(1, 2)] * len(sides))
+    if site.attribute("auto_pad", [None] * 7 + ["SAME_UPPER", "SAME_LOWER", "VALID"]) in (None, "NOTSET"):
+        vary("pads", [(0, min(size - 1, 1)) for size in kernel * 2])
+        if dilated:
+            vary(
+                "dilations",
+                [(1, 1 + (2 * size - 1 <= side)) for size, side in zip(kernel, sides, strict=True)],
+            )
+    return kernel
+
+
+@generator("Conv", "ConvTranspose", "ConvInteger")
+def conv(site: Site) -> None:
+    x = _image(site, site.size() * (site.fixed("group") or 1))
+    channels = x.shape[1]
+    group = site.attribute("group", [None, None, *(n for n in range(1, channels + 1) if channels % n == 0)])
+    kernel, filters = _window(site, x), site.choose((1, 2, 3, channels))
+    site.attribute("kernel_shape", [None, kernel])
+    transposed = site.op.name == "ConvTranspose"
+    shape = (channels, filters) if transposed else (filters * group, channels // group)
+    w = site.operand(1, (*shape, *kernel), weight=True)
+    site.require(w.rank == x.rank and (w.shape[0] if transposed else w.shape[1] * group) == channels)
+    if site.op.name == "ConvInteger":
+        for index in filter(site.has, (2, 3)):
+            site.operand(index, (), weight=True)
+    elif site.has(2):
+        site.operand(2, (w.shape[1] * group if transposed else w.shape[0],), weight=True)
+
+
+@generator("MaxPool", "AveragePool", "LpPool")
+def pool(site: Site) -> None:
+    x = _image(site)
+    site.attribute("kernel_shape", [_window(site, x, dilated=site.op.name == "MaxPool")])
+    site.attribute("ceil_mode", [None, None, None, 1])
+    site.attribute("count_include_pad", [None, 1])
+
+
+@generator("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(site: Site) -> None:
+    _image(site)
+
+
+@generator("BatchNormalization", "InstanceNormalization")
+def normalize_channels(site: Site) -> None:
+    least_rank = 2 if site.op.name == "BatchNormalization" else 3
+    x = site.operand(0, site.shape(least_rank))
+    site.require(x.rank >= least_rank)
+    for index in (1, 2) if least_rank == 3 else (1, 2, 3, 4):
+        between = (1e-2, math.inf) if index == 4 else (-math.inf, math.inf)
+        site.operand(index, x.shape[1:2], x.dtype, between=between, weight=True)
+    site.attribute("epsilon", _EPSILONS)
+
+
+@generator("LayerNormalization", "RMSNormalization")
+def normalize_rows(site: Site) -> None:
+    x = site.operand(0, site.shape(1))
+    shape = x.shape[axis_of(site, x.rank) :]
+    site.operand(1, shape, x.dtype, weight=True)
+    if site.has(2):
+        site.operand(2, shape, weight=True)
+    site.attribute("epsilon", _EPSILONS)

@@ -1,0 +1,57 @@
+"""The numbers and names in a rule's own code. A guard that compares with 0.044715 needs that value."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_DEEPEST_HELPER = 3
+_LONGEST_TABLE = 64
+
+
+class Hints(NamedTuple):
+    numbers: tuple[float, ...] = ()
+    words: tuple[str, ...] = ()
+
+    @property
+    def sizes(self) -> list[int]:
+        """Dimensions beyond the usual ones, on and just past what the code mentions."""
+        return [int(x) + past for x in self.numbers if x.is_integer() and 4 <= x <= 32 for past in (0, 1)]
+
+
+def hints_in(*sources: object) -> Hints:
+    """From functions, their closures, and the constants and helpers of their own modules."""
+    found = [literal for source in sources for literal in _literals(source, None, _DEEPEST_HELPER)]
+    numbers = {float(x) for x in found if not isinstance(x, str) and abs(x) < 1e6}
+    return Hints(tuple(sorted(numbers)), tuple(sorted({x for x in found if isinstance(x, str)})))
+
+
+def _literals(source: Any, module: str | None, depth: int) -> Iterator[float | str]:
+    if isinstance(source, int | float | str | np.integer | np.floating):
+        yield source if isinstance(source, str) else float(source)
+    elif isinstance(source, np.ndarray) and source.size <= _LONGEST_TABLE:
+        yield from _literals(source.tolist(), module, depth)
+    elif isinstance(source, tuple | list | set | frozenset) and len(source) <= _LONGEST_TABLE:
+        for item in source:
+            yield from _literals(item, module, depth)
+    elif isinstance(source, functools.partial):
+        yield from _literals((source.func, source.args, list(source.keywords.values())), module, depth)
+    elif inspect.isfunction(source) and depth and module in (None, source.__module__):
+        constants, names = _code_parts(source.__code__)
+        cells = [cell.cell_contents for cell in source.__closure__ or ()]
+        for part in (*constants, *cells, source.__defaults__, *map(source.__globals__.get, names)):
+            yield from _literals(part, source.__module__, depth - 1)
+
+
+def _code_parts(code: CodeType) -> tuple[list[object], list[str]]:
+    """The constants and the global names of a function, and of the lambdas and comprehensions in it."""
+    constants, names = list(code.co_consts), list(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            inner_constants, inner_names = _code_parts(inner)
+            constants += inner_constants
+            names += inner_names
+    return constants, names

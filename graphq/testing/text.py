@@ -1,0 +1,45 @@
+"""Models and feeds as text that can be pasted into a test."""
+
+import re
+from typing import Any
+
+import onnx
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from graphq.errors import InputError
+from graphq.formats import ModelSource, load
+from graphq.ir import Model
+from graphq.protos import graphdef_pb2
+from graphq.runtime import Feed
+
+_GRAPHDEF = re.compile(r"\s*node\s*\{")
+
+
+def as_model(source: ModelSource) -> Model:
+    """Whatever `load` takes, a model in ONNX's text syntax, or a GraphDef as text."""
+    try:
+        if isinstance(source, str) and _GRAPHDEF.match(source):
+            return load(text_format.Parse(source, graphdef_pb2.GraphDef()))
+        return load(onnx.parser.parse_model(source) if isinstance(source, str) and "=>" in source else source)
+    except (onnx.parser.ParseError, text_format.ParseError) as error:
+        raise InputError(f"the text is not a model: {error}") from error
+
+
+def pasteable(proto: Message, feed: Feed) -> str:
+    """Python that sets `model` and `inputs`."""
+    inputs = ", ".join(f"{name!r}: {_literal(array)}" for name, array in feed.items())
+    return f'model = r"""\n{_model_text(proto)}\n"""\ninputs = {{{inputs}}}'
+
+
+def _model_text(proto: Message) -> str:
+    if isinstance(proto, onnx.ModelProto):
+        return re.sub(r" +\n", "\n", onnx.printer.to_text(proto)).strip()
+    return text_format.MessageToString(proto, as_one_line=True).replace("} node {", "}\nnode {")
+
+
+def _literal(array: Any) -> str:
+    if array.ndim:
+        return f"[{', '.join(map(_literal, array))}]"
+    text = str(array[()])  # the fewest digits that identify a float of its own type
+    return f"float({text!r})" if text in ("nan", "inf", "-inf") else text
