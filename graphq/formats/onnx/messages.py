@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -52,6 +53,7 @@ def decode_opsets(opsets: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {canonical_domain(opset.domain): opset.version for opset in opsets}
 
 
+@cache
 def numpy_dtype(code: int) -> np.dtype[Any]:
     try:
         return onnx.helper.tensor_dtype_to_np_dtype(code)
@@ -95,7 +97,7 @@ def decode_plain_attribute(proto: AttributeProto) -> Any:
         case AttributeProto.INT:
             return proto.i
         case AttributeProto.INTS:
-            return list(proto.ints)
+            return proto.ints[:]
         case AttributeProto.FLOAT:
             return proto.f
         case AttributeProto.FLOATS:

@@ -106,7 +106,7 @@ class _Reader:
         graph = Graph(self._context, proto.name)
         stored = {
             tensor.name: StoredTensor(tensor, self._files, left_in_file.get(index))
-            for index, tensor in enumerate(proto.initializer)
+            for index, tensor in enumerate(proto.initializer[:])
         }
         initializers = list(stored)
         local: dict[str, Value] = {}
@@ -149,27 +149,28 @@ class _Reader:
         """Results come first, so that the nodes may be stored in any order."""
         self._node_count += len(protos)
         limits.check_node_count(self._node_count)
-        protos = list(protos)
-        results = [tuple([Value(graph, name) for name in proto.output]) for proto in protos]
+        # A slice of a repeated field is made in one call, where iterating over it ends in an exception.
+        protos = protos[:]
+        results = [tuple([Value(graph, name) for name in proto.output[:]]) for proto in protos]
         for outputs in results:
             for value in outputs:
                 if value.name and local.setdefault(value.name, value) is not value:
                     raise InputError(f"the tensor {value.name!r} is defined twice")
         scope = {**outer, **local} if outer else local
-        graph.insert_all([self._node(graph, *pair, scope) for pair in zip(protos, results, strict=True)])
+        graph.insert_all([self._node(graph, x, y, scope) for x, y in zip(protos, results, strict=True)])
         return scope
 
     def _node(
         self, graph: Graph, proto: onnx.NodeProto, outputs: tuple[Value, ...], scope: Mapping[str, Value]
     ) -> Node:
         try:
-            inputs = tuple([scope[name] if name else None for name in proto.input])
+            inputs = tuple([scope[name] if name else None for name in proto.input[:]])
         except KeyError as missing:
             raise InputError(
                 f"{proto.op_type} node {proto.name!r} reads {missing}, which nothing defines"
             ) from None
         attrs = _NO_ATTRIBUTES
-        if attributes := proto.attribute:
+        if attributes := proto.attribute[:]:
             attrs = {attribute.name: self._attribute(attribute, scope) for attribute in attributes}
             _check_text(attrs)
         node = Node(graph, _op(proto.domain, proto.op_type), inputs, attrs, outputs, proto.name)

@@ -26,7 +26,7 @@ class StoredTensor(LazyTensor):
     __slots__ = ("proto", "region")
 
     def __init__(self, proto: TensorProto, files: ExternalFiles, region: Region | None = None) -> None:
-        dtype, shape = numpy_dtype(proto.data_type), tuple(proto.dims)
+        dtype, shape = numpy_dtype(proto.data_type), tuple(proto.dims[:])
         limits.check_tensor_size(proto.name, shape, dtype.itemsize)
         self.dtype, self.shape = dtype, shape
         if proto.data_location == TensorProto.EXTERNAL:
@@ -123,8 +123,9 @@ def _inline(proto: TensorProto, region: Region | None) -> TensorProto:
 def _decode(proto: TensorProto, region: Region | None) -> Array:
     dtype = numpy_dtype(proto.data_type)
     try:
-        if region is not None and _is_laid_out_alike(dtype):
-            return np.frombuffer(region.read(), dtype).reshape(proto.dims)
+        if (region is not None or proto.HasField("raw_data")) and _is_laid_out_alike(dtype):
+            raw = proto.raw_data if region is None else region.read()
+            return np.frombuffer(raw, dtype).reshape(proto.dims[:])
         return numpy_helper.to_array(_inline(proto, region))
     except InputError:
         raise

@@ -41,7 +41,7 @@ def _fault(node: Node, proto: onnx.NodeProto, signature: _Signature) -> str | No
                 return f"lacks its input {index}"
     if signature.required_attributes and (missing := signature.required_attributes - node.attrs.keys()):
         return f"lacks its attribute {min(missing)!r}"
-    for attribute in proto.attribute if node.attrs else ():
+    for attribute in proto.attribute[:] if node.attrs else ():
         wanted = signature.attribute_types.get(attribute.name, attribute.type)
         if attribute.type != wanted and not attribute.ref_attr_name:
             kind = AttributeProto.AttributeType.Name(wanted)
@@ -68,8 +68,14 @@ def check_functions(graph: Graph, functions: Sequence[Function]) -> None:
     bodies = {(function.op, function.overload): function.graph for function in functions}
     callees: dict[Graph, Counter[Graph]] = {}
     for body in (graph, *bodies.values()):
-        called = (bodies.get((node.op, node.source.overload)) for node in body.all_nodes())
-        callees[body] = Counter(callee for callee in called if callee is not None)
+        callees[body] = Counter()
+        for node in body.all_nodes():
+            if (callee := bodies.get((node.op, node.source.overload))) is not None:
+                if len(node.inputs) > len(callee.inputs) or len(node.outputs) > len(callee.outputs):
+                    raise InputError(
+                        f"node {node.label!r} has more inputs or outputs than the function {node.op}"
+                    )
+                callees[body][callee] += 1
     calls: nx.DiGraph[Graph] = nx.from_dict_of_lists(callees, nx.DiGraph)
     if not nx.is_directed_acyclic_graph(calls):
         raise InputError(f"the function {nx.find_cycle(calls)[0][0].name!r} calls itself")

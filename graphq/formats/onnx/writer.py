@@ -56,6 +56,12 @@ def _schema_of(node: Node) -> onnx.defs.OpSchema | None:
     return schema(node.op, node.graph.context.opsets.get(node.op.domain, 1)) if node.attrs else None
 
 
+def _has_plain_attributes(node: Node) -> bool:
+    """Whether they can be copied from the file's node as they are."""
+    complete = len(node.source.attribute) == len(node.attrs)
+    return complete and not node.subgraphs and not any(isinstance(x, Tensor) for x in node.attrs.values())
+
+
 def _holds_graphs(attr: Any) -> bool:
     return isinstance(attr[0] if isinstance(attr, list) and attr else attr, Graph)
 
@@ -180,14 +186,10 @@ class _Writer:
 
     def _node(self, node: Node, proto: onnx.NodeProto, taken: set[str]) -> None:
         source, names = node.source, self._names
-        if (
-            source is not None
-            and len(source.attribute) == len(node.attrs)
-            and not node.subgraphs
-            and not any(isinstance(attr, Tensor) for attr in node.attrs.values())
-        ):
+        inputs = [names.get(value) or self._unlisted(value) for value in node.inputs]
+        outputs = [names[value] for value in node.outputs]
+        if source is not None and (not (node.attrs or source.attribute) or _has_plain_attributes(node)):
             proto.CopyFrom(source)
-            del proto.input[:], proto.output[:]
         else:
             if source is not None:
                 proto.CopyFrom(without(source, "input", "output", "attribute"))
@@ -195,8 +197,10 @@ class _Writer:
                 proto.domain = node.op.domain
             proto.op_type = node.op.name
             self._attributes(node, proto, taken)
-        proto.input.extend([names.get(value) or self._unlisted(value) for value in node.inputs])
-        proto.output.extend([names[value] for value in node.outputs])
+        if proto.input[:] != inputs:
+            proto.input[:] = inputs
+        if proto.output[:] != outputs:
+            proto.output[:] = outputs
 
     def _unlisted(self, value: Value | None) -> str:
         """An omitted operand, or a sparse initializer, which the graph's source still holds."""
