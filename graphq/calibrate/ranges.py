@@ -35,7 +35,7 @@ def choose_range(
         raise InputError(f"unknown calibration method {method!r}{suggest(method, METHODS)}")
     low, high = min(distribution.low, 0.0), max(distribution.high, 0.0)
     reach = max(-low, high)
-    least, greatest = code_range(dtype)
+    least, greatest = code_range(np.dtype(dtype))
     steps = (greatest - least) // 2 if symmetric else greatest - least
     two_sided = low < 0 < high and not symmetric
     if method == "minmax" or reach < np.finfo(np.float32).tiny:
@@ -91,7 +91,7 @@ def _spread(bins: Array, counts: Array, reach: float) -> Array:
     edges = np.minimum(np.column_stack([_lower_edge(bins), _lower_edge(bins + 1)]), reach)
     below_edges = np.column_stack([running - counts, running])
     inner = np.interp(np.arange(1, _LINEAR_BINS) * (reach / _LINEAR_BINS), edges.ravel(), below_edges.ravel())
-    return np.maximum(np.diff(inner, prepend=0, append=running[-1]), 0)
+    return np.diff(inner, prepend=0, append=running[-1]).clip(min=0)
 
 
 def _wary_of_tail(counts: Array) -> Array:

@@ -1,13 +1,14 @@
 """The ranges of a model's weights, which need no samples."""
 
 import numpy as np
+from onnx.inliner import inline_local_functions
 
 from graphq.calibrate.calibrators import check_method, check_positive, largest_code, threshold
 from graphq.calibrate.layers import Layer, find_layers
 from graphq.calibrate.reductions import bin_indices
 from graphq.errors import InputError
 from graphq.formats.models import ModelSource, load
-from graphq.ir import Array
+from graphq.ir import Array, Model
 from graphq.progress import progress
 
 _CELLS_AT_ONCE = 1 << 21
@@ -28,12 +29,8 @@ def calibrate_weights(
     """
     check_method(method, ("max", "mse", "percentile"), percentile)
     check_positive(num_bins=num_bins)
-    loaded = load(model)
-    if loaded.format != "onnx":
-        raise InputError("calibrate_weights takes an ONNX model, not a TensorFlow graph")
-    loaded.make_names_unique()
     ranges: dict[str, Array] = {}
-    for layer in progress(find_layers(loaded), "Calibrating weights"):
+    for layer in progress(find_layers(_with_plain_weights(load(model))), "Calibrating weights"):
         if (name := layer.stored.name) in ranges:
             continue
         weight = layer.stored.numpy().astype(np.float32, copy=False)
@@ -48,6 +45,21 @@ def calibrate_weights(
         shape = [size if index == axis else 1 for index, size in enumerate(weight.shape)]
         ranges[name] = amax.reshape(shape) if perchannel else amax[0]
     return ranges
+
+
+def _with_plain_weights(model: Model) -> Model:
+    """Layers come out of local functions, and read their weights past any Identity or fake quantizer."""
+    if model.format != "onnx":
+        raise InputError("calibrate_weights takes an ONNX model, not a TensorFlow graph")
+    if model.functions:
+        model = load(inline_local_functions(model.to_onnx()))
+    for node in model.graph.all_nodes():
+        if node.is_op("Identity"):
+            node.graph.replace(node.output, node.input(0))
+        elif node.is_op("DequantizeLinear") and (quantizer := node.input(0).made_by("QuantizeLinear")):
+            node.graph.replace(node.output, quantizer.input(0))
+    model.make_names_unique()
+    return model
 
 
 def _stored_channel_axis(layer: Layer) -> int | None:

@@ -1,11 +1,14 @@
 import os
 import pickle
+import socket
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from graphq import GraphqError
 from graphq.calibrate.collection import collect_statistics
+from graphq.cli import main
 from graphq.formats.samples import read_samples
 from tests.calibrate.models import branching, feeds
 
@@ -35,6 +38,23 @@ def test_workers_read_their_own_files_and_count_as_a_local_run_does(client, tmp_
     local = collect_statistics(model, samples)
     assert collect_statistics(model, samples, client=client) == local
     assert collect_statistics(model, samples, client=client.scheduler.address) == local
+
+
+def test_the_command_writes_the_same_file_with_a_scheduler(client, tmp_path, request):
+    digits = request.config.rootpath / "examples/digits"
+    command = ["calibrate", str(digits / "model.onnx"), "--data", str(digits / "samples.npz")]
+    for name, options in {"local": [], "spread": ["--scheduler", client.scheduler.address]}.items():
+        done = CliRunner().invoke(main, [*command, "-o", str(tmp_path / name), *options])
+        assert done.exit_code == 0, done.output
+    assert (tmp_path / "spread").read_bytes() == (tmp_path / "local").read_bytes()
+
+
+def test_a_scheduler_that_is_not_there(monkeypatch):
+    monkeypatch.setattr("graphq.calibrate.cluster._CONNECT_SECONDS", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(GraphqError, match="cannot reach a Dask scheduler"):
+            collect_statistics(branching(), feeds(1), client=f"127.0.0.1:{silent.getsockname()[1]}")
 
 
 def test_a_refusal_on_a_worker_reaches_the_caller_and_leaves_nothing_behind(client):

@@ -58,6 +58,8 @@ def test_searches_equal_the_calibrator(method, num_bins):
         ("y = MatMul(x, w)", (2, 3), (1, 3)),
         ("y = Gemm(x, w)", (2, 3), (1, 3)),
         ("t = Transpose(w) y = MatMul(x, t)", (2, 3), (2, 1)),
+        ("t = Identity(w) y = MatMul(x, t)", (2, 3), (1, 3)),
+        ("q = QuantizeLinear(w, x) t = DequantizeLinear(q, x) y = MatMul(x, t)", (2, 3), (1, 3)),
         ("y = MatMul(w, x)", (2, 3), (2, 1)),
         ("y = MatMul(x, w)", (2, 3, 4), (1, 1, 4)),
         ("y = MatMul(x, w)", (3,), (1,)),
@@ -71,6 +73,13 @@ def test_channel_axes(body, shape, expected):
 def test_a_dead_channel(method):
     ranges = calibrate_weights(model_of("y = MatMul(x, w)", {"w": np.float32([[0, 2], [0, -2]])}), method)
     assert ranges["w"].ravel().tolist() == [0, pytest.approx(2, abs=1e-3)]
+
+
+def test_a_layer_inside_a_local_function():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
+        g (float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, -2, 3, 4}> { y = local.Linear(x, w) }
+        <domain: "local", opset_import: ["" : 17]> Linear (a, b) => (c) { c = Gemm<transB = 1>(a, b) }""")
+    assert calibrate_weights(model, "max")["w"].tolist() == [[2], [4]]
 
 
 def test_refusals():

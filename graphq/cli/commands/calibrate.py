@@ -1,0 +1,43 @@
+"""`graphq calibrate`: collect statistics once, to try recipes on later."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from graphq.errors import InputError
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--data", required=True, metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
+)
+@click.option("-o", "--output", required=True, metavar="STATS", help="Where to write the statistics.")
+@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the samples on this Dask cluster.")
+def calibrate(model: str, data: str, output: str, provider: str | None, scheduler: str | None) -> None:
+    """Run samples through MODEL and save the statistics of its activations.
+
+    `graphq quantize MODEL --stats STATS` then needs no samples.
+    """
+    from graphq.calibrate import save_statistics
+    from graphq.cli import terminal
+    from graphq.files import check_writable, is_standard_output
+    from graphq.quantizer.activations import calibrate_activations
+
+    check_writable(output)
+    for source in (model, data):
+        with suppress(OSError):
+            if Path(source).samefile(output):
+                raise InputError(f"the statistics would overwrite {source}; give -o another path")
+    statistics = calibrate_activations(model, data, provider=provider, client=scheduler)
+    save_statistics(statistics, output)
+    if not statistics:
+        terminal.warn("the model has no layer whose activations can be quantized")
+    if odd := [name for name, x in statistics.items() if x.has_nan or x.has_infinity]:
+        terminal.warn(f"NaN or infinity was left out of {len(odd)} of the values, first {odd[0]!r}")
+    if unseen := [name for name, x in statistics.items() if x.empty]:
+        terminal.warn(f"the samples gave no finite data for {len(unseen)} of the values, first {unseen[0]!r}")
+    summary = f"{output}: {len(statistics)} values over {statistics.samples} batches"
+    click.echo(summary, err=is_standard_output(output))

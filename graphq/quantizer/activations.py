@@ -1,0 +1,40 @@
+"""Calibration on its own, for statistics that any number of recipes can use later."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from graphq.calibrate.collection import collect_statistics
+from graphq.calibrate.fingerprint import fingerprint
+from graphq.calibrate.statistics import Statistics
+from graphq.errors import InputError
+from graphq.formats.models import ModelSource, load
+from graphq.formats.samples import SampleSource, read_samples
+from graphq.plan import observed_values
+from graphq.quantizer.preparation import prepared
+
+
+def calibrate_activations(
+    model: ModelSource, data: SampleSource, *, provider: str | None = None, client: Any = None
+) -> Statistics:
+    """The statistics of every value that some recipe could quantize.
+
+    `provider` is an ONNX Runtime execution provider. With `client`, a `dask.distributed.Client` or a
+    scheduler's address, the samples run on that cluster.
+    """
+    from graphq.runtime.onnxruntime import check_provider
+
+    if client is None:  # workers may have providers that this machine lacks
+        check_provider(provider)
+    loaded = load(model)
+    if loaded.format != "onnx":
+        raise InputError(
+            "statistics are for ONNX models; give a GraphDef's samples to `graphq quantize --data`"
+        )
+    with ThreadPoolExecutor(1) as pool:  # hashing leaves the interpreter free
+        identity = pool.submit(fingerprint, loaded.copy())
+        samples, loaded = read_samples(data, loaded), prepared(loaded)
+    statistics = collect_statistics(
+        loaded, samples, observed_values(loaded), provider=provider, client=client
+    )
+    statistics.fingerprint = identity.result()
+    return statistics
