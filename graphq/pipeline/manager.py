@@ -1,6 +1,7 @@
 """Running passes in order. A pipeline is itself a pass, so pipelines nest."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from graphq.errors import GraphqError, InputError
 from graphq.formats import ModelSource, load
@@ -8,6 +9,8 @@ from graphq.ir import Model
 from graphq.numerics import EXACT, ROUNDING
 from graphq.pipeline.base import Observer, Pass, active_observers
 from graphq.pipeline.registry import create
+
+Steps: TypeAlias = Iterable[Pass | str] | Pass | str
 
 
 def run_pass(step: Pass, model: Model) -> bool:
@@ -33,7 +36,7 @@ def run_pass(step: Pass, model: Model) -> bool:
 class Pipeline(Pass):
     """Passes, or the names of registered ones, applied once each."""
 
-    def __init__(self, passes: Iterable[Pass | str], *, name: str | None = None) -> None:
+    def __init__(self, passes: Steps, *, name: str | None = None) -> None:
         passes = [passes] if isinstance(passes, str | Pass) else passes
         self.passes = tuple(create(step) if isinstance(step, str) else step for step in passes)
         for step in self.passes:
@@ -52,7 +55,7 @@ class Pipeline(Pass):
 class Repeat(Pipeline):
     """Passes applied again and again until none changes anything."""
 
-    def __init__(self, passes: Iterable[Pass | str], *, name: str | None = None, limit: int = 50) -> None:
+    def __init__(self, passes: Steps, *, name: str | None = None, limit: int = 50) -> None:
         super().__init__(passes, name=name)
         self.limit = limit
 
@@ -67,7 +70,7 @@ class Repeat(Pipeline):
 class PassManager(Pipeline):
     """Runs passes on a copy of a model, and tells the observers."""
 
-    def __init__(self, passes: Iterable[Pass | str], observers: Iterable[Observer] = ()) -> None:
+    def __init__(self, passes: Steps, observers: Iterable[Observer] = ()) -> None:
         super().__init__(passes)
         self.observers = tuple(observers)
 
