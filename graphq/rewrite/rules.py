@@ -14,6 +14,7 @@ from graphq.numerics import Tolerance
 from graphq.rewrite.builder import Builder, UnknownType
 from graphq.rewrite.matcher import EMPTY, Match, Matcher
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
+from graphq.rewrite.roots import further_roots
 from graphq.rewrite.spelling import check_node
 
 
@@ -83,24 +84,7 @@ class Rule:
                 if len(self.patterns) == 1:
                     yield match, [result]
                 else:
-                    yield from self._further_roots(match, [result], matcher)
-
-    def _further_roots(
-        self, match: Match, results: list[Value], matcher: Matcher
-    ) -> Iterator[tuple[Match, list[Value]]]:
-        if len(results) == len(self.patterns):
-            common = (name for name in self.captures if all(name in p.captures for p in self.patterns))
-            if _independent(match, results, map(match.bindings.get, common)):
-                yield match, results
-            else:
-                matcher.fail(match, "one of {} feeds another, so they cannot be replaced together", results)
-            return
-        pattern = self.patterns[len(results)]
-        matcher.fail(match, "nothing near it matches {}", pattern)
-        for result in _near(match, pattern):
-            if result not in results:
-                for found in matcher.value(pattern, result, match):
-                    yield from self._further_roots(found, [*results, result], matcher)
+                    yield from further_roots(self.patterns, match, [result], matcher)
 
     def _consider(self, node: Node, match: Match, results: list[Value]) -> Proposal | Skip:
         builder, bound = Builder(node, self.name, match.nodes), match.bindings
@@ -111,12 +95,13 @@ class Rule:
         if outcome is None or isinstance(outcome, Skip):
             return outcome or Skip()
         # Replacing a result that nobody reads achieves nothing, and could go on for ever.
-        changes = [x for x in _pairs(results, outcome) if x[0] is not x[1] and x[0].graph.is_used(x[0])]
+        pairs = _pairs(results, outcome)
+        changes = [(old, new) for old, new in pairs if old is not new and old.graph.is_used(old)]
         if not changes:
             return Skip("it would change no value that is used")
-        waits = any(matched.controls for matched in match.nodes)
-        if waits and any(new.producer not in builder.staged for _, new in changes):
-            return Skip("it waits for control inputs, which only a new node could take over")
+        for matched in match.nodes:
+            if matched.controls and any(new.producer not in builder.staged for _, new in changes):
+                return Skip(f"{matched!r} waits for control inputs, which only a new node could take over")
         for staged in builder.staged:
             if staged.source is None:
                 check_node(staged)
@@ -185,6 +170,8 @@ def _check_parameters(made: Rule) -> None:
 
 def _pairs(results: list[Value], outcome: object) -> Iterable[tuple[Value, Value]]:
     """A rule returns one value for each pattern, or else one for each result of the single matched node."""
+    if isinstance(outcome, Value) and len(results) == 1:
+        return ((results[0], outcome),)
     new: list[Any] = list(outcome) if isinstance(outcome, list | tuple) else [outcome]
     for value in new:
         if not isinstance(value, Value):
@@ -212,38 +199,3 @@ def _calls(pattern: Pattern, name: str) -> list[Call | Quantizer]:
     if len(calls) != len(found):
         raise InputError(f"the pattern of rule {name} must start with an operator, not with {pattern}")
     return calls
-
-
-def _depth(pattern: Pattern) -> int:
-    return isinstance(pattern, Call | Quantizer) + max(map(_depth, pattern.parts), default=0)
-
-
-def _near(match: Match, pattern: Pattern) -> list[Value]:
-    """The values that `pattern` could match, given that it shares a capture with what has matched."""
-    graph = match.nodes[0].graph
-    shared = [match.bindings.get(name) for name in pattern.captures]
-    frontier = [value for value in shared if isinstance(value, Value)]
-    near: dict[Value, None] = {}
-    for _ in range(_depth(pattern)):
-        frontier = [result for value in frontier for node in graph.readers(value) for result in node.outputs]
-        near |= dict.fromkeys(frontier)
-    return list(near)
-
-
-def _independent(match: Match, results: list[Value], common: Iterable[Any]) -> bool:
-    """Replacing several roots at once would close a cycle if one fed another's operands.
-
-    No root can lie above a value that is common to all the patterns, so the search stops at those.
-    """
-    roots = {result.producer for result in results}
-    seen = {value.producer for value in common if isinstance(value, Value)} | {None}
-    read = (value.producer for node in match.nodes for value in node.dependencies)
-    pending = [node for node in read if node not in match.nodes]
-    while pending:
-        node = pending.pop()
-        if node in roots:
-            return False
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += (*(value.producer for value in node.dependencies), *node.controls)
-    return True

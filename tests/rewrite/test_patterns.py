@@ -66,6 +66,7 @@ MATCHES = [
     (op.Neg(op.TopK(v.x, v._)[1]), "t, u = TopK(x, k)  y = Neg(u)", {"x": "x"}),
     (op.Sub(halves[0], halves[1]), "a, b = Split<num_outputs=2>(x)  y = Sub(a, b)", {"x": "x"}),
     ([op.Sin(v.x), op.Mul(op.Cos(v.x), v.w)], "c = Cos(x)  m = Mul(c, z)  y = Sin(x)", {"x": "x", "w": "z"}),
+    ([op.Neg(op.Abs(v._).named("a")), op.Abs(v.x).named("a")], "a = Abs(x)  y = Neg(a)", {"a": "a", "x": "x"}),
     (op["local"].Swirl(v.x, turns=v.turns), "y = local.Swirl<turns=2>(x)", {"x": "x", "turns": 2}),
 ]
 
@@ -96,6 +97,7 @@ MISMATCHES = [
     (op.Sub(halves[0], halves[1]), "a, b = Split<num_outputs=2>(x)  c, d = Split<num_outputs=2>(x)  y = Sub(a, d)", "come from different nodes"),
     ([op.Sin(v.x), op.Cos(v.x)], "c = Cos(z)  y = Sin(x)", "nothing near it matches Cos(x)"),
     ([op.Sin(v.x), op.Mul(v.x, v.w)], "y = Sin(x)  w = Abs(y)  m = Mul(x, w)", "feeds another"),
+    ([op.Sin(v.x), op.Neg(op.Abs(op.Sin(v.x)).named("a"))], "y = Sin(x)  a = Abs(y)  n = Neg(a)", "feeds another"),
     (op.Swirl(v.x), "y = local.Swirl(x)", "comes from local.Swirl, not from Swirl"),
     (DQ(v.q, v.grid), "y = DequantizeLinear(q, z)", "has no constant integer grid"),
 ]

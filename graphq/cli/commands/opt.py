@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -62,7 +62,7 @@ def opt(
         ]
         model = read_model(source, outputs)
         nodes_before = len(model.graph.all_nodes())
-        with _verifying(data) if verify or data else nullcontext([]) as checks:
+        with _verifying(verify, data) as checks:
             PassManager(steps, [*printers, *checks, *([tallies] if profile else [])]).apply(model)
         write(model)
         if origins:
@@ -102,7 +102,10 @@ def _names(steps: Iterable[Pass]) -> Iterator[str]:
 
 
 @contextmanager
-def _verifying(data: str | None) -> Iterator[list[Observer]]:
+def _verifying(verify: bool, data: str | None) -> Iterator[list[Observer]]:
+    if not verify and data is None:
+        yield []
+        return
     from graphq.cli import terminal
     from graphq.runtime.verification import Verify
 
@@ -110,7 +113,8 @@ def _verifying(data: str | None) -> Iterator[list[Observer]]:
     yield [verifier]
     for line in verifier.unchecked:
         terminal.warn(line)
-    click.echo(f"passes verified: {verifier.checked}")
+    if verifier.checked or not verifier.unchecked:
+        click.echo(f"passes verified: {verifier.checked}" if verifier.checked else "no change to verify")
 
 
 def _show_profile(profile: Profile) -> None:
