@@ -11,20 +11,12 @@ from graphq.dialects import attribute
 from graphq.ir import Node, Value
 from graphq.numerics import QParams
 from graphq.passes.qdq.requantize import drop_requantize
-from graphq.passes.qdq.weights import permutation, store_quantized_weight, transposed_grid
+from graphq.passes.qdq.weights import store_quantized_weight, transposed_grid
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
 
-_REARRANGING = (
-    "DepthToSpace",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "SpaceToDepth",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-)
+_RESHAPING = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"]
+_REARRANGING = [*_RESHAPING, "DepthToSpace", "SpaceToDepth", "Transpose"]
 _SELECTING = ["Expand", "Gather", "GatherElements", "GatherND", "Slice", "Split", "Tile"]
 _ORDERING = ["MaxPool", "ReduceMax", "ReduceMin"]
 
@@ -63,9 +55,9 @@ def sink_dequantize(b: Builder, codes: Value, grid: QParams) -> Sequence[Value] 
 @rule(op.Transpose(DQ(v.codes, v.grid), perm=v.perm), keeps=EXACT)
 def transpose_channels(b: Builder, codes: Value, grid: QParams, perm: list[int] | None) -> Value | Skip:
     """Transpose(DQ(codes)) = DQ(Transpose(codes)), with the grid's axis moved along."""
-    if not is_8_bit(grid) or codes.rank is None:
+    if not is_8_bit(grid) or perm is None:
         return Skip("the codes are not 8-bit, or their rank is unknown")
-    return b.DQ(b.like(b.root, codes).output, transposed_grid(grid, permutation(perm, codes.rank)))
+    return b.DQ(b.like(b.root, codes).output, transposed_grid(grid, perm))
 
 
 @rule(op.GlobalMaxPool(DQ(v.codes, v.grid)), keeps=EXACT)

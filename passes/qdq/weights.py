@@ -7,6 +7,7 @@ import numpy as np
 
 from graphq.ir import LazyTensor, Tensor, Value
 from graphq.numerics import QParams
+from graphq.passes.qdq.batch_norm import cancel_folded_batch_norm
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
 
@@ -17,11 +18,6 @@ _OWN_WEIGHT = DQ(v.codes.constant().single_use(), v.grid).single_use()
 def stored(value: Value) -> Tensor:
     assert value.const is not None
     return value.const
-
-
-def permutation(perm: list[int] | None, rank: int) -> list[int]:
-    """A Transpose's `perm`, which by default reverses the axes."""
-    return list(range(rank))[::-1] if perm is None else perm
 
 
 def transposed_tensor(tensor: Tensor, perm: list[int]) -> Tensor:
@@ -46,9 +42,8 @@ def store_quantized_weight(b: Builder, weight: Value, grid: QParams) -> Value:
 
 
 @rule(op.Transpose(_OWN_WEIGHT, perm=v.perm), keeps=EXACT)
-def transpose_stored_codes(b: Builder, codes: Value, grid: QParams, perm: list[int] | None) -> Value:
+def transpose_stored_codes(b: Builder, codes: Value, grid: QParams, perm: list[int]) -> Value:
     """Transpose(DQ(codes)) = DQ(transposed codes), with the grid's axis moved along."""
-    perm = permutation(perm, len(stored(codes).shape))
     transposed = b.constant(transposed_tensor(stored(codes), perm), hint=codes.name)
     return b.DQ(transposed, transposed_grid(grid, perm))
 
@@ -85,7 +80,7 @@ def fold_fake_quant() -> Rewrite:
     """Store each weight that the graph quantizes as integers, behind one DequantizeLinear.
 
     Its grid stays as it is. A Transpose or Reshape of it is folded in, unless the weight is shared.
+    So is the batch norm after a layer whose weights PyTorch has already scaled by it.
     """
-    return Rewrite(
-        store_quantized_weight, transpose_stored_codes, reshape_stored_codes, name="fold-fake-quant"
-    )
+    rules = store_quantized_weight, transpose_stored_codes, reshape_stored_codes, cancel_folded_batch_norm
+    return Rewrite(*rules, name="fold-fake-quant")

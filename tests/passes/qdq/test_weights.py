@@ -45,3 +45,21 @@ def test_a_reshape_that_keeps_the_axis_is_folded(move, operand):
 def test_a_reshape_that_mixes_channels_stays(shape):
     before = model("", "d = DQ<axis=0>(w, g) y = Reshape(d, s)", w=codes(4, 6), s=shape, **PER_ROW)
     assert declines(fold_fake_quant(), before)
+
+
+def pytorch_batch_norm(shift, mismatch=1):
+    gain, variance = np.float32([1.5, -0.5, 2, 1]), np.float32([0.5, 2, 1, 3])
+    divisor = (mismatch * gain / np.sqrt(variance + np.float32(1e-5))).reshape(1, 4, 1, 1)
+    body = "d = DQ<axis=0>(w, g) c = Conv(x, d) u = Div(c, k) s = Add(u, shift)"
+    body += " y = BatchNormalization(s, a, b, b, v)"
+    constants = {"w": codes(4, 2, 1, 1), "k": divisor, "a": gain, "b": floats(4), "v": variance}
+    return model("float[N,2,4,4] x", body, shift=shift, **constants, **PER_ROW)
+
+
+def test_a_batch_norm_that_the_weights_already_hold_becomes_a_bias():
+    assert ops(rewritten(fold_fake_quant(), pytorch_batch_norm(floats(4, 1, 1)), atol=1e-5)) == "DQ Conv"
+
+
+def test_a_batch_norm_that_would_change_the_grid_stays():
+    assert declines(fold_fake_quant(), pytorch_batch_norm(floats(4, 1, 1), mismatch=1.01))
+    assert declines(fold_fake_quant(), pytorch_batch_norm(floats(4)))  # along the last axis
