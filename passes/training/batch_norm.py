@@ -37,7 +37,8 @@ class FoldTrainableBatchNorm(Pass):
         if names := ", ".join(node.label for node in in_scope if _uses_batch_statistics(node, parameters)):
             warnings.warn(
                 f"batch norm that uses each batch's statistics is not folded into the weights: {names}. "
-                "Training will not see the weights that are deployed; fix the statistics to have it folded",
+                "The weight ranges learned here will not fit an evaluation graph, which folds it; "
+                "end the training with fixed statistics",
                 stacklevel=1,
             )
         changed = False

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphq.dialects.tf import DOMAIN
 from graphq.errors import InputError
 from graphq.formats.samples import SampleSource
-from graphq.ir import Model
+from graphq.ir import Model, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.fake_quant import BIT_WIDTHS
 from graphq.passes.prepare import Inline, UpgradeOpset, fold_batch_norm
@@ -121,11 +121,18 @@ class InsertFakeQuant(Pass):
         )
 
 
+def _is_under_control_flow(weight: Value) -> bool:
+    """There a weight comes through an Enter or a Switch, or is a Const that waits for one."""
+    while weight.producer is not None and is_one_of(weight.producer, "Identity", "ReadVariableOp"):
+        weight = weight.producer.input(0)
+    return is_one_of(weight.producer, "Const", "Enter", "RefEnter", "RefSwitch", "Switch")
+
+
 def _warn_of_unquantized_layers(model: Model, prefix: str) -> None:
     """Leaving a graph as it is, in silence, would look like success."""
     layers = [layer for layer in find_layers(model) if layer.product.label.startswith(prefix)]
     products = [x for x in model.graph.all_nodes() if is_one_of(x, *PRODUCTS) and x.label.startswith(prefix)]
-    controlled = [x for x in products if is_one_of(x.input(1).producer, "Const", "Enter", "Switch")]
+    controlled = [x for x in products if _is_under_control_flow(x.input(1))]
     other_types = [layer.product for layer in layers if not is_float32(layer.weight)]
     for reason, nodes in (("inside a loop or a branch", controlled), ("that are not float32", other_types)):
         if nodes:

@@ -25,7 +25,8 @@ class Parameters:
     """The constants and variables of a model, and what plain arithmetic makes of them."""
 
     def __init__(self, model: Model) -> None:
-        self._computed: set[Value] = set()
+        # The graph of a tf.function takes the handles of its variables as inputs.
+        self._computed = {x for x in model.graph.inputs if x.dtype is not None and x.dtype.hasobject}
         for node in model.graph.all_nodes():
             derived = is_one_of(node, *_DERIVE_PARAMETERS) and all(x in self for x in node.dependencies)
             if derived or is_one_of(node, *VARIABLES):

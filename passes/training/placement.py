@@ -11,7 +11,7 @@ from graphq.passes.training.layers import ADDS, PRODUCTS, RECTIFIERS, Layer, fin
 from graphq.passes.training.quantizers import is_one_of, is_quantized, readers, unquantized
 
 _ARITHMETIC = (*ADDS, "Mul")
-_PASS_CODES_ON = "BatchToSpaceND", "Identity", "Max", "MaxPool", "Reshape", "SpaceToBatchND"
+_PASS_CODES_ON = "BatchToSpaceND", "Flatten", "Identity", "Max", "MaxPool", "Reshape", "SpaceToBatchND"
 
 
 @dataclass(frozen=True)

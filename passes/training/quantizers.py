@@ -9,7 +9,7 @@ from graphq.ir import Node, Value
 FAKE_QUANT = "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"
 
 _STARTS = (*FAKE_QUANT, "QuantizeLinear")
-_KEEP_THE_GRID = "Identity", "Reshape"
+_KEEP_THE_GRID = "Flatten", "Identity", "Reshape", "Transpose"
 
 
 def is_one_of(node: Node | None, *names: str) -> bool:
@@ -46,7 +46,7 @@ def readers(value: Value) -> list[Node]:
 
 
 def is_quantized(value: Value) -> bool:
-    """Whether the value comes from a quantizer or goes to one, directly or through Reshape or Identity."""
+    """Whether the value comes from a quantizer or goes to one, directly or by way of a change of shape."""
     source = value
     while source.producer is not None and is_one_of(source.producer, *_KEEP_THE_GRID):
         source = source.producer.input(0)
