@@ -8,19 +8,24 @@ from graphq.progress import progress
 from graphq.quantizer.activations import calibrate_activations
 from graphq.quantizer.job import quantize
 from graphq.runtime import open_session
-from graphq.runtime.comparison import Comparison, compare_outputs
+from graphq.runtime.blame import blaming_invalid_model
+from graphq.runtime.comparison import Comparison, compare_outputs, open_reference
+from graphq.runtime.tf import fed_by
 
 __all__ = ["calibrate_activations", "compare", "load", "optimize", "quantize", "save"]
 
 
 def optimize(model: ModelSource) -> Model:
     """A simpler model that gives the same outputs, up to float rounding."""
-    return PassManager(["optimize"]).run(model)
+    with blaming_invalid_model(model):
+        return PassManager(["optimize"]).run(model)
 
 
 def compare(float_model: ModelSource, other: ModelSource, data: SampleSource) -> Comparison:
     """The error of each of the other model's outputs, over all the samples."""
-    reference = load(float_model)
+    reference, candidate = load(float_model), load(other)
+    if reference.format == candidate.format == "graphdef":
+        reference, candidate = fed_by(reference, data), fed_by(candidate, data)
     samples = read_samples(data, reference)
-    wanted, got = open_session(reference), open_session(load(other))
+    wanted, got = open_reference(reference), open_session(candidate)
     return compare_outputs(reference, ((wanted.run(x), got.run(x)) for x in progress(samples, "Comparing")))

@@ -14,7 +14,8 @@ class ChannelProfile:
     judged on `low` and `high`, which shows what they would do to samples that they have not seen.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int) -> None:
+        self.channels = channels
         self.rows = self._samples = 0
 
     def add(self, rows: Array) -> None:
@@ -57,4 +58,4 @@ class ChannelProfiles(dict[tuple[str, int], ChannelProfile]):
     def add(self, values: Mapping[str, Array]) -> None:
         for (name, axis), profile in self.items():
             if (x := values[name]).size:
-                profile.add(np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]))
+                profile.add(np.moveaxis(x, axis, -1).reshape(-1, profile.channels))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphq.ir import Array, Model, Node, Value
+from graphq.ir import Array, Graph, Model, Node, Value
 
 LAYER_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -49,6 +49,16 @@ class Layer:
         return weight if self.perm is None else weight.transpose(self.perm)
 
     @property
+    def owns_weight(self) -> bool:
+        """Whether nothing else reads the weight, so that changing it does not store it twice."""
+        value = self.node.input(self.weight_index)
+        while _read_once(value):
+            if value is self.stored or value.producer is None:
+                return True
+            value = value.producer.input(0)
+        return False
+
+    @property
     def is_conv(self) -> bool:
         return self.node.is_op("Conv")
 
@@ -57,6 +67,11 @@ class Layer:
         """Whether it multiplies each row of its input by one matrix."""
         plain = self.weight_index == 1 and len(self.shape) == 2 and not self.node.attrs.get("transA")
         return plain and self.node.is_op("Gemm", "MatMul")
+
+    @property
+    def input_channels(self) -> int:
+        """Of a linear or Conv layer."""
+        return self.shape[1] * self.groups if self.is_conv else self.shape[1 - (self.channel_axis or 0)]
 
     @property
     def groups(self) -> int:
@@ -146,3 +161,11 @@ def find_lookups(model: Model) -> list[Node]:
 
 def _is_float_constant(value: Value) -> bool:
     return value.const is not None and value.const.size > 0 and "float" in value.const.dtype.name
+
+
+def _read_once(value: Value) -> bool:
+    def reads(graph: Graph) -> int:
+        direct = sum(node.inputs.count(value) for node in graph.readers(value)) + graph.returns(value)
+        return direct + sum(reads(inner) for node in graph.readers(value) for inner in node.subgraphs)
+
+    return reads(value.graph) == 1

@@ -25,19 +25,25 @@ class _Reading:
     """How a layer cuts its input into rows. Layers that do so alike share one sample."""
 
     value: str
+    channels: int
     kernel: tuple[int, ...] | None = None
     dilations: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, layer: Layer) -> _Reading:
         if not layer.is_conv:
-            return cls(layer.input.name)
+            return cls(layer.input.name, layer.input_channels)
         kernel = layer.shape[2:]
-        return cls(layer.input.name, kernel, tuple(layer.node.attrs.get("dilations", [1] * len(kernel))))
+        return cls(
+            layer.input.name,
+            layer.input_channels,
+            kernel,
+            tuple(layer.node.attrs.get("dilations", [1] * len(kernel))),
+        )
 
     def pick(self, x: Array, count: int, random: np.random.Generator) -> Array:
         if self.kernel is None:
-            rows = x.reshape(-1, x.shape[-1])
+            rows = x.reshape(-1, self.channels)
             return rows[random.choice(len(rows), min(count, len(rows)), replace=False)]
         # A patch around any position will do: strides and padding barely change the statistics.
         positions = (len(x), *x.shape[2:])
@@ -58,11 +64,12 @@ class _Reading:
 class RowSamples:
     """About `capacity` rows for each layer, spread evenly over the samples and kept in a temporary file.
 
-    A row of a convolution is the patch under its kernel. Layers inside subgraphs have none.
+    A row of a convolution is the patch under its kernel. One inside a subgraph has none, as
+    values there are read without their shapes.
     """
 
     def __init__(self, layers: Iterable[Layer], samples: int, capacity: int) -> None:
-        wanted = (x for x in layers if (x.is_conv or x.is_linear) and x.node.graph.owner is None)
+        wanted = (x for x in layers if x.is_linear or (x.is_conv and x.input.graph.owner is None))
         self._chunks: dict[_Reading, list[tuple[int, int, int]]] = {_Reading.of(x): [] for x in wanted}
         self._random = {reading: np.random.default_rng(0) for reading in self._chunks}
         self._rows_per_sample = capacity / samples

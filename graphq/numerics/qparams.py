@@ -23,6 +23,12 @@ def code_range(dtype: DTypeLike) -> tuple[int, int]:
     return int(limits.min), int(limits.max)
 
 
+@cache
+def _float_limits(dtype: np.dtype[Any]) -> tuple[float, float, float]:
+    limits = ml_dtypes.finfo(dtype)
+    return float(limits.eps), float(limits.tiny), float(limits.max)
+
+
 @dataclass(frozen=True, eq=False)
 class QParams:
     """A grid for a whole tensor, for each index along `axis`, or for each block along it.
@@ -83,11 +89,12 @@ class QParams:
     def round_trips(self) -> bool:
         """Whether every code survives being dequantized to the scale's float type and quantized again."""
         least, greatest = code_range(self.dtype)
-        floats = ml_dtypes.finfo(self.scale.dtype)
-        largest = max(np.abs(bound).max() for bound in self.bounds)
+        eps, tiny, largest = _float_limits(self.scale.dtype)
+        pairs = zip(self.scale.ravel().tolist(), self.zero_point.ravel().tolist(), strict=True)
         # Two roundings, each of relative size eps/2, must move the furthest code by under half a step.
-        precise = (greatest - least) * float(floats.eps) < 0.5
-        return bool(precise and (self.scale >= floats.tiny).all() and largest <= float(floats.max))
+        return (greatest - least) * eps < 0.5 and all(
+            tiny <= scale and max(zero - least, greatest - zero) * scale <= largest for scale, zero in pairs
+        )
 
     def round(self, x: Array) -> Array:
         """The codes of `x`, still as floats: half to even, then saturated."""

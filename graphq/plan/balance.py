@@ -9,14 +9,15 @@ from graphq.calibrate.channels import ChannelProfile, ChannelProfiles
 from graphq.calibrate.rows import RowSamples, observe
 from graphq.ir import Model
 from graphq.plan.equalization import Equalization, channel_groups, choose_equalization
-from graphq.plan.input_forms import InputForm, blind_form, choose_form, linear_sites
+from graphq.plan.form_search import choose_form
+from graphq.plan.input_forms import InputForm, blind_form, linear_sites
 from graphq.plan.recipe import Settings
 from graphq.plan.selection import select_layers
 from graphq.progress import progress
 from graphq.runtime import Feed
 
-_MOST_SAMPLES = 48
-"""The ranges are set afterwards on all the samples, so these need only show the channels' proportions."""
+_FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
+_ENOUGH_ELEMENTS = 2_000_000
 
 _ROWS = 768
 
@@ -39,10 +40,11 @@ def choose_balance(
     layers = select_layers(model, settings).layers
     groups = channel_groups(model, layers)
     sites = linear_sites(layers)
-    keys = [(value.name, 1) for group in groups for value in group.quantized]
-    keys += [(site[0].input.name, -1) for site in sites if site[0].node.graph is model.graph]
-    profiles = ChannelProfiles({key: ChannelProfile() for key in keys})
-    samples = samples[:: -(-len(samples) // _MOST_SAMPLES)]
+    profiles = ChannelProfiles()
+    for group in groups:
+        profiles |= {(x.name, 1): ChannelProfile(group.producers[0].shape[0]) for x in group.quantized}
+    profiles |= {(site[0].input.name, -1): ChannelProfile(site[0].input_channels) for site in sites}
+    samples = _enough_of(samples)
     balance = Balance()
     with RowSamples([site[0] for site in sites], len(samples), _ROWS) as rows:
         watchers = [(profiles.names, profiles.add), (rows.values, rows.add)]
@@ -52,9 +54,16 @@ def choose_balance(
         )
         equalized = {name for equalization in balance.equalizations for name in equalization.readers}
         for site in progress(sites, "Balancing layers"):
-            sample = rows.of(site[0]) if site[0].node.graph is model.graph else None
+            sample = rows.of(site[0])
             if sample is None or site[0].name in equalized:
                 balance.forms.append(blind_form(site, settings, calibrated=True))
             else:
                 balance.forms.append(choose_form(site, profiles[site[0].input.name, -1], sample, settings))
     return balance
+
+
+def _enough_of(samples: Sequence[Feed]) -> Sequence[Feed]:
+    """The ranges are set afterwards on all the samples, so these need only show the channels' proportions."""
+    elements = sum(array.size for array in samples[0].values())
+    wanted = min(max(_ENOUGH_ELEMENTS // max(elements, 1), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    return samples[:: max(len(samples) // wanted, 1)]

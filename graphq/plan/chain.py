@@ -35,9 +35,11 @@ def _between(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[
     on_grid: dict[Value, Value] = {}
     for node in model.graph.all_nodes():
         if node in convolutions or _continues(node, _COMBINING, node.inputs, on_grid, settings):
-            result = node.output if settings[node].activations.symmetric else _after_activation(node.output)
-            if not _is_quantized(result):
-                results[node] = {result: result}
+            source = _after_activation(node.output)
+            # A symmetric grid has negative codes, so there the activation must stay.
+            result = node.output if settings[node].activations.symmetric else source
+            if not _is_quantized(source):
+                results[node] = {result: source}
         elif _continues(node, _SELECTING, node.inputs[:1], on_grid, settings):
             outputs = node.outputs if node.is_op("Split") else node.outputs[:1]
             results[node] = dict.fromkeys(outputs, on_grid[node.input(0)])

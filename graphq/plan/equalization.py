@@ -39,7 +39,7 @@ class Equalization:
 
 
 def channel_groups(model: Model, layers: Sequence[Layer]) -> list[ChannelGroup]:
-    by_node = {x.node: x for x in layers if x.node.graph is model.graph and x.stored.sole_user is not None}
+    by_node = {x.node: x for x in layers if x.node.graph is model.graph and x.owns_weight}
     links: nx.Graph[Value] = nx.Graph()
     links.add_nodes_from(node.output for node, layer in by_node.items() if layer.is_conv)
     for node in model.graph.nodes:

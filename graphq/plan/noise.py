@@ -4,7 +4,9 @@ A step of size d adds noise of power d**2 / 12. Dividing channel k by s[k] narro
 step, but multiplies row k of the weights by s[k], which widens theirs.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from graphq.plan.recipe import code_dtype
 from graphq.protos.recipe_pb2 import Activations
 
 _STRENGTHS = (0.25, 0.4, 0.55, 0.7, 0.85)
-_SAMPLED_COLUMNS = 256
+_SAMPLED_COLUMNS = 96
+_LOUDEST_COLUMNS = 32
 _WEIGHT_LEVELS = 160
 """The codes to either side of zero that weights are worth: about 100, and compensation does the rest."""
 
@@ -29,19 +32,34 @@ class WeightProfile:
     gain: Array
     """How much of a channel's noise power reaches the result."""
     peak: Array
-    _magnitudes: Array
-    _column_factor: float
+    magnitudes: Array
+    """[group, channel, column], for some of the columns."""
+    stands_for: Array
+    """How many weights of its channel each of those stands for."""
 
     @classmethod
-    def of(cls, layer: Layer) -> "WeightProfile":
-        matrices = layer.to_matrices(layer.weight())
-        groups, inputs, outputs = matrices.shape
+    def of(cls, layer: Layer) -> WeightProfile:
+        matrices = np.abs(layer.to_matrices(layer.weight()))
+        groups, inputs, _ = matrices.shape
         channels = layer.shape[1] if layer.is_conv else inputs
-        sample = matrices[..., :: -(-outputs // _SAMPLED_COLUMNS)]
-        sample = np.abs(sample).reshape(groups, channels, inputs // channels, -1)
-        share = outputs / sample.shape[-1]
-        gain = np.square(sample, dtype=np.float64).sum((2, 3)).ravel() * share
-        return cls(gain, sample.max((2, 3)).ravel(), sample.max(2), share * inputs / channels)
+        gain = np.einsum("gio,gio->gi", matrices, matrices).reshape(groups * channels, -1).sum(1)
+        peak = matrices.max(2).reshape(groups * channels, -1).max(1)
+        # One column with an outlier can make most of the noise, so the loudest are never sampled away.
+        loudest, others = np.split(np.argsort(-matrices.max((0, 1)), kind="stable"), [_LOUDEST_COLUMNS])
+        sampled = others[:: len(others) // _SAMPLED_COLUMNS + 1]
+        counts = np.concatenate(
+            [np.ones(len(loudest)), np.full(len(sampled), len(others) / max(len(sampled), 1))]
+        )
+        magnitudes = matrices[..., np.concatenate([loudest, sampled])].reshape(
+            groups, channels, -1, len(counts)
+        )
+        return cls(gain.astype(np.float64), peak, magnitudes.max(2), counts * inputs / channels)
+
+    def only(self, kept: Array) -> WeightProfile:
+        """With zeros for the channels that the mask does not keep."""
+        return replace(
+            self, gain=self.gain * kept, peak=self.peak * kept, magnitudes=self.magnitudes * kept[:, None]
+        )
 
     def input_noise(self, scale: Array) -> float:
         """For an input step of 1."""
@@ -49,10 +67,10 @@ class WeightProfile:
 
     def weight_noise(self, scale: Array, variance: Array) -> float:
         """Bias correction removes what the input's mean contributes, so only its variance counts."""
-        groups = len(self._magnitudes)
-        steps = (self._magnitudes * scale.reshape(groups, -1, 1)).max(1) / _WEIGHT_LEVELS
+        groups = len(self.magnitudes)
+        steps = (self.magnitudes * scale.reshape(groups, -1, 1).astype(np.float32)).max(1) / _WEIGHT_LEVELS
         power = (variance / np.square(scale)).reshape(groups, -1).sum(1)
-        return float(np.square(steps).sum(1) @ power) * self._column_factor / 12
+        return float(power @ np.square(steps) @ self.stands_for) / 12
 
 
 def strengths_to_try(settings: Activations) -> tuple[float | None, ...]:

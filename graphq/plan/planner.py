@@ -17,13 +17,11 @@ from graphq.numerics import QParams
 from graphq.plan.chain import integer_chain
 from graphq.plan.input_forms import token_scaled
 from graphq.plan.recipe import Settings, code_dtype
-from graphq.plan.selection import EXCLUDED, select_layers
+from graphq.plan.selection import EXCLUDED, NO_RANGE, select_layers
 from graphq.plan.weights import TablePlan, WeightPlan, plan_table, plan_weight, weight_grid
 from graphq.progress import progress
-from graphq.protos.recipe_pb2 import Activations, Target
+from graphq.protos.recipe_pb2 import Activations, Recipe, Target
 from graphq.runtime import Feed
-
-NO_RANGE = "it needs a calibrated range, and no sample reached it"
 
 _ROWS = 4096
 _MASK_MAGNITUDE = 1e9
@@ -60,14 +58,7 @@ class Plan:
 
 def observed_values(model: Model) -> list[str]:
     """The values of a prepared model whose statistics some recipe could need."""
-    layers = find_layers(model)
-    return list(
-        dict.fromkeys(
-            x
-            for text in ("", "activations { symmetric: true } integer_io: true")
-            for x in _needed(model, layers, Settings(text or None))
-        )
-    )
+    return list(dict.fromkeys(_needed(model, find_layers(model), Settings(Recipe(integer_io=True)))))
 
 
 def calibrated_plan(
@@ -127,7 +118,7 @@ def _plan_weight(
         )
     grid = weight_grid(layer, weight, wanted, settings.target, input_grid and float(input_grid.scale))
     # Codes that suit one reader's inputs would not suit the others, and the weight is stored once.
-    sample = rows.of(layer) if rows is not None and layer.stored.sole_user is not None else None
+    sample = rows.of(layer) if rows is not None and layer.owns_weight else None
     return plan_weight(layer, weight, grid, wanted, settings.target, sample)
 
 

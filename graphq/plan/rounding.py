@@ -9,7 +9,7 @@ import numpy as np
 from graphq.ir import Array
 from graphq.numerics import QParams
 
-_LARGEST_SPAN = 1152
+_LARGEST_SPAN = 1536
 """Only inputs within one span compensate for each other, which keeps the cost linear in their number."""
 
 _BATCH = 48

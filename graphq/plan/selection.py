@@ -8,6 +8,9 @@ from graphq.ir import Model, Node, Value
 from graphq.plan.recipe import Settings
 
 EXCLUDED = "the recipe excludes it"
+BYPASS = "it carries outlier channels round an integer layer"
+NO_KERNEL = "the target has no integer kernel for it"
+NO_RANGE = "it needs a range, and there is no sample to take one from"
 NO_WEIGHT = "it has no stored weight"
 
 
@@ -38,6 +41,14 @@ def has_integer_weight(node: Node) -> bool:
     return node.is_op(*LAYER_OPS) and any(x and _origin(x.input(0)).const is not None for x in dequantizers)
 
 
+def is_bypass(layer: Layer) -> bool:
+    """Whether the layer multiplies a few chosen channels, whose result is then added to another."""
+    choice, user = layer.input.made_by("Gather"), layer.node.output.sole_user
+    if choice is None or choice.attrs.get("axis") != -1 or choice.input(1).const is None:
+        return False
+    return user is not None and user.is_op("Add") and layer.bias is None and layer.node.is_op("MatMul")
+
+
 def dequantizer_of(value: Value) -> Node | None:
     """The DequantizeLinear whose result this value is, perhaps rearranged."""
     return _origin(value).made_by("DequantizeLinear")
@@ -53,8 +64,10 @@ def _reason_to_stay_float(layer: Layer, settings: Settings) -> str | None:
     node = layer.node
     if settings[node].exclude:
         return EXCLUDED
+    if is_bypass(layer):
+        return BYPASS
     if node.op.name not in settings.target.layer_ops:
-        return f"the target {settings.target_name} has no integer kernel for {node.op.name}"
+        return NO_KERNEL
     if node.input(layer.weight_index).dtype != "float32":
         return f"it computes in {node.input(layer.weight_index).dtype}"
     if node.optional_input(2) is not None and layer.bias is None:

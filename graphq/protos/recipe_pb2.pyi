@@ -77,7 +77,7 @@ class Range(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ...) -> None: ...
 
 class Activations(_message.Message):
-    __slots__ = ("type", "symmetric", "granularity", "calibration", "percentile", "range", "move_outliers", "outlier_strength")
+    __slots__ = ("type", "symmetric", "granularity", "calibration", "percentile", "range", "move_outliers", "outlier_strength", "float_channels")
     class Granularity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PER_TENSOR: _ClassVar[Activations.Granularity]
@@ -102,6 +102,7 @@ class Activations(_message.Message):
     RANGE_FIELD_NUMBER: _ClassVar[int]
     MOVE_OUTLIERS_FIELD_NUMBER: _ClassVar[int]
     OUTLIER_STRENGTH_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_CHANNELS_FIELD_NUMBER: _ClassVar[int]
     type: Type
     symmetric: bool
     granularity: Activations.Granularity
@@ -110,7 +111,8 @@ class Activations(_message.Message):
     range: Range
     move_outliers: bool
     outlier_strength: float
-    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Activations.Granularity, str]] = ..., calibration: _Optional[_Union[Activations.Calibration, str]] = ..., percentile: _Optional[float] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., move_outliers: bool = ..., outlier_strength: _Optional[float] = ...) -> None: ...
+    float_channels: int
+    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Activations.Granularity, str]] = ..., calibration: _Optional[_Union[Activations.Calibration, str]] = ..., percentile: _Optional[float] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., move_outliers: bool = ..., outlier_strength: _Optional[float] = ..., float_channels: _Optional[int] = ...) -> None: ...
 
 class Weights(_message.Message):
     __slots__ = ("type", "symmetric", "granularity", "rounding", "correct_bias")

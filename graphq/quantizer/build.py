@@ -11,8 +11,10 @@ from graphq.passes.fidelity import EqualizeChannels, MoveOutliers, ScaleTokens
 from graphq.passes.prepare import MergeCommonSubexpressions, UpgradeOpset
 from graphq.passes.qdq import avoid_saturation, lower_to_integers, move_integers, remove_requantize
 from graphq.passes.quantize import InsertQuantizers
+from graphq.passes.weights import Weights
 from graphq.pipeline import Pass, PassManager
 from graphq.plan import Balance, Plan, Settings, blind_balance, calibrated_plan, choose_balance, make_plan
+from graphq.plan.selection import NO_KERNEL, NO_RANGE
 from graphq.protos.recipe_pb2 import Target
 from graphq.runtime import Feed
 
@@ -55,9 +57,17 @@ class Build:
         """The names of the layers and lookups in the plan."""
         return [*self.plan.layers, *self.plan.lookups]
 
+    @property
+    def stored_only(self) -> list[str]:
+        """The layers that must compute in float, but need not take a float's room in the file."""
+        return [name for name, reason in self.plan.floats.items() if reason in (NO_KERNEL, NO_RANGE)]
+
     def model(self, only: Collection[str] | None = None) -> Model:
         plan = self.plan if only is None else self.plan.restricted_to(only, self.balanced, self.settings)
-        return PassManager([InsertQuantizers(plan=plan), *_finishing(self.settings)]).run(self.balanced)
+        passes = [InsertQuantizers(plan=plan), *_finishing(self.settings)]
+        if self.stored_only:
+            passes.append(Weights(only=self.stored_only, fold_at_load=True))
+        return PassManager(passes).run(self.balanced)
 
 
 def _finishing(settings: Settings) -> list[Pass]:

@@ -29,6 +29,8 @@ def recipe_text(recipe: Recipe, build: Build | None = None) -> str:
             override.activations.granularity = Activations.PER_TOKEN
         elif form and plan.input:
             override.activations.granularity = Activations.PER_TENSOR
+        if form and form.float_channels:
+            override.activations.float_channels = len(form.float_channels)
         if form and form.strength is not None:
             override.activations.outlier_strength = form.strength
     overrides = [
@@ -57,6 +59,8 @@ def _treatment(name: str, build: Build) -> Iterator[str]:
         yield "range found at run time"
     if form and (form.scale is not None or form.shift is not None):
         yield "outliers moved"
+    if form and form.float_channels:
+        yield "a few channels in float"
     if any(name in equalization.readers for equalization in build.balance.equalizations):
         yield "channels equalized"
     if plan.weight.compensated:

@@ -78,10 +78,16 @@ class IntegerJob:
     def result(self, mode: str) -> Result:
         build, recipe = self._build, load_recipe(self._build.settings.recipe)
         recipe.repair = False
-        floats = build.plan.floats | self._raised
+        own = {node.label for node in self._prepared.graph.all_nodes()}
+        floats = {name: reason for name, reason in build.plan.floats.items() if name in own} | self._raised
         report = Report(mode, build.settings.target_name, treatments(build), floats, notes=list(self._notes))
+        for name in build.stored_only:
+            report.float_layers[name] += "; only its weight is stored in 8 bits"
         report.recipe = recipe_text(recipe, build)
         self._describe_given_layers(report)
+        if mode == "dynamic" and build.plan.layers:
+            reason = "" if self._samples else "Without data the mode is dynamic. "
+            report.notes.append(f"{reason}The ranges of activations are found as the model runs.")
         if build.settings.opset > 13:
             report.notes.append(
                 "ONNX Runtime has no 16-bit kernels: it runs those layers in float, and slowly."

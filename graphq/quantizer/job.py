@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from graphq.calibrate import Statistics, load_statistics
@@ -11,21 +11,19 @@ from graphq.calibrate.fingerprint import fingerprint
 from graphq.errors import InputError
 from graphq.files import PathLike
 from graphq.formats import ModelSource, load
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.passes.qdq import IntegerIO
 from graphq.pipeline import run_pass
-from graphq.plan import RecipeSource, Settings
+from graphq.plan import RecipeSource
 from graphq.plan.recipe import load_recipe
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.budget import Budget, BudgetError
-from graphq.quantizer.build import Evidence
-from graphq.quantizer.holding_out import split_samples
-from graphq.quantizer.integer import IntegerJob
+from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.judge import Judge
+from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
-from graphq.quantizer.verdict import check
-from graphq.runtime import Feed
+from graphq.runtime.blame import blaming_invalid_model
 
 StatisticsSource: TypeAlias = Statistics | PathLike | Iterable[PathLike]
 
@@ -44,76 +42,60 @@ def quantize(
     provider: str | None = None,
     integer_io: bool = False,
     outputs: Iterable[str] | str | None = None,
+    input_range: tuple[float, float] | None = None,
+    fallback_range: tuple[float, float] | None = None,
 ) -> Result:
     """A quantized copy of the model, checked against the original, and a report.
 
     The mode is `static` with `data` or `stats`, and `dynamic` without. `mode` and `target` take
     precedence over the recipe's. `min_sqnr` in dB, or a `metric` that scores a model (higher is
     better) with the `max_drop` allowed, is a budget: layers stay in float until it is met, or else
-    a `BudgetError` is raised. `outputs` names the output nodes of a GraphDef.
+    a `BudgetError` is raised. `outputs`, `input_range` and `fallback_range` are for a GraphDef.
     """
     original = load(model, outputs=outputs)
     if min_sqnr is not None and data is None:
         raise InputError("an SQNR is measured on samples; give some data")
-    if provider is not None:
-        from graphq.runtime.onnxruntime import check_provider
+    with blaming_invalid_model(original):
+        budget = Budget.of(original, min_sqnr, metric, max_drop)
+        if original.format == "graphdef":
+            _refuse(
+                "a GraphDef",
+                target=target,
+                recipe=recipe,
+                stats=stats,
+                provider=provider,
+                integer_io=integer_io,
+            )
+            result, judge = quantize_graphdef(
+                original, data, mode=mode, input_range=input_range, fallback_range=fallback_range
+            )
+            _hold_to(budget, result, judge)
+            return result
+        _refuse("an ONNX model", input_range=input_range, fallback_range=fallback_range)
+        if provider is not None:
+            from graphq.runtime.onnxruntime import check_provider
 
-        check_provider(provider)
-    budget = Budget.of(original, min_sqnr, metric, max_drop)
-    if original.format == "graphdef":
-        raise InputError("GraphDef")
-    wanted = _recipe(recipe, mode, target, integer_io, calibrated=data is not None or stats is not None)
-    statistics = _statistics(stats, original)
-    result, judge = _quantize_onnx(original, data, wanted, budget, statistics, provider)
-    _hold_to(budget, result, judge)
-    if wanted.integer_io and not run_pass(IntegerIO(), result.model):
-        result.report.warnings.append("No input or output could be made an integer.")
-    return result
-
-
-def _quantize_onnx(
-    original: Model,
-    data: SampleSource | None,
-    recipe: Recipe,
-    budget: Budget | None,
-    statistics: Statistics | None,
-    provider: str | None,
-) -> tuple[Result, Judge | None]:
-    mode = Recipe.Mode.Name(recipe.mode).lower()
-    if recipe.mode == Recipe.STATIC and data is None and statistics is None:
-        raise InputError("the static mode needs data or statistics to take its ranges from")
-    if recipe.mode != Recipe.STATIC and (statistics is not None or recipe.integer_io):
-        raise InputError(f"statistics and integer inputs belong to the static mode, not to {mode}")
-    original.make_names_unique()
-    samples = () if data is None else read_samples(data, original)
-    calibration: Sequence[Feed] = ()
-    held_out: Sequence[Feed] = samples
-    if samples and statistics is None and recipe.mode in (Recipe.STATIC, Recipe.WEIGHTS4):
-        calibration, held_out = split_samples(
-            samples, recipe, must_hold_out=bool(budget and budget.min_sqnr is not None)
+            check_provider(provider)
+        wanted = _recipe(recipe, mode, target, integer_io, calibrated=data is not None or stats is not None)
+        statistics = _statistics(stats, original)
+        result, judge = quantize_onnx(
+            original, data, wanted, budget=budget, statistics=statistics, provider=provider
         )
-    settings = Settings(recipe, original)
-    judge = None
-    if samples:
-        judge = Judge(original, held_out or samples, fused=settings.target.saturates, provider=provider)
-    if recipe.mode in (Recipe.STATIC, Recipe.DYNAMIC):
-        job = IntegerJob(
-            original, settings, Evidence(calibration, statistics, provider), judge, calibration or samples
-        )
-        if budget:
-            job.meet(budget)
-        else:
-            job.repair()
-        result = job.result(mode)
-    else:
-        raise InputError("weights")
-    if recipe.mode == Recipe.DYNAMIC and data is None:
-        result.report.notes.append("Without data the mode is dynamic: ranges are found as the model runs.")
-    check(result, original, judge, held_out=bool(held_out))
-    return result, judge
+        _hold_to(budget, result, judge)
+        if wanted.integer_io and not run_pass(IntegerIO(), result.model):  # last, as it cannot be compared
+            result.report.warnings.append("No input or output could be made an integer.")
+        return result
+
+
+def _refuse(kind: str, **options: object) -> None:
+    for name, given in options.items():
+        if given is not None and given is not False:
+            raise InputError(f"{name.replace('_', '-')} does not apply to {kind}")
 
 
 def _hold_to(budget: Budget | None, result: Result, judge: Judge | None) -> None:
+    if budget and budget.min_sqnr is not None and result.report.comparison is None:
+        raise BudgetError(f"the budget cannot be confirmed; the result was {result.report.check}", result)
     if budget and (shortfall := budget.shortfall(result.model, judge)):
         layers = len(result.report.layers)
         closest = (

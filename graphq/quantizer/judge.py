@@ -9,7 +9,7 @@ from functools import cached_property
 from graphq.ir import Array, Model
 from graphq.progress import progress
 from graphq.runtime import CannotRun, Feed, open_session
-from graphq.runtime.comparison import Comparison, OutputError, compare_outputs
+from graphq.runtime.comparison import Comparison, OutputError, compare_outputs, open_reference
 
 COLLAPSED_DB = 15
 POOR_DB = 20
@@ -39,7 +39,7 @@ class Judge:
 
     @cached_property
     def _wanted(self) -> list[dict[str, Array]]:
-        session = open_session(self._reference, provider=self._provider)
+        session = open_reference(self._reference, self._provider)
         wanted, kept_bytes = [], 0
         for feed in progress(self._samples, "Running the float model"):
             wanted.append(session.run(feed))

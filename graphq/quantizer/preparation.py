@@ -3,7 +3,7 @@
 from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Model
 from graphq.passes.prepare import prepare
-from graphq.passes.qdq import fold_fake_quant, remove_requantize
+from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
 from graphq.passes.quantize import normalize_layers
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
@@ -26,6 +26,7 @@ def prepared(model: Model) -> Model:
         optimize(),
         HoistSlices(),
         fold_fake_quant(),
+        move_integers(),
         remove_requantize(),
         normalize_layers(),
     ]

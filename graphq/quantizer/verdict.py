@@ -4,12 +4,22 @@ from graphq.ir import Model
 from graphq.quantizer.judge import COLLAPSED_DB, POOR_DB, Judge, output_health_db
 from graphq.quantizer.report import Result
 from graphq.runtime import CannotRun, open_session
+from graphq.runtime.comparison import OutputError
 
 _LARGEST_CHECKED_BYTES = 4 << 30
 """Of the float model, in the modes that never need to run it."""
 
 _LARGEST_LOADED_BYTES = 512 << 20
 """Without samples, loading proves little, and would undo the point of streaming the weights."""
+
+_FOUR_BIT_ALLOWANCE_DB = 8
+"""Language models work well at an SQNR that would be a fault with 8 bits."""
+
+_ADVICE = {
+    "static": "Set a budget with --min-sqnr, or find the cause with `graphq debug`.",
+    "dynamic": "Use the static mode, set a budget with --min-sqnr, or find the cause with `graphq debug`.",
+    "eightbit": "Try --mode weights.",
+}
 
 
 def check(result: Result, original: Model, judge: Judge | None, *, held_out: bool) -> None:
@@ -30,18 +40,20 @@ def check(result: Result, original: Model, judge: Judge | None, *, held_out: boo
     count = report.comparison.samples
     kind = "not calibrated on" if held_out else "also calibrated on"
     report.check = f"checked on {count} sample{'s' if count > 1 else ''}, {kind}"
+    allowance = _FOUR_BIT_ALLOWANCE_DB if report.mode == "weights4" else 0
     for output in report.comparison:
-        if (health := output_health_db(output)) < POOR_DB:
-            found = (
-                f"agrees in {output.top1_agreement:.0%} of its elements"
-                if output.is_discrete and output.top1_agreement is not None
-                else f"has an SQNR of {output.sqnr_db:.1f} dB"
-            )
+        if (health := output_health_db(output) + allowance) < POOR_DB:
             verdict = "ruined" if health < COLLAPSED_DB else "poor"
+            advice = _ADVICE.get(report.mode, "Try a mode that keeps more precision.")
             report.warnings.append(
-                f"The result is {verdict}: output {output.name!r} {found}. "
-                "Set a budget with --min-sqnr, or find the cause with `graphq debug`."
+                f"The result is {verdict}: output {output.name!r} {_finding(output)}. {advice}"
             )
+
+
+def _finding(output: OutputError) -> str:
+    if output.is_discrete and output.top1_agreement is not None:
+        return f"agrees in {output.top1_agreement:.0%} of its elements"
+    return f"has an SQNR of {output.sqnr_db:.1f} dB"
 
 
 def _loading(model: Model, original: Model) -> str:

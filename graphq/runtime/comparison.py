@@ -12,6 +12,7 @@ from graphq.dialects import Trait, has_trait
 from graphq.errors import InputError
 from graphq.ir import Array, Model, Value
 from graphq.numerics import ErrorSum
+from graphq.runtime.session import Session, open_session
 
 _FEWEST_WORDS = 1000
 """Scores along a sequence count as a language model's from this many on."""
@@ -54,6 +55,12 @@ class Comparison:
 
     def __len__(self) -> int:
         return len(self.outputs)
+
+
+def open_reference(model: Model, provider: str | None = None) -> Session:
+    """A reference that holds quantizers runs unfused: this CPU's integer kernels might saturate on it."""
+    has_quantizers = any(node.is_op("DequantizeLinear") for node in model.graph.all_nodes())
+    return open_session(model, provider=provider, optimize=not has_quantizers)
 
 
 def compare_outputs(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from graphq.calibrate.layers import Layer, layer_of
+from graphq.calibrate.layers import Layer
 from graphq.ir import Array
 from graphq.passes.fidelity.balancing import BalancingPass
-from graphq.passes.quantize.layer_edits import edit_weight, scale_inputs, set_operand
+from graphq.passes.quantize.layer_edits import edit_weight, refreshed, scale_inputs, set_operand
 from graphq.pipeline import register
 from graphq.plan import Balance
 from graphq.rewrite import Builder
@@ -20,16 +20,11 @@ class EqualizeChannels(BalancingPass):
     """
 
     def _carry_out(self, balance: Balance, layers: dict[str, Layer]) -> bool:
-        def current(name: str) -> Layer:
-            layer = layer_of(layers[name].node)  # most layers read one group and make another
-            assert layer is not None
-            return layer
-
         for equalization in balance.equalizations:
             for name in equalization.producers:
-                self._divide_outputs(current(name), equalization.scale.astype(np.float32))
+                self._divide_outputs(refreshed(layers[name]), equalization.scale.astype(np.float32))
             for name in equalization.readers:
-                scale_inputs(current(name), equalization.scale, self.name)
+                scale_inputs(refreshed(layers[name]), equalization.scale, self.name)
         return bool(balance.equalizations)
 
     def _divide_outputs(self, layer: Layer, scale: Array) -> None:

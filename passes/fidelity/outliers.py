@@ -5,7 +5,7 @@ import numpy as np
 from graphq.calibrate.layers import Layer
 from graphq.ir import Array, Node, Value
 from graphq.passes.fidelity.balancing import BalancingPass
-from graphq.passes.quantize.layer_edits import add_to_bias, scale_inputs, set_operand
+from graphq.passes.quantize.layer_edits import add_to_bias, put_after, refreshed, scale_inputs, set_operand
 from graphq.pipeline import register
 from graphq.plan import Balance, InputForm
 from graphq.rewrite import Builder
@@ -16,13 +16,17 @@ class MoveOutliers(BalancingPass):
     """Move outlier channels into the weights of matrix products, where `data` shows that it pays.
 
     xW = ((x - shift) / scale)(scale * W) + shift W. The strength is searched for each layer. The
-    input's side is folded into a normalization that makes it, if nothing else reads that.
+    input's side is folded into a normalization that makes it, if nothing else reads that. The few
+    channels that are extreme in both input and weight go round the product, in a small one in float.
     """
 
     def _carry_out(self, balance: Balance, layers: dict[str, Layer]) -> bool:
         forms = [form for form in balance.forms if form.scale is not None or form.shift is not None]
         for form in forms:
-            self._move([layers[name] for name in form.layers], form)
+            site = [layers[name] for name in form.layers]
+            self._move(site, form)
+            if form.float_channels:
+                self._bypass([refreshed(layer) for layer in site], list(form.float_channels))
         return bool(forms)
 
     def _move(self, site: list[Layer], form: InputForm) -> None:
@@ -44,6 +48,20 @@ class MoveOutliers(BalancingPass):
             value = b.Add(value, offset.astype(np.float32))
         for reader in readers:
             set_operand(b, reader, 0, value)
+
+    def _bypass(self, site: list[Layer], channels: list[int]) -> None:
+        """Their scale has made these channels too small for the quantizer to notice, but not for a float."""
+        b = Builder(site[0].node, self.name)
+        picked = b.Gather(site[0].input, np.array(channels), axis=-1)
+        b.commit(picked)
+        for layer in site:
+            matrix = layer.to_matrices(layer.weight())[0]
+            result = (layer.bias or (layer.node,))[0].output
+            b = Builder(layer.node, self.name)
+            put_after(b, result, b.Add(result, b.MatMul(picked, matrix[channels])))
+            kept = np.ones(len(matrix))
+            kept[channels] = 0
+            scale_inputs(layer, kept, self.name)
 
     def _fold(
         self, places: tuple[tuple[Node, int], tuple[Node, int]], factor: Array, offset: Array | None

@@ -74,8 +74,7 @@ class Editor:
         for value in known:
             if value.dtype == codes.dtype and np.array_equal(value.numpy(), codes):
                 return value
-        name = stored.name.removesuffix("/balanced")
-        known.append(stored.graph.constant(Tensor(codes), f"{name}/codes"))
+        known.append(stored.graph.constant(Tensor(codes), f"{stored.name}/codes"))
         return known[-1]
 
     def _on_grid(self, b: Builder, value: Value, grid: QParams) -> Value:

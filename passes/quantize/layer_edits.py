@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphq.calibrate.layers import Layer
+from graphq.calibrate.layers import Layer, layer_of
 from graphq.ir import Array, LazyTensor, Node, Value
 from graphq.rewrite import Builder
 
@@ -22,6 +22,13 @@ def put_after(b: Builder, old: Value, new: Value) -> None:
     old.graph.replace(old, new, sparing=b.commit(new))
 
 
+def refreshed(layer: Layer) -> Layer:
+    """The layer as it is after an edit of its weight."""
+    current = layer_of(layer.node)
+    assert current is not None
+    return current
+
+
 def edit_weight(layer: Layer, edit: Callable[[Array], Array], made_by: str) -> None:
     """The new weight is computed whenever it is read, so that no second copy is held."""
     stored, perm = layer.stored.const, layer.perm
@@ -32,7 +39,7 @@ def edit_weight(layer: Layer, edit: Callable[[Array], Array], made_by: str) -> N
         return edit(weight if perm is None else weight.transpose(perm))
 
     b = Builder(layer.node, made_by)
-    weight = b.constant(LazyTensor(np.float32, layer.shape, edited), hint=f"{layer.stored.name}/balanced")
+    weight = b.constant(LazyTensor(np.float32, layer.shape, edited), hint=f"{layer.name}/weight")
     set_operand(b, layer.node, layer.weight_index, weight)
 
 

@@ -30,6 +30,20 @@ import click
 @click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
 @click.option("--integer-io", is_flag=True, help="Make the model's inputs and outputs integers too.")
 @click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
+@click.option(
+    "--input-range",
+    nargs=2,
+    type=float,
+    metavar="MIN MAX",
+    help="Make a GraphDef's inputs 8-bit, over this range.",
+)
+@click.option(
+    "--fallback-range",
+    nargs=2,
+    type=float,
+    metavar="MIN MAX",
+    help="For a GraphDef's results that have no other range.",
+)
 @click.option("--save-recipe", metavar="FILE", help="Write every decision as a recipe.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def quantize(
