@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from graphq.dialects import Trait, has_trait
-from graphq.dialects.qdq import DEQUANTIZE, qparams_of
-from graphq.ir import Array, Model, Value
+from graphq.ir import Array, Model
 from graphq.numerics import EXACT, LOSSY, Tolerance
+from graphq.runtime.grids import steps_at
 from graphq.runtime.noise import NoisyModel, is_float, precision
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
 
@@ -30,11 +29,6 @@ _APPROXIMATED = {
     "Tanh",
 }  # fmt: skip
 """Runtimes compute these to an absolute error, however small the result."""
-
-_KEEP_THE_STEP = {
-    "Abs", "AveragePool", "Cast", "Clip", "Concat", "GlobalAveragePool", "GlobalMaxPool", "Max", "MaxPool",
-    "Min", "Neg", "Pad", "Relu", "Resize",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -123,7 +117,7 @@ class Baseline:
         quirky = any(
             node.op.name.endswith("Integer")
             or node.op.name.startswith("QLinear")
-            or any(value.dtype == np.float16 for value in node.outputs)
+            or any(value.dtype == np.float16 for value in (*node.dependencies, *node.outputs))
             for model in (self.model, other)
             for node in model.graph.all_nodes()
         )
@@ -160,7 +154,7 @@ class _Judge:
         differs = np.asarray((wanted != got) & ((wanted == wanted) | (got == got)))
         if self._keeps == EXACT or wanted.dtype.hasobject or not differs.any():
             return differs
-        step = self._step(name, wanted) if self._keeps.steps else None
+        step = self._step(name, wanted, feed) if self._keeps.steps else None
         allowed = self._rounding(wanted) + self._keeps.steps * (0 if step is None else step)
         error, spread = _distance(wanted, got), np.zeros(wanted.shape)
         # Another order of operations can turn a division by zero from infinity into NaN.
@@ -189,30 +183,14 @@ class _Judge:
         ulps = _ULPS_OF_THE_LARGEST[2 if wanted.itemsize <= 2 else 4]
         return float(ulps * precision(wanted.dtype) * largest)
 
-    def _step(self, name: str, wanted: Array) -> Array | float | None:
-        """The spacing of the grid that an output lies on in either model."""
+    def _step(self, name: str, wanted: Array, feed: Feed) -> Array | float | None:
+        """The spacing of the coarsest grid that an output lies on in either model."""
         if not is_float(wanted.dtype):
             return 1 if "int" in wanted.dtype.name and wanted.itemsize <= 2 else None
-        if self._model.format != "onnx":  # its ranges are found as it runs, and have eight bits
-            return float(np.ptp(np.append(wanted[np.isfinite(wanted)], 0))) / 255
-        index = [port.name for port in self._model.graph.ports].index(name)
-        scales = [
-            x for m in (self._model, self._other) for x in _scales(m.graph.outputs[index], wanted.shape)
-        ]
-        return np.max(np.broadcast_arrays(*scales), axis=0) if scales else None
-
-
-def _scales(output: Value, shape: tuple[int, ...]) -> Iterator[Array]:
-    pending, seen = [output], {output}
-    while pending:
-        value = pending.pop()
-        if (node := value.producer) is None:
-            continue
-        if node.op == DEQUANTIZE and (grid := qparams_of(node)):
-            yield np.abs(grid.broadcast(shape)[0] if value is output else grid.scale.max()).astype(np.float64)
-        elif node.op.name in _KEEP_THE_STEP or has_trait(node.op, Trait.MOVES_DATA):
-            pending += [x for x in node.dependencies if x not in seen]
-            seen.update(node.dependencies)
+        found = [x for model in (self._model, self._other) for x in steps_at(model, name, wanted.shape, feed)]
+        if self._model.format == "graphdef":  # a range that is measured on a few values can be almost empty
+            found.append(np.abs(wanted).max(initial=0, where=np.isfinite(wanted)) / 255)
+        return np.max(np.broadcast_arrays(*found), axis=0) if found else None
 
 
 def tensors_of(output: Any) -> Iterator[Array]:

@@ -3,8 +3,10 @@
 from graphq.errors import needing_extra
 
 with needing_extra("testing"):
+    from graphq.testing.graphs import random_models
     from graphq.testing.models import assert_equivalent
+    from graphq.testing.passes import check_pass
     from graphq.testing.rules import check_rule
     from graphq.testing.site import Site, generator
 
-__all__ = ["Site", "assert_equivalent", "check_rule", "generator"]
+__all__ = ["Site", "assert_equivalent", "check_pass", "check_rule", "generator", "random_models"]

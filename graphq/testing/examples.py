@@ -16,6 +16,9 @@ from graphq.testing.choices import Chooser, Decisions
 from graphq.testing.contents import Domain
 from graphq.testing.growing import Grower
 
+TF_PRODUCER = 1000
+"""A GraphDef version that has every operator which graphq runs."""
+
 
 @dataclass(frozen=True)
 class Example:
@@ -45,7 +48,8 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
     """The model that computes these results, among readers that a rewrite must not disturb."""
     model, graph, choices = grower.model, grower.model.graph, Chooser(grower.record, "surroundings")
     outputs = list(dict.fromkeys(results))
-    _keep(graph, outputs)
+    graph.set_outputs(outputs, [Port(value.name) for value in outputs])
+    graph.sweep(graph.all_values(), lambda _: True)  # what abandoned attempts left behind
     identity = Op("" if model.format == "onnx" else "tf", "Identity")
     if choices.chance(0.3):
         for value in [x for node in graph.nodes for x in node.outputs if x not in outputs]:
@@ -55,7 +59,7 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
             outputs.append(graph.add(identity, [choices.choose(graph.constants)]).output)
     if choices.chance(0.15):
         outputs[0] = graph.add(identity, [outputs[0]]).output
-    _keep(graph, outputs)
+    graph.set_outputs(outputs, [Port(graph.context.fresh_name("y"), Type(x.dtype)) for x in outputs])
     fed = [value for value in grower.inputs if value in graph]
     feed = {value.name: value.numpy() for value in fed}
     _open_inputs(graph, fed, choices)
@@ -67,13 +71,6 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
         grower.record.decisions,
         tuple(name for node, name in grower.lacking.items() if node in node.graph),
     )
-
-
-def _keep(graph: Graph, outputs: Sequence[Value]) -> None:
-    """Return these values, and drop what abandoned attempts left behind."""
-    ports = [Port(graph.context.fresh_name("y") if graph.ports else "", Type(x.dtype)) for x in outputs]
-    graph.set_outputs(outputs, ports)
-    graph.sweep(graph.all_values(), lambda _: True)
 
 
 def _open_inputs(graph: Graph, fed: Sequence[Value], choices: Chooser) -> None:

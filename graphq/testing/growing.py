@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects import Trait, attribute, has_trait
-from graphq.ir import Array, Model, Node, Port, Value
+from graphq.ir import Array, Model, Node, Op, Port, Value
 from graphq.ir.cloning import clone_graph
 from graphq.numerics import QParams
 from graphq.rewrite.guards import Guard, HasDtype, HasRank, HasShape, IsConstant
@@ -35,7 +35,7 @@ from graphq.testing.choices import Chooser, Record
 from graphq.testing.contents import Domain, draw_constant, satisfying
 from graphq.testing.generators import generator_for
 from graphq.testing.hints import Hints
-from graphq.testing.site import DeadEnd, Operand, Site, Wish
+from graphq.testing.site import GENERATORS, DeadEnd, Operand, Site, Wish, any_node
 
 _RETRIES_A_NODE = 3
 _RETRIES_A_PATTERN = 12
@@ -62,12 +62,16 @@ class Grower:
         self.lacking: dict[Node, str] = {}
         """Nodes without an attribute that the pattern captures, and that has no default."""
         self._leaves: list[Operand] = []
+        named = (Op("" if model.format == "onnx" else "tf", word) for word in hints.words)
+        self._named_ops = [
+            x for x in named if x in GENERATORS and signatures.expressible(any_node(x), self.opset)
+        ]
         self.forget()
 
     def forget(self) -> None:
         """Start on another pattern."""
         self.bindings: dict[str, Any] = {}
-        self._nodes: dict[object, Node] = {}
+        self._nodes: dict[Pattern, Node] = {}
         self._retries = _RETRIES_A_PATTERN
 
     def grow(self, pattern: Pattern, wish: Wish, place: str, guards: tuple[Guard, ...] = ()) -> Operand:
@@ -92,6 +96,15 @@ class Grower:
             if pattern.value is None:
                 raise DeadEnd
             grown = self._store(pattern.value.astype(wish.dtype or np.float32), "c")
+        elif (
+            self._named_ops
+            and not guards
+            and wish.contents is None
+            and "+" not in place
+            and choices.chance(0.3)
+        ):
+            # The rule's function may look past its pattern, for an operator that it names.
+            grown = self.grow_apart(any_node(choices.choose(self._named_ops)), wish, f"{place}+")
         else:
             assert isinstance(pattern, Capture)
             grown = self._leaf(pattern.name.strip("_") or "c", wish, guards, choices)
@@ -177,14 +190,9 @@ class Grower:
 
     def _result(self, pattern: Call | Quantizer, wish: Wish, place: str, choices: Chooser) -> Operand:
         """A part that the pattern holds twice is mostly one node, as are two results of one call."""
-        key = (
-            pattern
-            if isinstance(pattern, Quantizer)
-            else (pattern.op, id(pattern.operands), id(pattern.attributes))
-        )
-        index = 0 if isinstance(pattern, Quantizer) else pattern.index or 0
-        node = self._nodes.get(key)
-        if node is None or index >= len(node.outputs) or (not index and choices.chance(0.1)):
+        whole, index = (None, 0) if isinstance(pattern, Quantizer) else (pattern.whole, pattern.index or 0)
+        node = self._nodes.get(key := whole or pattern)
+        if node is None or index >= len(node.outputs) or (whole is None and choices.chance(0.1)):
             node = self._nodes[key] = self._retrying(lambda: self._node(pattern, wish, place))
         return operand_of(node.outputs[index])
 

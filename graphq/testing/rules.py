@@ -19,7 +19,7 @@ from graphq.rewrite.patterns import Call, Guarded, Quantizer
 from graphq.runtime import CannotRun
 from graphq.testing import signatures
 from graphq.testing.choices import Chooser, Decisions, Record
-from graphq.testing.examples import Example, blank_model, finish, proto_of
+from graphq.testing.examples import TF_PRODUCER, Example, blank_model, finish, proto_of
 from graphq.testing.growing import Grower
 from graphq.testing.hints import Hints, hints_in
 from graphq.testing.models import GivenExample, given_example
@@ -30,12 +30,13 @@ from graphq.testing.trial import Failure, compare, crash
 _OPSETS = (21, 18, 17, 13, 11, 23, 24, 20, 19, 14, 12, 10, 9)
 """The first that can express a pattern is its usual opset, and the first five are the ones most met."""
 
-_TF_PRODUCER = 1000
+_FIRST_TF_PRODUCER = 1
 _SCOUTED = 600
 """Examples that are drawn blindly, at most, before the rule is found never to fire."""
 
 _PRECEDENTS = 12
-_RAREST = 0.1
+_RAREST = 0.2
+"""The least share of the wanted firings that makes a check."""
 _MOST_REWRITES_A_NODE = 8
 
 
@@ -54,7 +55,7 @@ def check_rule(rule: Rule, *, examples: Iterable[GivenExample] = (), count: int 
     failure = check.try_given(given) or (check.try_grown(count, patient=not given) if count else None)
     if failure:
         raise AssertionError(failure.report(f"{rule!r} is wrong", f"check_rule({rule.name}"))
-    if not given and (len(check.fired) < min(_RAREST * check.tried, count) or not check.fired):
+    if not given and len(check.fired) < max(_RAREST * count, 1):
         raise AssertionError(check.why_it_rarely_fires())
     for advice, doubt in check.doubts.items():
         warnings.warn(doubt.report(f"{rule!r} {advice}", f"check_rule({rule.name}"), stacklevel=2)
@@ -209,12 +210,15 @@ def _opsets(rule: Rule, parts: Sequence[Pattern]) -> list[dict[str, int]]:
     domains = sorted({part.op.domain for part in parts if isinstance(part, Call | Quantizer)})
     root_domain, held = rule.roots[0].op.domain, rule.opsets
     if root_domain == "tf":
-        return [{"tf": min(max(_TF_PRODUCER, held.start), held[-1])}]
+        return [
+            {"tf": min(max(producer, held.start), held[-1])} for producer in (TF_PRODUCER, _FIRST_TF_PRODUCER)
+        ]
     others = {domain: max(held.start, 1) if domain == root_domain else 1 for domain in domains if domain}
     versions = [
         version
         for version in _OPSETS
         if (root_domain or version in held) and all(signatures.expressible(x, version) for x in rule.patterns)
     ]
+    versions.sort(key=lambda x: not all(signatures.expressible(p, x, fully=True) for p in rule.patterns))
     chosen = [x for x in versions if x in (*versions[:1], *_OPSETS[:5], held.start, held[-1])]
     return [{"": version, **others} for version in chosen]

@@ -11,6 +11,7 @@ from graphq.ir import Op
 from graphq.rewrite.guards import HasDtype
 from graphq.rewrite.patterns import (
     Call,
+    Capture,
     Each,
     Either,
     Guarded,
@@ -37,14 +38,21 @@ def common(a: Dtypes, b: Dtypes) -> Dtypes:
     return tuple(dtype for dtype in a if dtype in b)
 
 
-def expressible(pattern: Pattern, opset: int) -> bool:
-    """Whether the operators exist in this opset, with the operands and attributes that the pattern has."""
-    inner = (expressible(part, opset) for part in pattern.parts)
+def expressible(pattern: Pattern, opset: int, *, fully: bool = False) -> bool:
+    """Whether the operators exist in this opset, with the operands and attributes that the pattern demands.
+
+    A captured attribute is None where it does not exist; `fully` demands those too.
+    """
+    inner = (expressible(part, opset, fully=fully) for part in pattern.parts)
     if isinstance(pattern, Either):
         return any(inner)
     if isinstance(pattern, Call | Quantizer) and pattern.op.domain == "":
         known = schema(pattern.op, opset)
-        if known is None or known.deprecated or (isinstance(pattern, Call) and not _suits(pattern, known)):
+        if (
+            known is None
+            or known.deprecated
+            or (isinstance(pattern, Call) and not _suits(pattern, known, fully))
+        ):
             return False
     return is_optional(pattern) or all(inner)
 
@@ -53,10 +61,13 @@ def is_optional(pattern: Pattern) -> bool:
     return isinstance(pattern, Omittable | Each) or (isinstance(pattern, Literal) and pattern.value is None)
 
 
-def _suits(call: Call, known: onnx.defs.OpSchema) -> bool:
+def _suits(call: Call, known: onnx.defs.OpSchema, fully: bool) -> bool:
+    named = {
+        name for name, x in call.attributes.items() if not isinstance(x, Capture) or (fully and x.captures)
+    }
     needed = sum(not is_optional(operand) for operand in call.operands)
     enough = len(call.operands) >= known.min_input or any(isinstance(x, Each) for x in call.operands)
-    return enough and needed <= known.max_input and call.attributes.keys() <= known.attributes.keys()
+    return enough and needed <= known.max_input and named <= known.attributes.keys()
 
 
 def schema_of(op: Op, opset: int) -> onnx.defs.OpSchema | None:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphq.dialects import attribute_defaults
 from graphq.ir import Array, Op, Value
-from graphq.rewrite.patterns import Call, Capture, Each, Literal, Pattern, Wrapper
+from graphq.rewrite.patterns import Call, Capture, Each, Literal, Pattern, Wrapper, v
 from graphq.testing import signatures
 from graphq.testing.choices import Chooser
 from graphq.testing.contents import ANY, Domain
@@ -41,6 +41,11 @@ def generator(*names: str, domain: str = "") -> Callable[[G], G]:
         return function
 
     return decorate
+
+
+def any_node(op: Op, *operands: Pattern) -> Call:
+    """The pattern for this operator, with whatever attributes and further operands."""
+    return Call(op, (*operands, *v._), other_attributes=v._)
 
 
 class DeadEnd(Exception):
@@ -118,6 +123,8 @@ class Site(Chooser):
 
     def count(self, options: Sequence[int] = (1, 2, 2, 3)) -> int:
         """How many operands a variadic node has: the pattern's number or, after a star, one of these."""
+        if known := self._schema:
+            options = [n for n in options if known.min_input <= n <= known.max_input] or [known.min_input]
         for index, pattern in enumerate(self._patterns):
             if isinstance(pattern, Each):
                 starred = max(self.choose(options) - len(self._patterns) + 1, 0)

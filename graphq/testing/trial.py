@@ -12,7 +12,7 @@ import onnx
 from graphq.errors import CheckError
 from graphq.formats import load
 from graphq.ir import Model, verify
-from graphq.numerics import Tolerance
+from graphq.numerics import LOSSY, Tolerance
 from graphq.runtime import CannotRun, Feed
 from graphq.runtime.equivalence import Baseline
 from graphq.testing.examples import Example
@@ -76,6 +76,8 @@ def compare(example: Example, before: Model, after: Model, keeps: Tolerance, *, 
     if (fault := _structural_fault(after)) and not _structural_fault(before):
         Baseline(before, [example.feed])
         return Failure(example, example.feed, fault)
+    if keeps == LOSSY:  # it may even change the types of the inputs
+        return _fails_to_run(example, before, after)
     feeds = searching_feeds((before, after), example.feed, example.free, keeps, example.seed)
     try:
         baseline = Baseline(before, [*feeds, example.feed])
@@ -90,6 +92,18 @@ def compare(example: Example, before: Model, after: Model, keeps: Tolerance, *, 
 
     failure = judge(baseline)
     return failure and replace(failure, recheck=recheck)
+
+
+def _fails_to_run(example: Example, before: Model, after: Model) -> Failure | None:
+    Baseline(before, [example.feed])
+    dtypes = {value.name: value.dtype for value in after.graph.inputs}
+    try:
+        Baseline(
+            after, [{name: x.astype(dtypes[name]) for name, x in example.feed.items() if name in dtypes}]
+        )
+    except CannotRun as refusal:
+        return Failure(example, example.feed, str(refusal), after)
+    return None
 
 
 def _structural_fault(model: Model) -> str | None:

@@ -1,10 +1,10 @@
 """One generator for each operator: it asks a `Site` for fitting operands, and sets attributes."""
 
 from graphq.ir import Op
-from graphq.testing.generators import elementwise, layers, movement, quantization, reductions, shapes
+from graphq.testing.generators import elementwise, layers, movement, quantization, reductions, shapes, tf
 from graphq.testing.site import GENERATORS, Generator
 
-__all__ = ["elementwise", "generator_for", "layers", "movement", "quantization", "reductions", "shapes"]
+__all__ = ["elementwise", "generator_for", "layers", "movement", "quantization", "reductions", "shapes", "tf"]
 
 
 def generator_for(op: Op) -> Generator:

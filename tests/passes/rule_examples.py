@@ -1,0 +1,27 @@
+"""Models for the built-in rules that fire only in surroundings which their patterns do not describe."""
+
+
+def _model(graph, opset=21):
+    return f'<ir_version: 10, opset_import: ["": {opset}]> {graph}'
+
+
+EXAMPLES = {
+    "cancel_folded_batch_norm": [
+        _model("""g (float[N,2,3] x) => (float[N,2,3] y)
+            <float[2,2,1] w = {1, -2, 0.5, 3}, float[2,1] k = {1.5, 0.25}, float[2] gain = {3, 1},
+             float[2] offset = {0.5, -1}, float[2] mean = {1, 2}, float[2] variance = {3.75, 15.75}> {
+            scaled = Conv(x, w)
+            plain = Div(scaled, k)
+            y = BatchNormalization<epsilon = 0.25>(plain, gain, offset, mean, variance)
+        }""")
+    ],
+    "store_weight_unsigned": [
+        _model("""g (uint8[N,2] codes) => (float[N,2] y)
+            <int8[2,2] w = {127, -128, 120, -100}, float scale = {0.05},
+             int8 zero = {0}, uint8 middle = {128}> {
+            x = DequantizeLinear(codes, scale, middle)
+            weight = DequantizeLinear(w, scale, zero)
+            y = MatMul(x, weight)
+        }""")
+    ],
+}
