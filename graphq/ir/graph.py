@@ -148,7 +148,7 @@ class Graph:
         if self._wiring.after.get(item):
             return True
         if isinstance(item, Value):
-            return item in self._returned or next(self._readers(item), None) is not None
+            return item in self._returned or any(self._readers(item))
         return not (
             self._returned.isdisjoint(item.outputs) and self._loop_readers.keys().isdisjoint(item.outputs)
         )
@@ -263,7 +263,7 @@ class Graph:
                 self._forget_back_edges(item)
             elif item.const is None:
                 self.inputs = tuple(value for value in self.inputs if value is not item)
-        self._wiring.remove_nodes_from(items)
+            self._wiring.discard(item)
         self._order = None
         self._release(read)
 
@@ -293,9 +293,8 @@ class Graph:
             # An edge from a node may stand for another of its results, or for a control input.
             if producer is None or value in node.inputs or any(value in g._captures for g in node.subgraphs):
                 yield node
-        for node in dict.fromkeys(self._loop_readers[value]) if value in self._loop_readers else ():
-            if node not in successors:
-                yield node
+        if value in self._loop_readers:
+            yield from (node for node in dict.fromkeys(self._loop_readers[value]) if node not in successors)
 
     def _vertex(self, value: Value) -> Vertex:
         """What stands for a value in the DiGraph. One from outside is captured on the way."""
@@ -328,7 +327,7 @@ class Graph:
         for value in values if self._captures else ():
             if value is not None and value in self._captures and not self.is_used(value):
                 del self._captures[value]
-                self._wiring.remove_node(value)
+                self._wiring.discard(value)
                 if (owner := self.owner) is not None and owner in owner.graph:
                     owner.graph._wiring.disconnect(owner)
                     owner.graph._link(owner)

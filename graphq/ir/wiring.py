@@ -50,6 +50,14 @@ class Wiring(_DiGraph):
             del self.after[source][target]
         self.before[target].clear()
 
+    def discard(self, vertex: Vertex) -> None:
+        if vertex in self.after:
+            for source in self.before.pop(vertex):
+                del self.after[source][vertex]
+            for target in self.after.pop(vertex):
+                del self.before[target][vertex]
+            del self._node[vertex]
+
     def running_order(self) -> tuple[Node, ...]:
         """Unlike networkx's topological sort, this leaves nodes that are in order as they are."""
         placed: dict[Any, None] = {vertex: None for vertex in self.before if type(vertex) is Value}

@@ -52,8 +52,9 @@ def opt(
     from graphq.cli.streams import model_output, read_model
     from graphq.ir import to_text
     from graphq.pipeline import PassManager, Printer, Profile
+    from graphq.runtime.blame import blaming_invalid_model
 
-    with model_output(output) as write, blaming_user_code():
+    with model_output(output) as write, blaming_invalid_model(source), blaming_user_code():
         steps, tallies = _pipeline(passes, rules), Profile()
         printers = [
             Printer(_watched(names, steps), diff=diff, origins=origins, file=sys.stdout)
