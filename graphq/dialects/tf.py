@@ -9,7 +9,18 @@ from graphq.dialects.tf_signatures import FIXED_TYPES, QINT32, QUINT8, SIGNATURE
 from graphq.dialects.traits import Trait, trait_table
 from graphq.ir import Node, Op
 
-__all__ = ["DOMAIN", "QINT32", "QUINT8", "READY"]
+__all__ = [
+    "DOMAIN",
+    "QINT32",
+    "QUINT8",
+    "READY",
+    "attribute_defaults",
+    "fixed_operand_type",
+    "is_pure",
+    "operands_sharing_type",
+    "result_count",
+    "traits",
+]
 
 DOMAIN = "tf"
 

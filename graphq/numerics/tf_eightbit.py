@@ -124,11 +124,11 @@ def round_to_buckets(x: Array, count: int) -> Array:
 
 
 def _invertible(end: float) -> np.float32:
-    """The nearest float32 outwards for which x * (1 / x) is 1.
+    """The nearest float32 outwards for which x * (1 / x), as TensorFlow computes it, is 1.
 
     If the largest bound of a QuantizedBiasAdd is not one, TensorFlow shifts every sum by a 64th of it.
     """
     x = np.float32(end)
-    while abs(x) >= SMALLEST_WIDTH and np.isfinite(x) and x * (1 / x) < 1:
+    while abs(x) >= SMALLEST_WIDTH and np.isfinite(x) and x * np.float32((1 - 2**-32) / float(x)) < 1:
         x = np.nextafter(x, x * np.float32(np.inf))
     return x

@@ -9,8 +9,8 @@ from graphq.formats.samples import SampleSource, read_samples
 from graphq.ir import Model, Node, Op, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
-from graphq.passes.tensorflow.codes import MIN_FIRST, Coded
-from graphq.passes.tensorflow.ranges import is_measured, set_range, sole_reader
+from graphq.passes.tensorflow.codes import MIN_FIRST
+from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader
 from graphq.pipeline import Pass
 from graphq.runtime.tf import fed_by
 
@@ -53,7 +53,7 @@ def _unrounded(quantizer: Node) -> Value:
 
 def _rectified(quantizer: Node, value: Value) -> Value:
     """Only the values that get through a Relu need codes."""
-    reader = sole_reader(Coded.made_by(quantizer))
-    if reader is None or not reader.is_op("QuantizedRelu", "QuantizedRelu6", domain=DOMAIN):
+    reader = sole_reader(quantizer)
+    if reader is None or not reader.is_op(*RECTIFIERS, domain=DOMAIN):
         return value
     return value.graph.add(Op(DOMAIN, reader.op.name.removeprefix("Quantized")), [value]).output

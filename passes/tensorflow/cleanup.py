@@ -18,7 +18,10 @@ class RequireFrozen(Pass):
     def apply(self, model: Model) -> bool:
         for node in model.graph.nodes:
             if node.is_op("Variable", "VariableV2", "VarHandleOp", domain=DOMAIN):
-                raise InputError(f"the graph has unfrozen variables, such as {node.name!r}; {HOW_TO_FREEZE}")
+                raise InputError(
+                    f"the graph has unfrozen variables, such as {node.name!r}; {HOW_TO_FREEZE}, "
+                    "or give their values to the pass freeze-variables"
+                )
         return False
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from graphq.dialects import attribute
 from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.ir import Array, LazyTensor, Node, Op, Tensor, Value
+from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import Range
-from graphq.rewrite import Builder, Pattern, op, v
+from graphq.rewrite import Builder, Pattern, Rewrite, Rule, op, v
 from graphq.rewrite.builder import Input
 
 tf = op[DOMAIN]
@@ -65,6 +66,13 @@ def extremes(tensor: Tensor) -> tuple[float, float] | None:
 def stem_of(node: Node) -> str:
     """What the names of the nodes that one float node turns into start with."""
     return node.name.partition("_eightbit")[0] + "_eightbit"
+
+
+def lossy_rewrite(name: str, *rules: Rule) -> Rewrite:
+    """Each of these rules keeps to a step, but later layers amplify that by an amount that nothing bounds."""
+    rewrite = Rewrite(*rules, name=name)
+    rewrite.keeps = LOSSY
+    return rewrite
 
 
 def builder_at(item: Node | Value, made_by: str) -> Builder:

@@ -1,26 +1,30 @@
 """The ranges that training learned become those of real quantizers."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from graphq.dialects import attribute
-from graphq.dialects.tf import DOMAIN
+from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.ir import Array, Node, Value
 from graphq.numerics import ROUNDING, steps
 from graphq.numerics.fake_quant import NudgedRange, fake_quant, nudge
 from graphq.numerics.tf_eightbit import LAST_CODE, Range
 from graphq.passes.tensorflow.codes import (
+    MIN_FIRST,
     Coded,
     constant_range,
     dequantize,
     dequantized,
+    lossy_rewrite,
+    producer,
     range_constants,
     stem_of,
     stored,
     tf,
 )
-from graphq.passes.tensorflow.ranges import QUANTIZERS, like, sole_reader, with_range
+from graphq.passes.tensorflow.ranges import QUANTIZERS, sole_reader
 from graphq.rewrite import Builder, Pattern, Rewrite, Skip, rule, v
 from graphq.runtime.tf.arrays import KERNELS
 
@@ -91,11 +95,9 @@ def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
 
     Rounding commutes with whatever only selects or moves values, if nothing else reads those.
     """
-    grid, span = _grid(b.root), learned_range(b.root)
-    if grid is None or span is None or (grid.least, grid.greatest) != (0, LAST_CODE):
-        return Skip("it does not use all 256 codes")
-    if span.widened() != span:
-        return Skip("its range is narrower than QuantizeV2 allows")
+    span = _full_range(b.root)
+    if span is None:
+        return Skip("it does not use just the 256 codes, or its range is narrower than QuantizeV2 allows")
     coded, between = Coded.behind(x), []
     while (node := coded.codes.made_by(*_COMMUTE_WITH_ROUNDING, domain=DOMAIN)) and _owns(node, coded):
         between.append(node)
@@ -103,7 +105,7 @@ def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
     stem = stem_of(b.root)
     if (source := coded.codes.made_by(*QUANTIZERS, domain=DOMAIN)) and _owns(source, coded):
         ends = range_constants(b, stem, span)
-        coded = with_range(b, source, *ends)
+        coded = Coded.made_by(_like(b, source, *source.dependencies[:-2], *ends))
     elif coded.codes.const is not None and (old := constant_range(coded.low, coded.high)):
         snapped = _snapped(b.root, old.dequantize(coded.codes.numpy()))
         coded = stored(b, stem, snapped.shape, span, partial(span.quantize, snapped))
@@ -111,13 +113,41 @@ def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
     else:
         return Skip("no quantizer before it can take its range")
     for node in reversed(between):
-        coded = Coded.made_by(like(b, node, coded.codes, *node.dependencies[1:-2], coded.low, coded.high))
+        coded = Coded.made_by(_like(b, node, coded.codes, *node.dependencies[1:-2], coded.low, coded.high))
     # With constant ends, the next layer's quantizer is seen to be redundant.
     return dequantize(b, b.root.name, Coded(coded.codes, *ends))
 
 
+@rule(
+    tf.QuantizeV2(_fake_quantized(v.x).named("rounded"), v.low, v.high, T=QUINT8, mode=MIN_FIRST),
+    keeps=steps(1),
+)
+def drop_fake_quant_before_quantizer(
+    b: Builder, x: Value, rounded: Value, low: Value, high: Value
+) -> Sequence[Value] | Skip:
+    """QuantizeV2(FakeQuant(x)) = QuantizeV2(x), if both have the same grid. Only ties go another way."""
+    span = _full_range(producer(rounded))
+    if span is None or span != constant_range(low, high):
+        return Skip("the grids differ")
+    return _like(b, b.root, x, low, high).outputs
+
+
+def _full_range(node: Node) -> Range | None:
+    """The range on which a real quantizer clips and rounds as this FakeQuant does."""
+    grid, span = _grid(node), learned_range(node)
+    if grid is None or span is None or (grid.least, grid.greatest) != (0, LAST_CODE):
+        return None
+    return span if span.widened() == span else None
+
+
+def _like(b: Builder, node: Node, *operands: Value) -> Node:
+    twin = b.like(node, *operands)
+    twin.name = node.name
+    return twin
+
+
 def _owns(node: Node, coded: Coded) -> bool:
-    return Coded.made_by(node) == coded and sole_reader(coded) is not None and not node.controls
+    return Coded.made_by(node) == coded and sole_reader(node) is not None and not node.controls
 
 
 def fold_fake_quant_weights() -> Rewrite:
@@ -125,4 +155,8 @@ def fold_fake_quant_weights() -> Rewrite:
 
 
 def absorb_learned_ranges() -> Rewrite:
-    return Rewrite(absorb_fake_quant, name="absorb-learned-ranges")
+    return lossy_rewrite("absorb-learned-ranges", absorb_fake_quant)
+
+
+def drop_absorbed_fake_quant() -> Rewrite:
+    return lossy_rewrite("drop-absorbed-fake-quant", drop_fake_quant_before_quantizer)

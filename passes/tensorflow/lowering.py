@@ -9,7 +9,7 @@ from graphq.dialects.tf import QINT32, QUINT8
 from graphq.ir import Node, Value
 from graphq.numerics import ROUNDING, steps
 from graphq.numerics.tf_eightbit import SMALLEST_WIDTH
-from graphq.passes.tensorflow.codes import Coded, add, dequantize, dequantized, stem_of, tf
+from graphq.passes.tensorflow.codes import Coded, add, dequantize, dequantized, lossy_rewrite, stem_of, tf
 from graphq.passes.tensorflow.coverage import concat_axis, has_kernel, obstacle
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 from graphq.rewrite.builder import Input
@@ -95,7 +95,8 @@ def quantize_concat(b: Builder, parts: list[Value]) -> Value | Skip:
 
 
 def use_eightbit_kernels() -> Rewrite:
-    return Rewrite(
+    return lossy_rewrite(
+        "use-eightbit-kernels",
         quantize_matmul,
         quantize_conv_or_bias,
         quantize_batch_norm,
@@ -103,5 +104,4 @@ def use_eightbit_kernels() -> Rewrite:
         quantize_relu6_or_average,
         quantize_reshape,
         quantize_concat,
-        name="use-eightbit-kernels",
     )

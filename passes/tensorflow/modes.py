@@ -3,10 +3,14 @@
 from graphq.formats.samples import SampleSource
 from graphq.passes.tensorflow.calibration import FreezeRanges
 from graphq.passes.tensorflow.cleanup import RequireFrozen, remove_training_nodes
-from graphq.passes.tensorflow.fake_quant import absorb_learned_ranges, fold_fake_quant_weights
+from graphq.passes.tensorflow.fake_quant import (
+    absorb_learned_ranges,
+    drop_absorbed_fake_quant,
+    fold_fake_quant_weights,
+)
 from graphq.passes.tensorflow.lowering import use_eightbit_kernels
 from graphq.passes.tensorflow.quantizers import InsertQuantizers, QuantizeInputs
-from graphq.passes.tensorflow.ranges import UseFallbackRange, refine_measured_ranges
+from graphq.passes.tensorflow.ranges import RefineMeasuredRanges, UseFallbackRange
 from graphq.passes.tensorflow.redundancy import remove_redundant_quantization
 from graphq.passes.tensorflow.weights import RoundWeightsToBuckets, StoreWeightsAsCodes
 from graphq.pipeline import Pass, Pipeline, register
@@ -33,11 +37,12 @@ def eightbit(
     steps += [InsertQuantizers(strip_redundant, balance), use_eightbit_kernels(), absorb_learned_ranges()]
     if strip_redundant:
         steps.append(remove_redundant_quantization())
+    steps.append(drop_absorbed_fake_quant())
     if data is not None:
         steps.append(FreezeRanges(data))
     if fallback_range is not None:
         steps.append(UseFallbackRange(fallback_range))
-    return Pipeline([*steps, refine_measured_ranges()], name="eightbit")
+    return Pipeline([*steps, RefineMeasuredRanges()], name="eightbit")
 
 
 @register

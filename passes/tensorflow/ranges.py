@@ -8,19 +8,25 @@ import numpy as np
 from graphq.dialects.tf import DOMAIN
 from graphq.errors import InputError
 from graphq.ir import Graph, Model, Node, Value
-from graphq.numerics import LOSSY, steps
+from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
-from graphq.passes.tensorflow.codes import Coded, add, constant_range, stem_of, tf
+from graphq.passes.tensorflow.codes import Coded, add, builder_at, constant_range, range_constants, stem_of
 from graphq.pipeline import Pass
-from graphq.rewrite import Builder, Rewrite, Skip, rule, v
+from graphq.rewrite import Builder
 
 QUANTIZERS = ("QuantizeV2", "Requantize")
+RECTIFIERS = ("QuantizedRelu", "QuantizedRelu6")
 
 
-def checked_range(what: str, ends: tuple[float, float]) -> Range:
-    if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
-        raise InputError(f"the {what} must be a finite minimum and a greater maximum, not {list(ends)}")
+def checked_range(what: str, ends: Sequence[float]) -> Range:
+    if np.shape(ends) != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise InputError(f"the {what} must be a finite minimum and a greater maximum, not {ends}")
     return Range.of(*ends)
+
+
+def named_ends(graph: Graph, stem: str, span: Range) -> tuple[Value, Value]:
+    """Constants under the names by which scripts look for them."""
+    return graph.constant(span.low, f"{stem}_min_value"), graph.constant(span.high, f"{stem}_max_value")
 
 
 def wanted_range(quantizer: Node) -> tuple[Value, Value]:
@@ -29,25 +35,21 @@ def wanted_range(quantizer: Node) -> tuple[Value, Value]:
     return low, high
 
 
+def set_range(quantizer: Node, low: Value, high: Value) -> None:
+    before = wanted_range(quantizer)
+    quantizer.graph.set_inputs(quantizer, [*quantizer.inputs[:-2], low, high])
+    quantizer.graph.sweep(before, lambda node: True)
+
+
 def is_measured(node: Node) -> bool:
     """Whether the node is a quantizer whose range is found anew on every run."""
     return node.is_op(*QUANTIZERS, domain=DOMAIN) and constant_range(*wanted_range(node)) is None
 
 
-def with_range(b: Builder, quantizer: Node, low: Value, high: Value) -> Coded:
-    return Coded.made_by(like(b, quantizer, *quantizer.dependencies[:-2], low, high))
-
-
-def like(b: Builder, node: Node, *operands: Value) -> Node:
-    twin = b.like(node, *operands)
-    twin.name = node.name
-    return twin
-
-
-def sole_reader(coded: Coded) -> Node | None:
-    """The one node that reads the codes and their range."""
-    reader = coded.codes.sole_user
-    return reader if all(value.sole_user is reader for value in coded) else None
+def sole_reader(node: Node) -> Node | None:
+    """The one node that reads this one's codes and their range."""
+    reader = node.output.sole_user
+    return reader if all(value.sole_user is reader for value in Coded.made_by(node)) else None
 
 
 @dataclass
@@ -71,63 +73,64 @@ class UseFallbackRange(Pass):
         return True
 
 
-def named_ends(graph: Graph, stem: str, span: Range) -> tuple[Value, Value]:
-    """Constants under the names by which scripts look for them."""
-    return graph.constant(span.low, f"{stem}_min_value"), graph.constant(span.high, f"{stem}_max_value")
+class RefineMeasuredRanges(Pass):
+    """Fit each range that is still measured to the node that reads the codes."""
+
+    keeps = LOSSY
+
+    def apply(self, model: Model) -> bool:
+        changed = False
+        for node in filter(_is_as_measured, model.graph.nodes):
+            b, reader = builder_at(node, self.name), sole_reader(node)
+            if reader is not None and reader.op.name in RECTIFIERS:
+                ends = _from_zero(b, node)
+            elif reader is not None and reader.op.name == "QuantizedBiasAdd":
+                ends = _before_bias(b, node, reader) or _coarse(b, node)
+            else:
+                continue
+            b.commit(*ends)
+            set_range(node, *ends)
+            changed = True
+        return changed
 
 
-def set_range(quantizer: Node, low: Value, high: Value) -> None:
-    before = wanted_range(quantizer)
-    quantizer.graph.set_inputs(quantizer, [*quantizer.inputs[:-2], low, high])
-    quantizer.graph.sweep(before, lambda node: True)
+def _is_as_measured(node: Node) -> bool:
+    measures = ("Min", "RequantizationRange")
+    return is_measured(node) and wanted_range(node)[0].made_by(*measures, domain=DOMAIN) is not None
 
 
-def _measuring_quantizer(b: Builder, coded: Coded) -> Node | Skip:
-    """The quantizer that feeds the root, if its range may change without anything else noticing."""
-    source = coded.codes.made_by(*QUANTIZERS, domain=DOMAIN)
-    if source is None or Coded.made_by(source) != coded or sole_reader(coded) is None:
-        return Skip("the codes do not come from a quantizer that only this node reads")
-    if not wanted_range(source)[0].made_by("Min", "RequantizationRange", domain=DOMAIN):
-        return Skip("the range is not as measured")
-    if any(value.is_output for value in b.root.outputs):
-        return Skip("the codes are an output, and would change")
-    return source
+def _from_zero(b: Builder, quantizer: Node) -> tuple[Value, Value]:
+    """A Relu has no use for codes below zero, and without them the steps are finer."""
+    stem, (low, high) = stem_of(quantizer), wanted_range(quantizer)
+    if quantizer.op.name == "Requantize":
+        floor = add(b, f"{stem}_least_max", "Mul", low, np.float32(-1 / LARGEST_OVERSHOOT)).output
+        high = add(b, f"{stem}_relu_max", "Maximum", high, floor).output
+    return b.constant(np.float32(0), hint=f"{stem}_relu_min"), high
 
 
-@rule(tf.any_of("QuantizedRelu", "QuantizedRelu6")(v.codes, v.low, v.high), keeps=steps(1))
-def spend_no_codes_on_negatives(b: Builder, codes: Value, low: Value, high: Value) -> Sequence[Value] | Skip:
-    """A quantizer that only a Relu reads may start its range at zero, which leaves finer steps above it."""
-    source = _measuring_quantizer(b, Coded(codes, low, high))
-    if isinstance(source, Skip):
-        return source
-    stem, (least, greatest) = stem_of(source), wanted_range(source)
-    if source.op.name == "Requantize":
-        floor = add(b, f"{stem}_least_max", "Mul", least, np.float32(-1 / LARGEST_OVERSHOOT)).output
-        greatest = add(b, f"{stem}_relu_max", "Maximum", greatest, floor).output
-    zero = b.constant(np.float32(0), hint=f"{stem}_relu_min")
-    return like(b, b.root, *with_range(b, source, zero, greatest)).outputs
+def _before_bias(b: Builder, quantizer: Node, bias_add: Node) -> tuple[Value, Value] | None:
+    """If the sum's range is fixed, a value further outside it than the bias reaches is cut off anyway."""
+    after, bias = sole_reader(bias_add), constant_range(bias_add.input(4), bias_add.input(5))
+    if after is None or after.op.name != "Requantize" or bias is None:
+        return None
+    if (total := constant_range(*wanted_range(after))) is None:
+        return None
+    span = Range.aligned(float(total.low - bias.high), float(total.high - bias.low))
+    return range_constants(b, quantizer.name, span)
 
 
-@rule(tf.QuantizedBiasAdd(v.codes, v.bias, v.low, v.high, v.bias_low, v.bias_high, **v._), keeps=steps(1))
-def avoid_bias_add_shift(
-    b: Builder, codes: Value, bias: Value, low: Value, high: Value, bias_low: Value, bias_high: Value
-) -> Sequence[Value] | Skip:
-    """Each end x of the range before a QuantizedBiasAdd becomes 2 / (2 / x), which is at most one ulp away.
+def _coarse(b: Builder, quantizer: Node) -> tuple[Value, Value]:
+    """Each end moves out by about a sixteenth, to a number of five significant bits.
 
-    TensorFlow shifts every sum by several steps unless x * (1 / x) is 1 in float32 for the largest
-    end, and for such a quotient it always is. With 1 for 2, TensorFlow would simplify it away.
+    One float32 in seven, as its largest bound, makes QuantizedBiasAdd shift every sum by several
+    steps. None so short does. The product below has room for just five bits of the end beyond `shift`.
     """
-    source = _measuring_quantizer(b, Coded(codes, low, high))
-    if isinstance(source, Skip):
-        return source
-    stem = stem_of(source)
-    two, ends = b.constant(np.float32(2), hint=f"{stem}_two"), []
-    for name, end in zip(("min", "max"), wanted_range(source), strict=True):
-        inverse = add(b, f"{stem}_inverse_{name}", "RealDiv", two, end).output
-        ends.append(add(b, f"{stem}_invertible_{name}", "RealDiv", two, inverse).output)
-    coded = with_range(b, source, *ends)
-    return like(b, b.root, coded.codes, bias, coded.low, coded.high, bias_low, bias_high).outputs
+    stem, shift = stem_of(quantizer), np.float32(2**19)
+    factors = [b.constant(x, hint=f"{stem}_factor") for x in (shift + np.float32(1 + 1 / 16), shift)]
 
+    def coarse(name: str, end: Value) -> Value:
+        products = (add(b, f"{stem}_scaled_{name}", "Mul", end, factor).output for factor in factors)
+        return add(b, f"{stem}_coarse_{name}", "Sub", *products).output
 
-def refine_measured_ranges() -> Rewrite:
-    return Rewrite(spend_no_codes_on_negatives, avoid_bias_add_shift, name="refine-measured-ranges")
+    low, high = wanted_range(quantizer)
+    return coarse("min", low), coarse("max", high)

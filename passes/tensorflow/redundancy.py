@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphq.dialects.tf import DOMAIN
 from graphq.ir import Value
 from graphq.numerics import steps
-from graphq.passes.tensorflow.codes import Coded, constant_range, producer, tf
+from graphq.passes.tensorflow.codes import Coded, constant_range, lossy_rewrite, producer, tf
 from graphq.pipeline import register
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 
@@ -24,9 +24,9 @@ def cancel_requantization(
     if codes.dtype is None or codes.dtype != kind:
         return Skip("the types of the codes differ")
     fixed = constant_range(low, high)
-    if (low, high) == source[1:] or (fixed is not None and fixed == constant_range(*source[1:])):
+    if fixed is not None and fixed.widened() == fixed == constant_range(*source[1:]):
         return source
-    if not (_measures(low, "Min", x) and _measures(high, "Max", x)):
+    if (low, high) != source[1:] and not (_measures(low, "Min", x) and _measures(high, "Max", x)):
         return Skip("the range is not the tensor's own")
     if any(value.is_output for value in result):
         return Skip("the codes are an output, and would change")
@@ -48,4 +48,4 @@ def _measures(end: Value, reduction: str, x: Value) -> bool:
 @register
 def remove_redundant_quantization() -> Rewrite:
     """In a GraphDef, pass codes on where they are dequantized only to be quantized again."""
-    return Rewrite(cancel_requantization, name="remove-redundant-quantization")
+    return lossy_rewrite("remove-redundant-quantization", cancel_requantization)

@@ -72,7 +72,7 @@ def decode_shape(proto: pb.TensorShapeProto) -> Shape | None:
 def encode_shape(shape: Shape | None) -> pb.TensorShapeProto:
     if shape is None:
         return pb.TensorShapeProto(unknown_rank=True)
-    return pb.TensorShapeProto(dim=[{"size": -1 if isinstance(x, str | None) else x} for x in shape])
+    return pb.TensorShapeProto(dim=[{"size": -1 if isinstance(x, str | None) else int(x)} for x in shape])
 
 
 class StoredTensor(LazyTensor):

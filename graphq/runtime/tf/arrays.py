@@ -1,10 +1,10 @@
 """Arithmetic element by element, reductions, and the operators that only move data."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from graphq.ir import Array
 
@@ -75,7 +75,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "Div": _divide,
     "Elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "Equal": lambda x, y, **_: x == y,
-    "Erf": lambda x: special.erf(x).astype(x.dtype),
+    "Erf": lambda x: np.vectorize(math.erf, [x.dtype])(x),
     "Exp": np.exp,
     "Floor": np.floor,
     "FloorDiv": np.floor_divide,
@@ -106,7 +106,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "Select": _select_rows,
     "SelectV2": np.where,
     "Selu": lambda x: _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x)),
-    "Sigmoid": lambda x: special.expit(x).astype(x.dtype),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Sign": np.sign,
     "Sin": np.sin,
     "Softplus": lambda x: np.logaddexp(x, 0),

@@ -1,7 +1,7 @@
 """Samples may be of inner tensors, which gets round an operator that graphq cannot run."""
 
 from graphq.formats.graphdef import feed_at, find_tensor
-from graphq.formats.samples import SampleSource, sample_names
+from graphq.formats.samples import Samples, SampleSource, sample_names
 from graphq.ir import Model, Value
 from graphq.runtime.tf.session import NumpySession
 
@@ -9,7 +9,9 @@ from graphq.runtime.tf.session import NumpySession
 def fed_tensors(model: Model, data: SampleSource) -> list[Value]:
     """The computed tensors that the samples name. An output among them is a label, not something to feed."""
     values = model.values()
-    named = (find_tensor(values, name) for name in sample_names(data))
+    named = (
+        find_tensor(values, name) for name in (data[0] if isinstance(data, Samples) else sample_names(data))
+    )
     return [value for value in named if value is not None and value.producer and not value.is_output]
 
 

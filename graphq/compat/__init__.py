@@ -1,0 +1,1 @@
+"""Thin fronts that carry the names of the tools that graphq replaces."""

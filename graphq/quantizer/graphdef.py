@@ -1,0 +1,137 @@
+"""The whole job for a frozen TensorFlow graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphq.dialects.tf import DOMAIN, QUINT8
+from graphq.errors import InputError
+from graphq.formats.graphdef import feed_at
+from graphq.formats.samples import Samples, SampleSource, read_samples
+from graphq.ir import Model, Op, Type, Value
+from graphq.numerics.tf_eightbit import Range
+from graphq.passes.tensorflow import eightbit, eightbit_weights, weights_rounded
+from graphq.passes.tensorflow.cleanup import RequireFrozen
+from graphq.passes.tensorflow.coverage import has_kernel, obstacle
+from graphq.passes.tensorflow.ranges import checked_range, is_measured
+from graphq.pipeline import run_pass
+from graphq.quantizer.judge import Judge
+from graphq.quantizer.report import Report, Result
+from graphq.quantizer.verdict import check
+from graphq.rewrite import Builder
+from graphq.runtime import CannotRun, Feed
+from graphq.runtime.comparison import Comparison
+from graphq.runtime.tf import fed_by, fed_tensors
+
+MODES = ("eightbit", "weights", "weights_rounded")
+
+_LAYERS = ("BatchMatMul", "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MatMul")
+
+
+def quantize_graphdef(
+    original: Model,
+    data: SampleSource | None = None,
+    *,
+    mode: str | None = None,
+    input_range: tuple[float, float] | None = None,
+    fallback_range: tuple[float, float] | None = None,
+) -> tuple[Result, Judge | None]:
+    """A rewritten and checked copy. Samples may be of inner tensors, and then the check starts from those."""
+    mode = mode or MODES[0]
+    if mode not in MODES:
+        raise InputError(f"the modes for a GraphDef are {', '.join(MODES)}, not {mode!r}")
+    if mode != "eightbit" and (input_range or fallback_range):
+        raise InputError(f"input and fallback ranges belong to the eightbit mode, not to {mode}")
+    RequireFrozen().apply(original)
+    result = Result(original.copy(), Report(mode))
+    judge, refusal = None, None
+    try:
+        judge = None if data is None else _FedJudge(original, data, input_range)
+    except CannotRun as error:
+        if mode == "eightbit":
+            raise
+        refusal = error
+    if data is not None and mode == "eightbit":
+        _keep_fetchable(fed_tensors(result.model, data))
+    if mode == "eightbit":
+        run_pass(eightbit(judge and judge.coded_samples(), input_range, fallback_range), result.model)
+        _describe_kernels(result, calibrated=judge is not None)
+    else:
+        run_pass(eightbit_weights() if mode == "weights" else weights_rounded(), result.model)
+        _describe_weights(result, original)
+    check(result, original, judge, held_out=mode != "eightbit")
+    if refusal:
+        result.report.check = f"not checked: {refusal}"
+    return result, judge
+
+
+class _FedJudge(Judge):
+    """Runs both graphs from the tensors that the samples name, and on floats."""
+
+    def __init__(self, original: Model, data: SampleSource, input_range: tuple[float, float] | None) -> None:
+        reference = fed_by(original, data)
+        self._all_samples: Samples = read_samples(data, reference)
+        self._inner = [value.name for value in fed_tensors(original, data)]
+        self._range = input_range and checked_range("input range", input_range)
+        self._coded = [x.name for x in original.graph.inputs if input_range and x.dtype == np.float32]
+        super().__init__(reference, self._all_samples)
+
+    def coded_samples(self) -> Sequence[Feed]:
+        """As the rewritten graph takes them."""
+        if self._range is None:
+            return self._all_samples
+        return [
+            {
+                name: self._range.quantize(x, "MIN_COMBINED") if name in self._coded else x
+                for name, x in feed.items()
+            }
+            for feed in self._all_samples
+        ]
+
+    def compare(self, model: Model) -> Comparison:
+        runnable = model.copy()
+        feed_at(runnable, self._inner)
+        for value in runnable.graph.inputs:
+            if self._range and value.name in self._coded:
+                _take_floats(value, self._range)
+        return super().compare(runnable)
+
+
+def _take_floats(codes: Value, span: Range) -> None:
+    graph = codes.graph
+    shifted = graph.add(Op(DOMAIN, "Sub"), [codes, graph.constant(span.low)])
+    ends = graph.constant(np.float32(0)), graph.constant(span.high - span.low)
+    attrs = {"T": QUINT8, "ensure_minimum_range": 0.0}
+    quantizer = graph.add(Op(DOMAIN, "QuantizeV2"), [shifted.output, *ends], attrs, outputs=3)
+    graph.replace(codes, quantizer.output, sparing=[shifted])
+    codes.declared = Type(np.dtype(np.float32), codes.shape)
+    codes.forget_type()
+
+
+def _keep_fetchable(fed: Sequence[Value]) -> None:
+    """The name of a kernel's result or of an Identity may vanish. That of a StopGradient stays."""
+    for value in fed:
+        node = value.producer
+        if node is not None and (has_kernel(node) or node.op.name in ("CheckNumerics", "Identity")):
+            b = Builder(node, "keep-fetchable")
+            b.replace([value], [b[DOMAIN].StopGradient(value)])
+
+
+def _describe_kernels(result: Result, *, calibrated: bool) -> None:
+    report, nodes = result.report, result.model.graph.nodes
+    for node in nodes:
+        if node.origin and node.op.name.startswith("Quantized"):
+            report.layers[node.origin.root] = (node.op.name,)
+        elif not node.origin and (has_kernel(node) or node.op.name in _LAYERS):
+            report.float_layers[node.name] = obstacle(node) or "its operands cannot be quantized"
+    if measured := sum(map(is_measured, nodes)):
+        remedy = "the samples do not reach them" if calibrated else "give data to fix them"
+        report.notes.append(f"Ranges measured on every run: {measured}; {remedy}.")
+
+
+def _describe_weights(result: Result, original: Model) -> None:
+    after = result.model.values()
+    done = "8-bit codes" if result.report.mode == "weights" else "rounded to 256 values"
+    for value in original.graph.constants:
+        if value.dtype == np.float32 and value.name in after and after[value.name].const is not value.const:
+            result.report.layers[value.name] = (done,)
