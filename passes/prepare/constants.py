@@ -7,7 +7,7 @@ import numpy as np
 
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.numerics import ROUNDING
-from graphq.passes.prepare.editing import is_only_reader, only_renames, splice
+from graphq.passes.prepare.editing import SizeTracker, is_only_reader, only_renames, splice
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
 from graphq.runtime.folding import can_evaluate, evaluate, result_bytes
@@ -35,39 +35,36 @@ class FoldConstants(Pass):
             return False
         changed = False
         # Folding one reader of a constant can leave another, met earlier, as its last.
-        while True:
-            for value in model.graph.all_values():
-                value.forget_type()  # earlier rewrites may have made more of it known
-            if not self._fold_graph(model.graph):
-                return changed
+        while self._fold_graph(model.graph):
             changed = True
-
-    def _fold_graph(self, graph: Graph) -> bool:
-        changed, sizes = False, set[Value]()
-        for node in graph.nodes:
-            if node not in graph or not graph.is_used(node):
-                continue
-            if node.is_op("Shape", "Size") or not sizes.isdisjoint(node.inputs):
-                sizes.update(value for value in node.outputs if value.type.elements is not None)
-            if self._take_branch(node):
-                changed = True
-            elif node.subgraphs:
-                changed |= any([self._fold_graph(subgraph) for subgraph in node.subgraphs])  # noqa: C419
-            elif node.is_op("Identity") and node.input(0).const is not None:
-                if not only_renames(node):
-                    Builder(node, self.name).replace(node.outputs, [node.input(0)])
-                    changed = True
-            elif tensors := (node.outputs[0] in sizes and _fixed_sizes(node.output)) or self._results(node):
-                builder = Builder(node, self.name)
-                builder.replace(node.outputs, [builder.constant(tensor) for tensor in tensors])
-                changed = True
         return changed
 
-    def _take_branch(self, node: Node) -> bool:
-        if not node.is_op("If") or (condition := node.input(0).const) is None or condition.size != 1:
-            return False
-        splice(node.attrs["then_branch" if condition.numpy().item() else "else_branch"], node, {}, self.name)
-        return True
+    def _fold_graph(self, graph: Graph) -> bool:
+        changed, sizes = False, SizeTracker()
+        for node in graph.nodes:
+            if node in graph and graph.is_used(node):
+                changed |= self._fold_node(node, sizes.computes_sizes(node))
+        return changed
+
+    def _fold_node(self, node: Node, computes_sizes: bool) -> bool:
+        if node.is_op("If") and (condition := node.input(0).const) is not None and condition.size == 1:
+            splice(
+                node.attrs["then_branch" if condition.numpy().item() else "else_branch"], node, {}, self.name
+            )
+            return True
+        if node.subgraphs:
+            return sum(map(self._fold_graph, node.subgraphs)) > 0
+        if node.is_op("Identity"):
+            if node.input(0).const is None or only_renames(node):
+                return False
+            Builder(node, self.name).replace(node.outputs, [node.input(0)])
+            return True
+        repaired = node.is_op("Range") and _give_scalars(node)
+        tensors = (computes_sizes and _fixed_sizes(node.output)) or self._results(node)
+        if tensors:
+            b = Builder(node, self.name)
+            b.replace(node.outputs, [b.constant(tensor) for tensor in tensors])
+        return repaired or bool(tensors)
 
     def _results(self, node: Node) -> list[Tensor] | None:
         if node.is_op("Constant"):
@@ -78,12 +75,23 @@ class FoldConstants(Pass):
         freed = sum(tensor.nbytes for tensor in dying if tensor)
         if self.widen_floats and _widens_floats(node):
             freed *= 2
-        return evaluate(node) if size <= freed + _BYTES_OF_A_NODE else None
+        if size > freed + _BYTES_OF_A_NODE:
+            return None
+        return _fixed_sizes(node.output) or evaluate(node)
+
+
+def _give_scalars(node: Node) -> bool:
+    """ONNX Runtime lets a Range read a vector of one number, until that vector becomes a constant."""
+    vectors = {index: x for index, x in enumerate(node.inputs) if x and x.const and x.const.shape == (1,)}
+    for index, vector in vectors.items():
+        node.graph.set_input(node, index, node.graph.constant(vector.numpy().reshape(()), vector.name))
+    node.graph.sweep(vectors.values(), lambda _: True)
+    return bool(vectors)
 
 
 def _fixed_sizes(value: Value) -> list[Tensor] | None:
-    elements = value.type.elements or ()
-    if not all(isinstance(element, int) for element in elements):
+    elements = value.type.elements
+    if elements is None or not all(isinstance(element, int) for element in elements):
         return None
     return [Tensor(np.array(elements, value.dtype).reshape(-1 if value.rank else ()))]
 

@@ -6,8 +6,9 @@ model: it is given the nodes whose operator changes, side by side, each with inp
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
+import numpy as np
 import onnx
 from onnx import helper, version_converter
 
@@ -17,11 +18,13 @@ from graphq.formats.onnx import from_proto
 from graphq.formats.onnx.messages import encode_type
 from graphq.formats.onnx.writer import encode_attributes
 from graphq.ir import Graph, Model, Node, Type, Value
+from graphq.passes.prepare.dead_code import prune
+from graphq.passes.prepare.editing import producer
 from graphq.rewrite import Builder
 
 _FIRST_SCAN_WITHOUT_BATCH_AXIS = 9
 _FIRST_RESIZE_WITH_MODES = 11
-_FIRST_SOFTMAX_ALONG_ONE_AXIS = 13
+_FIRST_RESIZE_WITHOUT_REGION = 13
 
 
 def upgrade_model(model: Model, version: int, made_by: str) -> None:
@@ -46,20 +49,24 @@ def changed_nodes(graph: Graph, version: int) -> list[Node]:
 
 def upgrade_graph(graph: Graph, version: int, made_by: str) -> None:
     present = graph.context.opsets[""]
-    nodes = []
+    prune(graph)  # a dead node cannot be replaced, and must not stay in its old form
+    nodes, resizes = [], []
     for node in changed_nodes(graph, version):
         if node.is_op("Scan") and present < _FIRST_SCAN_WITHOUT_BATCH_AXIS:
             raise _refusal(node, present, version, "its batch axis has no counterpart")
+        if node.is_op("Resize", "Upsample") and present < _FIRST_RESIZE_WITH_MODES <= version:
+            resizes.append(node)
         # The other control-flow operators, and Constant, only ever gained types.
-        if not node.subgraphs and not node.is_op("Constant") and schema(node.op, present):
+        elif not node.subgraphs and not node.is_op("Constant") and schema(node.op, present):
             nodes.append(node)
     groups = _converted(nodes, present, version) if nodes else []
     graph.context.opsets[""] = version
     for node, group in zip(nodes, groups, strict=True):
-        if node in node.graph and node.graph.is_used(node):
-            _replace(node, group, present, made_by)
-        elif node in node.graph:
-            node.graph.remove(node)
+        _replace(node, group, made_by)
+    for node in resizes:
+        _replace_resize(node, made_by)
+    for value in graph.all_values():
+        value.forget_type()  # some were inferred halfway, from an old form under the new opset
 
 
 def _converted(nodes: Sequence[Node], present: int, version: int) -> list[list[Node]]:
@@ -97,8 +104,8 @@ def _add_probe(probe: onnx.GraphProto, node: Node, prefix: str, present: int) ->
     probe.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
 
 
-def _replace(node: Node, group: Sequence[Node], present: int, made_by: str) -> None:
-    if len(group) == 1 and _is_unchanged(node, group[0]) and not _corrections(node, present):
+def _replace(node: Node, group: Sequence[Node], made_by: str) -> None:
+    if len(group) == 1 and _is_unchanged(node, group[0]):
         return
     b = Builder(node, made_by)
     twins: dict[Value, Value] = {}
@@ -109,8 +116,7 @@ def _replace(node: Node, group: Sequence[Node], present: int, made_by: str) -> N
         operands = [value and (twins.get(value) or _operand(b, step, value)) for value in step.inputs]
         is_heir = step.op == node.op or step.is_op("Resize", "ScatterElements", "Softmax")
         op = node.op if node.is_op("Hardmax") and is_heir else step.op
-        attrs = {**step.attrs, **(_corrections(node, present) if is_heir else {})}
-        staged = b.node(op, *operands, outputs=len(step.outputs), **attrs)
+        staged = b.node(op, *operands, outputs=len(step.outputs), **step.attrs)
         if is_heir:
             _keep_metadata(node, staged)
         for value, twin in zip(step.outputs, staged.outputs, strict=True):
@@ -134,22 +140,25 @@ def _operand(b: Builder, step: Node, value: Value) -> Value:
         return b.root.input(int(value.name.partition("/x")[2]))
     # The converter makes Clip's limits and Pad's value float32, whatever the data's type.
     like_data = 0 in operands_sharing_type(step.op, b.opset, step.inputs.index(value), len(step.inputs))
-    dtype = b.root.input(0).dtype if like_data else None
+    dtype = step.input(0).dtype if like_data else None
     return b.constant(value.numpy(), dtype)
 
 
-def _corrections(node: Node, present: int) -> dict[str, Any]:
-    """Attributes that keep the old meaning, where the converter leaves the new defaults in force."""
-    upgraded = node.graph.context.opsets[""]
-    if not (node.is_op("Resize", "Upsample") and present < _FIRST_RESIZE_WITH_MODES <= upgraded):
-        return {}
-    nearest_mode = "floor"
-    if node.is_op("Resize") and node.attrs.get("mode", "nearest") == "nearest" and node.input(1).const:
-        # ONNX Runtime rounded up along an axis that shrinks, and down along one that grows.
-        scales = node.input(1).numpy()
-        if (scales < 1).any() and (scales <= 1).all():
-            nearest_mode = "ceil"
-    return {"coordinate_transformation_mode": "asymmetric", "nearest_mode": nearest_mode}
+def _replace_resize(node: Node, made_by: str) -> None:
+    """The converter would leave the new defaults in force, which sample other positions."""
+    b = Builder(node, made_by)
+    mode = node.attrs.get("mode", "nearest")
+    scales = node.optional_input(1) or b.constant(node.attrs["scales"], np.float32)
+    region = None if b.opset >= _FIRST_RESIZE_WITHOUT_REGION else np.zeros(0, np.float32)
+    resize = partial(b.Resize, mode=mode, coordinate_transformation_mode="asymmetric")
+    result = node.input(0)
+    if mode == "nearest" and node.is_op("Resize") and (scales.const is None or (scales.numpy() < 1).any()):
+        # It rounded up along an axis that shrinks, and down along one that grows.
+        result = resize(result, region, b.Min(scales, np.float32(1)), nearest_mode="ceil")
+        scales = b.Max(scales, np.float32(1))
+    result = resize(result, region, scales, nearest_mode="floor")
+    _keep_metadata(node, producer(result))
+    b.replace(node.outputs, [result])
 
 
 def _keep_metadata(node: Node, heir: Node) -> None:

@@ -19,16 +19,19 @@ class RemoveDeadCode(Pass):
     keeps = EXACT
 
     def apply(self, model: Model) -> bool:
-        roots = [model.graph, *(function.graph for function in model.functions)]
-        # Innermost first: a dead node in a subgraph may be all that reads a value outside it.
-        changed = [_prune(graph) for root in roots for graph in reversed(list(root.graphs()))]
+        changed = [prune(graph) for graph in (model.graph, *(function.graph for function in model.functions))]
         called = _called_functions(model)
         changed.append(len(called) < len(model.functions))
         model.functions = called
         return any(changed)
 
 
-def _prune(graph: Graph) -> bool:
+def prune(graph: Graph) -> bool:
+    # Innermost first: a dead node in a subgraph may be all that reads a value outside it.
+    return sum(map(_prune_one, reversed(list(graph.graphs())))) > 0
+
+
+def _prune_one(graph: Graph) -> bool:
     pending = [value.producer for value in graph.outputs]
     pending += [node for node in graph.nodes if _has_effect(node)]
     live: set[Node] = set()

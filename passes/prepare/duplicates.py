@@ -1,18 +1,22 @@
 """Computing and storing each thing once."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from graphq.dialects import Trait, attribute_defaults, has_trait, is_pure
+from graphq.formats.onnx.tensors import StoredTensor
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.numerics import EXACT
+from graphq.passes.prepare.editing import SizeTracker
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
 
 _LARGEST_SMALL_CONSTANT = 256
-"""In elements. A larger one is told apart by as many samples, and read in full only if those agree."""
+"""In elements. A larger one is told apart by an excerpt this long, and read in full only if that agrees."""
 
 _NEVER_MERGED = ("Constant", "Identity", "QuantizeLinear", "DequantizeLinear")
 """A runtime fuses each layer with quantizers of its own, so their copies are there on purpose."""
@@ -39,7 +43,8 @@ class _Merger:
         self._step = step
         tensors = (value.const for value in model.graph.all_values())
         self._kinds = Counter((tensor.dtype, tensor.shape) for tensor in tensors if tensor)
-        self._sizes: set[Value] = set()
+        self._sizes = SizeTracker()
+        self._digest = cache(lambda value: hashlib.sha256(value.numpy().tobytes()).digest())
 
     def merge(self, graph: Graph, outer: dict[Hashable, Sequence[Value]]) -> bool:
         seen, changed = dict(outer), False
@@ -67,11 +72,9 @@ class _Merger:
             return False
         if value.is_output or (tensor.size > _LARGEST_SMALL_CONSTANT and not self._step.weights):
             return False
-        array = tensor.numpy()
-        samples = array.flat[:: tensor.size // _LARGEST_SMALL_CONSTANT | 1]
-        key = (tensor.dtype, tensor.shape, samples.tobytes())
+        key = (tensor.dtype, tensor.shape, _excerpt(tensor))
         alike = [other for other in seen.get(key, ()) if other in other.graph]
-        twin = next((other for other in alike if other.numpy().tobytes() == array.tobytes()), None)
+        twin = next((other for other in alike if self._digest(other) == self._digest(value)), None)
         if twin is None:
             seen[key] = [*alike, value]
             return False
@@ -81,12 +84,19 @@ class _Merger:
 
     def _size_key(self, node: Node) -> Hashable:
         """Sizes are equal if their symbols are, whichever tensor they were read from."""
-        if not node.is_op("Shape", "Size") and self._sizes.isdisjoint(node.inputs):
+        if not self._sizes.computes_sizes(node) or node.is_op("Identity"):
             return None
-        if len(node.outputs) != 1 or node.output.type.elements is None:
-            return None
-        self._sizes.add(node.output)
-        return None if None in node.output.type.elements or node.is_op("Identity") else node.output.type
+        return None if None in (node.output.type.elements or ()) else node.output.type
+
+
+def _excerpt(tensor: Tensor) -> bytes:
+    """Some elements from the middle. Of a weight that is still in its file, only these are read."""
+    count = min(tensor.size, _LARGEST_SMALL_CONSTANT)
+    start = (tensor.size - count) // 2
+    if isinstance(tensor, StoredTensor) and (region := tensor.region) and region.length == tensor.nbytes:
+        width = tensor.dtype.itemsize
+        return bytes(region.file.read(region.offset + start * width, count * width))
+    return tensor.numpy().flat[start : start + count].tobytes()
 
 
 def _node_key(node: Node) -> Hashable:

@@ -11,6 +11,22 @@ from graphq.ir.cloning import clone_nodes
 from graphq.rewrite import Builder
 
 
+class SizeTracker:
+    """Follows what is computed from Shape and Size, so that a graph without them needs no inference."""
+
+    def __init__(self) -> None:
+        self._sizes: set[Value] = set()
+
+    def computes_sizes(self, node: Node) -> bool:
+        """Whether the node's one result has `Type.elements`. Ask in the graph's order."""
+        if not node.is_op("Shape", "Size") and self._sizes.isdisjoint(node.inputs):
+            return False
+        if len(node.outputs) != 1 or node.output.type.elements is None:
+            return False
+        self._sizes.add(node.output)
+        return True
+
+
 def is_only_reader(node: Node, value: Value) -> bool:
     """Whether the value goes when the node does. It may belong to an enclosing graph."""
     while node.graph.sole_reader(value) is node and not node.graph.returns(value):

@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import networkx as nx
-from onnx import AttributeProto
+from onnx import AttributeProto, numpy_helper
 
-from graphq.errors import InputError
 from graphq.formats.onnx.messages import decode_plain_attribute
 from graphq.formats.onnx.reader import constant_contents
-from graphq.formats.onnx.tensors import StoredTensor
-from graphq.ir import Context, Function, Graph, Model, Node, Op, Value
+from graphq.ir import Context, Function, Graph, Model, Node, Op, Tensor, Value
 from graphq.ir.cloning import clone_graph
 from graphq.ir.types import UNKNOWN
 from graphq.numerics import EXACT
@@ -33,7 +30,6 @@ class Inline(Pass):
     def apply(self, model: Model) -> bool:
         if model.format != "onnx" or not model.functions:
             return False
-        _refuse_recursion(model.functions)
         for function in model.functions:
             _admit_opsets(model, function, self.name)
         functions = {(function.op, function.overload): function for function in model.functions}
@@ -80,16 +76,6 @@ def _callee(node: Node) -> tuple[Op, str]:
     return node.op, node.source.overload if node.source is not None else ""
 
 
-def _refuse_recursion(functions: list[Function]) -> None:
-    calls: nx.DiGraph[tuple[Op, str]] = nx.DiGraph(
-        ((function.op, function.overload), _callee(node))
-        for function in functions
-        for node in function.graph.all_nodes()
-    )
-    if cycle := next(nx.simple_cycles(calls), None):
-        raise InputError(f"the local function {cycle[0][0]} calls itself, which ONNX does not allow")
-
-
 def _admit_opsets(model: Model, function: Function, made_by: str) -> None:
     for domain, version in function.graph.context.opsets.items():
         model.opsets.setdefault(domain, version)
@@ -102,7 +88,7 @@ def _admit_opsets(model: Model, function: Function, made_by: str) -> None:
 def _defaults(function: Function) -> dict[str, Any]:
     protos = function.source.attribute_proto if function.source is not None else ()
     return {
-        proto.name: StoredTensor(proto.t, None)
+        proto.name: Tensor(numpy_helper.to_array(proto.t))
         if proto.type == AttributeProto.TENSOR
         else decode_plain_attribute(proto)
         for proto in protos

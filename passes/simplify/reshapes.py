@@ -38,7 +38,8 @@ def constant_target(x: Value, result: Shape, present: Shape = ()) -> list[int] |
 
 def _reshape_directly(b: Builder, x: Value) -> Value | Skip:
     result = b.root.output.shape
-    present = elements_of(b.root.input(1)) if b.root.is_op("Reshape") else None
+    copies_sizes = b.root.is_op("Reshape") and not b.root.attrs.get("allowzero")
+    present = elements_of(b.root.input(1)) if copies_sizes else None
     if result is None or (target := constant_target(x, result, present or ())) is None:
         return Skip("no constant target gives the result's sizes")
     return stage(b, "Reshape", x, shape=target).output

@@ -16,17 +16,17 @@ _LARGEST_CANCELLATION = 1024
 
 
 def _per_channel(constant: Value, node: Node) -> Array | None:
-    """The constant as one number for each output channel, if that is how it broadcasts."""
-    array, channels = constant.numpy(), output_channels(node)
+    """The constant as one number for each of a layer's output channels, if that is how it broadcasts."""
     if node.is_op("MatMul"):
-        rank, trailing = node.output.rank or 1, 0
-    else:  # these have as many axes as their weight, and the channels second
-        rank = node.input(1).rank or 0
-        trailing = rank - 2
-    if array.ndim > rank:
-        return None
+        return _along(constant, output_channels(node), rank=node.output.rank or 1, trailing=0)
+    rank = node.input(1).rank or 0  # the others have as many axes as their weight, and the channels second
+    return _along(constant, output_channels(node), rank, trailing=rank - 2)
+
+
+def _along(constant: Value, channels: int, rank: int, trailing: int) -> Array | None:
+    array = constant.numpy()
     along_channels = array.ndim > trailing and array.size == array.shape[-1 - trailing] == channels
-    if array.size != 1 and not along_channels:
+    if array.ndim > rank or not (along_channels or array.size == 1):
         return None
     return np.broadcast_to(array.astype(np.float64).ravel(), channels)
 
@@ -83,6 +83,32 @@ def fold_bias_into_layer(b: Builder, y: Value, term: Value) -> Value | Skip:
     return fold_affine(b, producer(y), None, -shift if b.root.is_op("Sub") else shift)
 
 
+_BATCH_NORM = op.BatchNormalization(
+    v._, v.gain.constant().dtype(*FLOATS).rank(1), v.offset.constant(), v._, v._, epsilon=v._, momentum=v._
+)
+
+
+@rule(
+    op.any_of("Mul", "Add")(_BATCH_NORM.single_use().named("y"), v.term.constant()), keeps=ROUNDING, opset=7
+)
+def fold_constant_into_batch_norm(
+    b: Builder, y: Value, gain: Value, offset: Value, term: Value
+) -> Value | Skip:
+    """(n g + c) s = n (g s) + c s, and (n g + c) + d = n g + (c + d)."""
+    node, rank = producer(y), y.rank or 0
+    given = _along(term, gain.numpy().size, rank, trailing=rank - 2) if rank >= 2 else None
+    if given is None or len(node.outputs) > 1:
+        return Skip("the constant is not one number a channel, or the statistics are being trained")
+    scale, shift = (given, 0) if b.root.is_op("Mul") else (1, given)
+    with np.errstate(all="ignore"):
+        parts = [
+            np.asarray(part, gain.dtype) for part in (gain.numpy() * scale, offset.numpy() * scale + shift)
+        ]
+    if not np.isfinite(parts).all():
+        return Skip("the gain or the offset would not be finite")
+    return b.like(node, node.input(0), *parts, *node.inputs[3:]).output
+
+
 @rule(
     _SCALED(_SCALED(v.x, v.first.constant().dtype(*FLOATS)).single_use().named("inner"), v.second.constant()),
     keeps=ROUNDING,
@@ -131,6 +157,7 @@ RULES = (
     fold_scale_into_layer,
     fold_scale_into_biased_product,
     fold_bias_into_layer,
+    fold_constant_into_batch_norm,
     merge_scales,
     merge_biases,
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphq.dialects import attribute
 from graphq.dialects.onnx import integers
-from graphq.formats.onnx.inference.shapes import TO_THE_END
+from graphq.formats.onnx.inference.symbols import TO_THE_END
 from graphq.ir import Model, Node, Value
 from graphq.numerics import ROUNDING
 from graphq.passes.prepare.editing import stage

@@ -25,6 +25,8 @@ def result_elements(node: Node, dtype: np.dtype[Any] | None, shape: Shape | None
     length = int(shape[0] or 0) if shape else 1
     if node.is_op("Shape", "Size"):
         found = _measured(node)
+    elif node.is_op("ConstantOfShape"):
+        found = (int(node.attrs["value"].numpy().item()),) * length
     elif node.op.name in _ARITHMETIC or node.op.name in _MOVES:
         found = _computed(node, length)
     else:

@@ -8,16 +8,13 @@ from graphq.formats.onnx.inference.symbols import (
     broadcast_shapes,
     elements_of,
     is_size,
-    minimum,
     product,
     quotient,
     shape_of,
+    sliced,
     total,
 )
-from graphq.ir import Dim, Node, Shape, Value
-
-TO_THE_END = 2**31 - 1
-"""Exporters end an open slice with this or anything larger."""
+from graphq.ir import Node, Shape, Value
 
 
 def result_shape(node: Node) -> Shape | None:
@@ -102,14 +99,8 @@ def _slice(node: Node) -> Shape | None:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if not -len(dims) <= axis < len(dims):
             return None
-        dims[axis] = _leading(dims[axis], end) if start == 0 and step == 1 else None
+        dims[axis] = sliced(dims[axis], start, end, step)
     return tuple(dims)
-
-
-def _leading(size: Dim, end: Dim) -> Dim:
-    if isinstance(end, int) and end >= TO_THE_END:
-        return size
-    return minimum(size, end) if is_size(end) else None
 
 
 _RULES: dict[str, Callable[[Node], Shape | None]] = {

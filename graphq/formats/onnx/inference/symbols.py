@@ -11,6 +11,9 @@ from graphq.ir import Dim, Shape, Value
 LONGEST_SHAPE = 64
 """A longer vector of integers is data."""
 
+TO_THE_END = 2**31 - 1
+"""Exporters end an open slice with this or anything larger."""
+
 _LONGEST_EXPRESSION = 200
 
 
@@ -93,6 +96,15 @@ def minimum(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b)
     return _expression("min", sorted({a, b}, key=str))
+
+
+def sliced(size: Dim, start: Dim, end: Dim, step: int) -> Dim:
+    """How many of `size` elements a Slice keeps."""
+    if size is None or start is None or end is None:
+        return None
+    if start == 0 and step == 1 and is_size(end):
+        return size if isinstance(end, int) and end >= TO_THE_END else minimum(size, end)
+    return _expression("slice", [size, start, end, step])
 
 
 def broadcast(dims: Iterable[Dim]) -> Dim:
