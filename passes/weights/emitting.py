@@ -5,17 +5,20 @@ lie in the product's own graph and have no other reader. Whatever else needs the
 or a Transpose, which a runtime folds as it loads the model, so that the file holds them once.
 """
 
+import tempfile
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphq.calibrate.layers import Layer
+from graphq.files import naming
 from graphq.formats.onnx.messages import onnx_dtype
-from graphq.ir import Array, Node, Value
+from graphq.formats.samples.arrays import Spool
+from graphq.ir import Array, LazyTensor, Node, Tensor, Value
 from graphq.numerics import QParams
 from graphq.passes.weights.coding import UINT4, Coded
 from graphq.passes.weights.finding import Weight
-from graphq.passes.weights.spool import Spool
 from graphq.rewrite import Builder
 
 
@@ -31,7 +34,7 @@ class StoredCodes:
 
         def stored(part: str, array: Array) -> Value:
             laid_out = array if array.ndim == 1 else np.moveaxis(array, -1, self._axis)
-            return Value(weight.value.graph, f"{weight.value.name}/{part}", const=spool.keep(laid_out))
+            return Value(weight.value.graph, f"{weight.value.name}/{part}", const=_on_disk(laid_out, spool))
 
         self._codes = stored("codes", coded.codes.reshape(*inputs, -1))
         self._scale = stored("scale", coded.grid.scale)
@@ -60,6 +63,9 @@ class StoredCodes:
         for node in self._weight.lookups:
             b = Builder(node, made_by)
             b.replace(node.outputs, [self._lookup(b, node)])
+        for node in filter(self._is_plain_convolution, self._weight.others):
+            b = Builder(node, made_by)
+            b.replace(node.outputs, [self._convolution(b, node)])
         if value in graph and value.users:
             b = Builder(value.users[0], made_by)
             b.replace([value], [self._whole(b, fold_at_load)])
@@ -109,6 +115,18 @@ class StoredCodes:
             values = b.Mul(values, self._input_scale.astype(self._floats))
         return self._cast(b, values, self._weight.tensor.dtype)
 
+    def _is_plain_convolution(self, node: Node) -> bool:
+        """In float16, sums of unscaled codes would overflow."""
+        plain = node.is_op("Conv") and node.input(1) is self._weight.value and self._axis == 0
+        return plain and self._weight.tensor.dtype == np.float32
+
+    def _convolution(self, b: Builder, node: Node) -> Value:
+        """Scaled afterwards, which runtimes fold back into the weight. Their fast layouts need a constant."""
+        by_channel = [-1, *[1] * (len(self._weight.tensor.shape) - 2)]
+        sums = b.like(node, node.input(0), b.Cast(self._codes, to=onnx_dtype(self._floats))).output
+        scaled, bias = b.Mul(sums, b.Reshape(self._scale, by_channel)), node.optional_input(2)
+        return scaled if bias is None else b.Add(scaled, b.Reshape(bias, by_channel))
+
     def _whole(self, b: Builder, fold_at_load: bool) -> Value:
         """In the shape and the type that the weight had."""
         if fold_at_load and not self._block_size:  # runtimes never fold a DequantizeLinear
@@ -131,6 +149,12 @@ class StoredCodes:
 
     def _cast(self, b: Builder, values: Value, dtype: np.dtype[Any]) -> Value:
         return values if dtype == self._floats else b.Cast(values, to=onnx_dtype(dtype))
+
+
+def _on_disk(array: Array, spool: Spool) -> Tensor:
+    """So that memory does not grow with the model."""
+    with naming(f"keeping weights in {tempfile.gettempdir()}"):
+        return LazyTensor(array.dtype, array.shape, partial(np.asarray, spool.keep(array)))
 
 
 def _stored_channel_axis(weight: Weight) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from graphq.calibrate.rows import RowSamples, observe
 from graphq.errors import InputError
 from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples.arrays import Spool
 from graphq.ir import Array, Model
 from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.weights.base import Shrink, StoredWeight
@@ -16,7 +17,6 @@ from graphq.passes.weights.coding import by_channel, in_blocks
 from graphq.passes.weights.emitting import StoredCodes
 from graphq.passes.weights.finding import Weight, find_weights
 from graphq.passes.weights.sensitivity import most_sensitive
-from graphq.passes.weights.spool import Spool
 from graphq.pipeline import register, run_pass
 from graphq.progress import progress
 from graphq.runtime import Feed
@@ -37,9 +37,9 @@ class _Choice(NamedTuple):
 class Weights(Shrink):
     """Store the weights of layers and embedding tables as int8, with a scale for each channel. Needs no data.
 
-    Nodes named in `excluded` keep their weights; with `only`, so do all nodes but those named. With
-    `fold_at_load`, products are no exception to a runtime turning the weights back into floats as
-    it loads the model: they run as fast as before, and save no memory.
+    Nodes named in `excluded` keep their weights; with `only`, so do all nodes but those named.
+    `fold_at_load` writes Cast and Mul for DequantizeLinear, so that a runtime turns the weights back
+    into floats as it loads the model: that runs as fast as before, and saves no memory.
     """
 
     excluded: Collection[str] = ()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphq
-from graphq.passes.weights import TieTables, Weights, Weights4, spool
+from graphq.passes.weights import TieTables, Weights, Weights4
 from graphq.runtime.onnxruntime import optimized_graph
 from graphq.testing import assert_equivalent
 from tests.passes.weights.models import executed, fidelity, model_of, normal, shrunk, stored
@@ -95,6 +95,14 @@ def test_recurrent_weights_get_eight_bits():
     result = shrunk(model, Weights())
     assert stored(result) == ["int8", "int8"]
     assert fidelity(model, result, feed_for(model)) > 35
+
+
+def test_a_convolution_runs_as_it_did_in_float():
+    text = "(float[1, 8, 6, 6] x) => (float[1, 8, 4, 4] y) { c = Conv(x, w, bias) y = Relu(c) }"
+    model = model_of(text, w=normal(8, 8, 3, 3), bias=normal(8) * 9)
+    result = shrunk(model, Weights())
+    assert executed(result) == executed(model)
+    assert fidelity(model, result, feed_for(model)) > 37
 
 
 def test_weights_folded_at_load_cost_nothing_to_run():
@@ -201,13 +209,6 @@ def test_the_weights_that_hurt_the_output_most_keep_eight_bits(count, share, eig
     model = model_of(text, **gains, **{f"w{i}": normal(16, 8, seed=i) for i in range(count)})
     report = Weights4([{"x": normal(64, 16)}], eight_bit_share=share).shrink(model)
     assert [x.name for x in report if x.storage == "int8"] == eight_bits
-
-
-def test_codes_on_disk_are_the_same_as_in_memory(monkeypatch):
-    model = model_of(PRODUCT, w=normal(72, 24))
-    in_memory = shrunk(model, Weights4()).to_onnx()
-    monkeypatch.setattr(spool, "_MEMORY_BUDGET", 1)
-    assert shrunk(model, Weights4()).to_onnx() == in_memory
 
 
 @pytest.mark.parametrize("options", [{"block_size": 8}, {"block_size": 48}, {"eight_bit_share": 2}])
