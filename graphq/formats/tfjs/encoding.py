@@ -2,15 +2,16 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphq.errors import InputError
+from graphq.files import naming
 from graphq.ir import Array, LazyTensor, Tensor
+from graphq.limits import check_tensor_size
 from graphq.numerics.packing import dequantize_weights, narrow, packed_type, quantize_weights
 
 Json: TypeAlias = dict[str, Any]
@@ -35,18 +36,10 @@ class Encoded(NamedTuple):
     content: bytes
 
 
-@contextmanager
-def naming_weight(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"weight {name!r}: {error}") from error
-
-
 def encode(name: str, data: Array, packed: DTypeLike | None) -> Encoded:
     """Only floats are packed. Other arrays are stored as they are."""
     entry: Json = {"name": name, "shape": list(data.shape)}
-    with naming_weight(name):
+    with naming(f"weight {name!r}"):
         if data.dtype.kind in "OSTU":
             return Encoded(entry | {"dtype": "string"}, b"".join(map(_encode_string, data.flat)))
         if data.dtype.name not in _WRITTEN_AS:
@@ -62,7 +55,7 @@ def encode(name: str, data: Array, packed: DTypeLike | None) -> Encoded:
 def locate(entry: Mapping[str, Any], read: Read, offset: int) -> tuple[Tensor, int]:
     """The weight whose bytes start at `offset`, and where they end. Only strings are read at once."""
     name, dtype, shape = entry["name"], entry.get("dtype"), entry.get("shape")
-    with naming_weight(name):
+    with naming(f"weight {name!r}"):
         if not isinstance(shape, list | tuple) or not all(isinstance(n, int) and n >= 0 for n in shape):
             raise InputError(f"{shape!r} is not a shape")
         if dtype not in _READABLE:
@@ -73,11 +66,12 @@ def locate(entry: Mapping[str, Any], read: Read, offset: int) -> tuple[Tensor, i
         if quantization is not None and not (isinstance(quantization, dict) and "dtype" in quantization):
             raise InputError("its quantization names no dtype")
         stored = np.dtype(dtype) if quantization is None else packed_type(quantization["dtype"])
+    check_tensor_size(name, shape, stored.itemsize)
     length = math.prod(shape) * stored.itemsize
 
     def decode() -> Array:
         data = np.frombuffer(read(offset, length), stored.newbyteorder("<")).reshape(shape)
-        with naming_weight(name):
+        with naming(f"weight {name!r}"):
             return (
                 data.astype(dtype) if quantization is None else dequantize_weights(data, quantization, dtype)
             )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphq.errors import InputError
-from graphq.files import PathLike
+from graphq.files import PathLike, naming
 from graphq.formats.tfjs.encoding import Json, Read, locate, reading
 from graphq.ir import Tensor
 
@@ -101,12 +101,9 @@ class _Shards:
         while offset < end:
             index = bisect.bisect_right(self._starts, offset) - 1
             stop = min(end, self._starts[index + 1])
-            try:
-                with self._paths[index].open("rb") as file:
-                    file.seek(offset - self._starts[index])
-                    parts.append(file.read(stop - offset))
-            except OSError as error:
-                raise InputError(f"{self._paths[index]}: {error.strerror}") from error
+            with naming(self._paths[index]), self._paths[index].open("rb") as file:
+                file.seek(offset - self._starts[index])
+                parts.append(file.read(stop - offset))
             offset = stop
         return b"".join(parts)
 

@@ -13,6 +13,7 @@ import numpy as np
 from graphq.errors import InputError
 from graphq.files import read_bytes
 from graphq.formats.models import load
+from graphq.formats.signatures import identify
 from graphq.formats.tfjs.encoding import Json
 from graphq.formats.tfjs.reader import Weight, open_weights
 from graphq.formats.tfjs.topology import graph_model
@@ -54,7 +55,8 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(content.decode("utf-8-sig"))
     except ValueError as error:
-        raise InputError(f"{path}: not JSON in UTF-8: {error}") from error
+        kind = identify(content)
+        raise InputError(f"{path}: this is {kind or f'not JSON in UTF-8: {error}'}") from error
 
 
 def _from_json(path: Path) -> Source:

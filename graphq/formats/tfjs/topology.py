@@ -12,6 +12,7 @@ from graphq.errors import InputError
 from graphq.formats.graphdef import to_proto
 from graphq.formats.graphdef.attributes import encode_attribute
 from graphq.formats.graphdef.reader import split_reference
+from graphq.formats.graphdef.storage import HOW_TO_FREEZE
 from graphq.formats.graphdef.tensors import StoredTensor, encode_dtype, encode_shape
 from graphq.formats.tfjs.encoding import Json
 from graphq.ir import Model, Op, Tensor, Type
@@ -23,7 +24,7 @@ def graph_model(model: Model) -> tuple[Json, dict[str, Tensor]]:
     graph, proto = model.graph, to_proto(model)
     for node in proto.node:
         if node.op in ("Variable", "VariableV2", "VarHandleOp"):
-            raise InputError(f"{node.name!r} is a variable, which holds no weights; freeze the graph first")
+            raise InputError(f"the graph has a variable, {node.name!r}; {HOW_TO_FREEZE}")
     placeholders = {value.name: value.declared for value in graph.inputs}
     # TensorFlow.js takes a control input for one more operand. Only branches and loops need theirs.
     branches = any(node.op in ("Switch", "Enter") for node in proto.node)

@@ -40,7 +40,7 @@ def map_layers_to_quantization_dtype(
 def _patterns(choice: object) -> Sequence[str]:
     if isinstance(choice, bool | None):
         return ()
-    patterns = list(choice) if isinstance(choice, list | tuple | set) else [choice]
+    patterns: list[Any] = list(choice) if isinstance(choice, list | tuple | set) else [choice]
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise InputError(f"a type map holds a pattern, a list of patterns or True, not {choice!r}")
     return patterns

@@ -95,6 +95,22 @@ def test_a_packed_graphdef_predicts(tfjs, tmp_path):
     assert_predicts(tfjs, packings(frozen_graph(tmp_path / "g.pbtxt"), tmp_path), {"x": x.tolist()}, wanted)
 
 
+@pytest.mark.parametrize("lower_control_flow", [False, True])
+def test_a_loop_predicts_as_in_tensorflow(tfjs, tmp_path, lower_control_flow):
+    tf = pytest.importorskip("tensorflow")
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    @tf.function(input_signature=[tf.TensorSpec([1, 3])])
+    def recur(x):
+        square = EVERY_TYPE["matrix"][:3]
+        return tf.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, tf.tanh(x @ square)), (0, x))[1]
+
+    frozen = convert_variables_to_constants_v2(recur.get_concrete_function(), lower_control_flow)
+    graphq.save(graphq.load(frozen.graph.as_graph_def(), outputs="Identity"), tmp_path / "loop.pb")
+    x = [[1.0, 2.0, 3.0]]
+    assert_predicts(tfjs, packings(tmp_path / "loop.pb", tmp_path), {"x": x}, recur(x).numpy())
+
+
 @pytest.mark.parametrize("name", ["tiny_face_detector", "face_landmark_68_tiny"])
 def test_real_manifests_decode_alike_before_and_after_packing(tfjs, tmp_path, name):
     source = real(f"face-api/{name}_model-weights_manifest.json")

@@ -127,7 +127,8 @@ def test_a_path_may_not_leave_the_folder(tmp_path, path):
     [
         ({}, [b"1234", b""], "1 groups, but 2 buffers"),
         ({"shape": [-1]}, [b"1234"], "not a shape"),
-        ({"shape": [10**12]}, [b"1234"], "truncated"),
+        ({"shape": [10**6]}, [b"1234"], "truncated"),
+        ({"shape": [0, 10**30]}, [b""], "larger than"),
         ({"dtype": "float64"}, [b"1234"], "no type 'float64'"),
         ({"name": None}, [b"1234"], "without a name"),
         ({"quantization": {"dtype": "uint8"}}, [b"1"], "'x'.*'min'"),
