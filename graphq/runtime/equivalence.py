@@ -167,6 +167,7 @@ class _Judge:
             disturbed = list(tensors_of(outputs[name]))[item : item + 1]
             if disturbed and disturbed[0].shape == wanted.shape:
                 distance = _distance(wanted, disturbed[0])
+                distance[np.isinf(distance) & np.isfinite(error)] = 0  # a NaN there explains no finite error
                 # Whole steps land on too few elements in one trial to be judged element by element.
                 spread = np.maximum(spread, distance.max() if steps else distance)
                 if not (wrong := differs & (error > allowed + _NOISE_MARGIN * spread)).any():

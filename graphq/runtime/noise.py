@@ -32,6 +32,8 @@ _NEVER_ROUND = {
     "Sign", "Where",
 }  # fmt: skip
 
+_KEEP_WHOLE = {"Add", "AddV2", "ConstantOfShape", "Mul", "Sub", "Trilu"}
+
 
 def is_float(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and "float" in dtype.name
@@ -50,7 +52,9 @@ class NoisyModel:
         self._domain = "" if model.format == "onnx" else "tf"
         self._noises: list[tuple[Value, float, float]] = []
         nodes = self._model.graph.all_nodes()
-        rounded = dict.fromkeys(value for node in nodes for value in _rounded_by(node))
+        masks = _masks(self._model)
+        inexact = (node for node in nodes if masks.isdisjoint(node.outputs))
+        rounded = dict.fromkeys(x for node in inexact for x in _rounded_by(node) if x not in masks)
         for node in nodes if steps else ():
             self._add_steps(node, steps)
         for value in rounded:
@@ -93,6 +97,21 @@ class NoisyModel:
         node.output.declared = Type(value.dtype, value.shape)
         value.graph.replace(value, node.output, sparing=[node])
         self._noises.append((noise, centre, size))
+
+
+def _masks(model: Model) -> set[Value]:
+    """The floats that are made of integers and constants alone, and so are exact.
+
+    Noise must spare them: in (1 - mask) * -1e38, the least error in the mask ruins everything.
+    """
+    masks = {value for value in model.graph.inputs if "mask" in value.name.lower()}
+    for node in model.graph.all_nodes():
+        if node.op.name in _NEVER_ROUND | _KEEP_WHOLE or has_trait(node.op, Trait.MOVES_DATA):
+            variables = [x for x in node.dependencies if x.const is None]
+            is_lookup = node.op.name.startswith("Gather") and node.input(0).const is not None
+            if not is_lookup and all(x in masks or not is_float(x.dtype) for x in variables):
+                masks.update(node.outputs if variables or node.op.name not in _KEEP_WHOLE else ())
+    return masks
 
 
 def _rounded_by(node: Node) -> list[Value]:

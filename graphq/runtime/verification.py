@@ -16,6 +16,7 @@ from graphq.ir import Model, Node, verify
 from graphq.numerics import LOSSY, ROUNDING, Tolerance
 from graphq.pipeline import Observer, Pass, Pipeline, RuleInfo, run_pass
 from graphq.pipeline.base import active_observers
+from graphq.rewrite import Rewrite
 from graphq.runtime.equivalence import Baseline, tensors_of
 from graphq.runtime.inputs import generate_inputs
 from graphq.runtime.session import CannotRun, Feed
@@ -28,6 +29,8 @@ _MOST_OUTPUT_BYTES = 256 << 20
 class _Snapshot(NamedTuple):
     model: Model
     fingerprint: list[object]
+    claims: set[Tolerance]
+    """Those of the rules that have fired since."""
 
 
 class Verify(Observer):
@@ -49,7 +52,11 @@ class Verify(Observer):
         if self._source is not None and self._samples is None:
             self._samples = read_samples(self._source, model)
         if not isinstance(step, Pipeline):  # each of its passes is checked by itself
-            self._running.append(_Snapshot(model.copy(), _fingerprint(model)))
+            self._running.append(_Snapshot(model.copy(), _fingerprint(model), set()))
+
+    def after_rule(self, rule: RuleInfo, node: Node, fired: bool, seconds: float) -> None:
+        if fired and self._running:
+            self._running[-1].claims.add(rule.keeps)
 
     def on_failure(self, step: Pass, model: Model, error: Exception) -> None:
         if not isinstance(step, Pipeline):
@@ -62,6 +69,8 @@ class Verify(Observer):
         if not changed and fingerprint == before.fingerprint:
             return
         keeps: Tolerance = getattr(step, "keeps", ROUNDING)
+        if isinstance(step, Rewrite) and keeps != LOSSY:  # a rule that never fired excuses nothing
+            keeps = max(before.claims, default=keeps)
         if (fault := _structural_fault(model)) and not _structural_fault(before.model):
             raise CheckError(_accusation(step, before.model, None, keeps, fault))
         if keeps == LOSSY:

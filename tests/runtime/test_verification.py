@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+from graphq.errors import CheckError
+from graphq.numerics import LOSSY
+from graphq.pipeline import Pass, PassManager, Pipeline
+from graphq.rewrite import EXACT, ROUNDING, Rewrite, op, rule, v
+from graphq.runtime.verification import Verify
+from graphq.testing.text import as_model
+
+
+def model(body):
+    header = '<ir_version: 10, opset_import: ["": 21, "private": 1]>'
+    return as_model(f"{header} g (float[N,4] x) => (float[N,4] y) <float cap = {{50}}> {{ {body} }}")
+
+
+CHAIN = model("""
+    a = Neg(x) b = Neg(a) c = Relu(b) [harmless] d = Abs(c) e = Sin(d) [culprit] f = Abs(e)
+    g = Neg(f) h = Neg(g) y = Min(h, cap)
+""")
+
+
+@rule(op.Neg(op.Neg(v.x)), keeps=EXACT)
+def drop_double_negation(b, x):
+    return x
+
+
+@rule(op.Abs(v.x), keeps=EXACT)
+def drop_abs(b, x):
+    return x
+
+
+@rule(op.Min(v.x, v._.constant()), keeps=EXACT)
+def drop_cap(b, x):
+    return x
+
+
+class ReturnTheInput(Pass):
+    def apply(self, model):
+        model.graph.set_outputs(model.graph.inputs)
+        return False
+
+
+class LoseNode(Pass):
+    keeps = LOSSY
+
+    def apply(self, model):
+        model.graph.remove(model.graph.nodes[0])
+        return True
+
+
+def verified(passes, source=CHAIN, samples=None):
+    verifier = Verify(samples)
+    PassManager(passes, [verifier]).run(source)
+    return verifier
+
+
+def test_right_passes_are_counted():
+    verifier = verified(
+        [Pipeline([Rewrite(drop_double_negation), Rewrite(drop_double_negation)]), "optimize"]
+    )
+    assert verifier.checked >= 1
+    assert verifier.unchecked == []
+
+
+def test_a_mismatch_is_bisected_to_one_rewrite():
+    with pytest.raises(CheckError) as raised:
+        verified(
+            [Pipeline([Rewrite(drop_double_negation, drop_abs, name="tidy")])], samples=np.full((1, 4), 4.0)
+        )
+    message = str(raised.value)
+    assert message.startswith(f"rule drop_abs ({drop_abs.location}), on Abs node 'culprit'")
+    assert "rewrite 3 of 4 in pass tidy" in message
+
+
+def test_the_users_samples_reach_what_generated_inputs_do_not():
+    capped = model("y = Min(x, cap)")
+    assert verified([Rewrite(drop_cap)], capped).checked == 1
+    samples = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 2, 99, 3)]
+    with pytest.raises(CheckError, match=r"drop_cap.*is 99\.0 instead of 50\.0"):
+        verified([Rewrite(drop_cap)], capped, iter(samples))
+
+
+def test_a_rule_that_does_not_fire_lends_no_tolerance():
+    @rule(op.Mul(v.x, v._), keeps=EXACT)
+    def drop_factor(b, x):
+        return x
+
+    @rule(op.Tan(v.x), keeps=ROUNDING)
+    def expand_tangent(b, x):
+        return b.Div(b.Sin(x), b.Cos(x))
+
+    with pytest.raises(CheckError, match="breaks EXACT"):
+        nearly = model("c = Constant<value_float = 1.0000002>() y = Mul(x, c)")
+        verified([Rewrite(drop_factor, expand_tangent)], nearly)
+
+
+def test_a_pass_without_rules_is_named_even_if_it_reports_no_change():
+    with pytest.raises(CheckError, match="pass return-the-input broke the model"):
+        verified([ReturnTheInput()])
+
+
+def test_a_lossy_pass_is_held_to_a_valid_structure_only():
+    with pytest.raises(CheckError, match="pass lose-node broke the model: invalid graph"):
+        verified([LoseNode()])
+    lossy = ReturnTheInput()
+    lossy.keeps = LOSSY
+    assert "return-the-input" in verified([lossy]).unchecked[0]
+
+
+@pytest.mark.parametrize(
+    ("last", "why"), [("private.Secret(b)", "Secret"), ("RandomNormalLike(b)", "change from run to run")]
+)
+def test_it_says_why_it_cannot_check(last, why):
+    verifier = verified([Rewrite(drop_double_negation)], model(f"a = Neg(x) b = Neg(a) y = {last}"))
+    [line] = verifier.unchecked
+    assert (verifier.checked, line.startswith("not checked: "), why in line) == (0, True, True)

@@ -1,0 +1,138 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+from graphq import GraphqError
+from graphq.dialects.onnx import schema
+from graphq.rewrite import EXACT, ROUNDING, Skip, op, rule, v
+from graphq.testing import check_rule, generator
+from graphq.testing.site import GENERATORS, any_node
+from tests.testing.planted import RIGHT, WRONG
+
+QUICK = [
+    "forget_saturation", "take_int8_to_start_at_zero", "round_ties_upwards", "call_reassociation_exact",
+    "forget_nan", "forget_equality", "forget_negative_numbers", "take_float32_to_hold_any_int32",
+    "forget_beta", "approximate_gelu", "average_before_relu", "forget_steep_slopes", "swap_two_roots",
+    "hard_code_float32", "commute_for_ever", "assume_both_limits",
+]  # fmt: skip
+
+HEADER = '<ir_version: 10, opset_import: ["": 21]>'
+
+
+def failure_of(checked, **options):
+    with pytest.raises(AssertionError) as raised:
+        check_rule(checked, **options)
+    return str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in WRONG]
+)
+def test_wrong_rule_is_caught_and_its_counterexample_can_be_pasted(name):
+    message = failure_of(WRONG[name])
+    assert re.match(rf"rule {name} \(.*planted.py:\d+\) is wrong: ", message)
+    code = message.partition("To reproduce it:")[2].partition("It becomes:")[0]
+    with pytest.raises(AssertionError, match="is wrong"):
+        exec(code, {"check_rule": check_rule, name: WRONG[name]})
+
+
+@pytest.mark.filterwarnings("ignore:rule .* holds in opset")
+@pytest.mark.parametrize("count", [10, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", RIGHT)
+def test_right_rule_raises_no_alarm(name, count):
+    assert check_rule(RIGHT[name], count=count) is None
+
+
+def test_counterexample_is_shrunk_and_the_same_every_time():
+    message = failure_of(WRONG["round_ties_upwards"])
+    assert message.count(" = Round ") == 1
+    assert re.search(r"inputs = \{'x': \[?-?\d+\.5\]?\}", message)
+    assert failure_of(WRONG["round_ties_upwards"]) == message
+
+
+def test_rule_that_never_fires_fails_with_its_own_reason():
+    @rule(op.Relu(v.x), keeps=EXACT)
+    def decline(b, x):
+        return Skip("not today")
+
+    message = failure_of(decline)
+    assert "rarely fires: on 0 of" in message
+    assert "not today" in message
+
+
+def test_examples_stand_in_for_a_pattern_that_cannot_be_grown():
+    @rule(op.Neg(v.x).where(lambda y: y.name == "special"), keeps=EXACT)
+    def forget_the_sign(b, x):
+        return b.Abs(x)
+
+    model = f"{HEADER} g (float[N] x) => (float[N] special) {{ special = Neg(x) }}"
+    assert "is wrong" in failure_of(forget_the_sign, examples=[model])
+    check_rule(forget_the_sign, examples=[(model, {"x": [-1, -2]})], count=0)
+    assert "does not fire" in failure_of(forget_the_sign, examples=[model.replace("special", "y")])
+
+
+def test_rule_that_fails_only_in_opsets_that_it_does_not_name_gets_a_warning():
+    @rule(op.Mul(v.x.dtype("float32"), op.Tanh(op.Softplus(v.x))), keeps=ROUNDING)
+    def fuse_mish(b, x):
+        return b.Mish(x)
+
+    with pytest.warns(UserWarning, match="holds in opset 21 but not in all"):
+        check_rule(fuse_mish, count=25)
+
+
+def test_users_generator_teaches_it_a_custom_operator(monkeypatch):
+    monkeypatch.setitem(GENERATORS, ("com.microsoft", "FusedMatMul"), None)
+
+    @generator("FusedMatMul", domain="com.microsoft")
+    def fused_matmul(site):
+        a = site.operand(0, site.shape(2, 2))
+        site.operand(1, (a.shape[1], site.draw(st.integers(1, 3))))
+        site.attribute("alpha", [2.0, 1.0])
+
+    def unfuse(factor):
+        pattern = op["com.microsoft"].FusedMatMul(v.x.dtype("float32"), v.w, alpha=v.alpha)
+        return rule(pattern, keeps=ROUNDING)(lambda b, x, w, alpha: b.Mul(b.MatMul(x, w), factor(alpha)))
+
+    check_rule(unfuse(lambda alpha: alpha), count=10)
+    assert "is wrong" in failure_of(unfuse(lambda alpha: 1.0))
+
+
+def test_rules_on_tensorflow_operators_are_checked_too():
+    tf = op["tf"]
+
+    @rule(tf.Relu(tf.Relu6(v.x)), keeps=EXACT)
+    def forget_the_six(b, x):
+        return b["tf"].Relu(x)
+
+    code = failure_of(forget_the_six).partition("To reproduce it:")[2].partition("It becomes:")[0]
+    with pytest.raises(AssertionError, match=r"instead of 6\.0"):
+        exec(code, {"check_rule": check_rule, "forget_the_six": forget_the_six})
+
+
+def test_a_function_that_is_no_rule_is_refused():
+    with pytest.raises(GraphqError, match="not a rule"):
+        check_rule(np.negative)
+
+
+ONNX_OPS = [known for known in GENERATORS if not known.domain and schema(known, 24)]
+
+
+def test_it_knows_the_common_operators():
+    assert len(ONNX_OPS) >= 100
+
+
+@pytest.mark.parametrize("known", ONNX_OPS, ids=str)
+def test_generator_grows_nodes_that_run(known):
+    """A rule that makes the node anew fires only on models that a runtime accepts."""
+    seen = set()
+
+    def copy(b):
+        if not b.root.origin:
+            seen.add(b.root.op)
+            return b.like(b.root, *b.root.inputs).outputs
+        return None
+
+    check_rule(rule(any_node(known), keeps=EXACT)(copy), count=3)
+    assert seen == {known}
