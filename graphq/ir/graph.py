@@ -215,7 +215,8 @@ class Graph:
             self.ports = tuple(ports)
         self._returned = set(self.outputs)
         for value in self.outputs:
-            self._vertex(value)
+            if value.graph is not self:
+                self._vertex(value)
         self._release(before)
         if self.owner is not None:
             self.owner.refresh_types()
@@ -250,7 +251,7 @@ class Graph:
             for subgraph in node.subgraphs:
                 if old in subgraph._captures:
                     subgraph.replace(old, new, sparing=spared)
-            self.set_inputs(node, [new if value is old else value for value in node.inputs])
+            self._redirect(node, old, new)
         if old in self._returned:
             self.set_outputs([new if value is old else value for value in self.outputs])
 
@@ -314,6 +315,18 @@ class Graph:
         for index in node.back_edges:
             self._loop_readers.setdefault(node.input(index), []).append(node)
         self._order = None
+
+    def _redirect(self, node: Node, old: Value, new: Value) -> None:
+        """Where one edge stands for `old` alone, only it moves: the node may have thousands of others."""
+        inputs = tuple([new if value is old else value for value in node.inputs])
+        if node.subgraphs or node.controls or node.back_edges or (old.producer and old.producer.outputs[1:]):
+            self.set_inputs(node, inputs)
+            return
+        self._wiring.cut(self._vertex(old), node)
+        self._wiring.connect((self._vertex(new),), node)
+        node.inputs, self._order = inputs, None
+        self._release((old,))
+        node.refresh_types()
 
     def _forget_back_edges(self, node: Node) -> None:
         for index in node.back_edges:

@@ -14,6 +14,9 @@ from graphq.ir.types import UNKNOWN, Shape, Type
 if TYPE_CHECKING:
     from graphq.ir.graph import Graph
 
+_MOST_OPERANDS_INFERRED_AGAIN = 16
+"""A wider node just loses its types, or replacing its operands one by one would take quadratic time."""
+
 
 class Op(NamedTuple):
     """An operator. Standard ONNX has the domain "", TensorFlow "tf"."""
@@ -234,11 +237,13 @@ class Node:
         """After a change of operands, drop the inferred types that no longer hold, here and downstream."""
         if all(output._type is None for output in self.outputs):
             return
-        for value in self.dependencies:
-            _ = value.type  # `forget_type` relies on whatever feeds a typed value being typed
-        for output, found in zip(self.outputs, self._infer(), strict=True):
-            if output.const is None and output._type != found:
-                output.forget_type()
+        stale = self.outputs
+        if len(self.inputs) <= _MOST_OPERANDS_INFERRED_AGAIN:
+            for value in self.dependencies:
+                _ = value.type  # `forget_type` relies on whatever feeds a typed value being typed
+            stale = tuple(x for x, found in zip(stale, self._infer(), strict=True) if x._type != found)
+        for output in stale:
+            output.forget_type()
 
     def _infer(self) -> list[Type]:
         found = self.graph.context.infer(self)

@@ -44,6 +44,9 @@ class Wiring(_DiGraph):
                 self.add((source,))
             after[source][target] = into_target[source] = {}
 
+    def cut(self, source: Vertex, target: Node) -> None:
+        del self.after[source][target], self.before[target][source]
+
     def disconnect(self, target: Node) -> None:
         """Remove every edge into a node."""
         for source in self.before[target]:

@@ -58,7 +58,9 @@ class Builder:
 
     def node(self, op: Op | str, *inputs: Input, outputs: int | None = None, **attrs: Any) -> Node:
         """Stage a node with any number of results."""
-        op = Op("", op) if isinstance(op, str) else op
+        if isinstance(op, str):
+            check_operator(op)
+            op = Op("", op)
         given = {name: attr for name, attr in attrs.items() if attr is not None}
         return self._stage(op, inputs, given, result_count(op, given) if outputs is None else outputs)
 

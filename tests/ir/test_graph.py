@@ -161,6 +161,14 @@ def test_a_type_sharpens_when_an_operand_becomes_constant():
     assert values["b"].shape == (3, 2)
 
 
+def test_a_wide_nodes_type_follows_its_operands_too():
+    model = sketch(f"a = Neg(x)  c = Concat<axis=0>({'x, ' * 20} a)  y = Neg(x)")
+    values = model.values()
+    assert values["c"].shape == (42, 3)
+    model.graph.replace(values["a"], model.graph.constant(np.ones((5, 3), np.float32)))
+    assert values["c"].shape == (45, 3)
+
+
 def test_asking_for_a_type_in_a_cycle_ends():
     model = sketch("a = Neg(x)  b = Neg(a)  y = Neg(b)")
     values = model.values()
