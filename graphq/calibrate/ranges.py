@@ -91,7 +91,7 @@ def _spread(bins: Array, counts: Array, reach: float) -> Array:
     edges = np.minimum(np.column_stack([_lower_edge(bins), _lower_edge(bins + 1)]), reach)
     below_edges = np.column_stack([running - counts, running])
     inner = np.interp(np.arange(1, _LINEAR_BINS) * (reach / _LINEAR_BINS), edges.ravel(), below_edges.ravel())
-    return np.diff(inner, prepend=0, append=running[-1]).clip(min=0)
+    return np.asarray(np.diff(inner, prepend=0, append=running[-1]).clip(min=0))
 
 
 def _wary_of_tail(counts: Array) -> Array:

@@ -1,9 +1,11 @@
 import numpy as np
 import onnx
 import pytest
+from google.protobuf import text_format
 
 from graphq.errors import InputError
 from graphq.formats.models import load
+from graphq.protos import graphdef_pb2
 from graphq.runtime.taps import open_taps
 
 X = np.array([[1, -2], [-3, -4], [5, 6]], np.float32)
@@ -86,3 +88,12 @@ def test_a_branch_inside_a_backward_scan(opset):
     }"""
     found = tap(text, ["next", "p", "q", "y"], {"x": X.T.copy()}, opset)
     assert found == {"next": [5, 6, 2, 2, 3, 0], "p": [-5, -6, -1, 2], "q": [3, 4], "y": [3, 0]}
+
+
+def test_a_graphdef():
+    text = """
+        node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "twice" op: "Add" input: "x" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+        node { name: "y" op: "Relu" input: "twice" attr { key: "T" value { type: DT_FLOAT } } }"""
+    found = open_taps(load(text_format.Parse(text, graphdef_pb2.GraphDef())), ["twice", "x"]).run({"x": X})
+    assert {name: x.tolist() for name, x in found.items()} == {"twice": (2 * X).tolist(), "x": X.tolist()}
