@@ -16,7 +16,7 @@ class ChannelProfile:
 
     def __init__(self, channels: int) -> None:
         self.channels = channels
-        self.rows = self._samples = 0
+        self.rows = self.samples = 0
 
     def add(self, rows: Array) -> None:
         """`rows` is [rows, channels]. Those that are not finite are left out."""
@@ -30,12 +30,12 @@ class ChannelProfile:
             self.low, self.high, self.fit_low, self.fit_high = low, high, low, high
             self._sums = np.zeros((2, len(low)))
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        if self._samples % 2 == 0:
+        if self.samples % 2 == 0:
             self.fit_low, self.fit_high = np.minimum(self.fit_low, low), np.maximum(self.fit_high, high)
         with np.errstate(over="ignore"):
             self._sums += rows.sum(0), np.einsum("rc,rc->c", rows, rows)
         self.rows += len(rows)
-        self._samples += 1
+        self.samples += 1
 
     @property
     def mean(self) -> Array:

@@ -57,7 +57,8 @@ class _Reading:
             place = centre[:, None] + (tap - width // 2) * dilation
             inside &= (place >= 0) & (place < size)
             places.append(place.clip(0, size - 1))
-        patches: Array = np.moveaxis(x, 1, -1)[(batch[:, None], *places)] * inside[..., None]
+        patches: Array = np.moveaxis(x, 1, -1)[(batch[:, None], *places)]
+        patches[~inside] = 0
         return patches.swapaxes(1, 2).reshape(len(batch), -1)
 
 
@@ -87,14 +88,16 @@ class RowSamples:
             due = round(self._seen * self._rows_per_sample) - (chunks[-1][2] if chunks else 0)
             if due > 0 and (x := values[reading.value]).size:
                 rows = reading.pick(x, due, self._random[reading])
-                rows = rows[np.isfinite(rows).all(1)].astype(_STORED)
+                if not np.isfinite(rows.sum()):
+                    rows = rows[np.isfinite(rows).all(1)]
+                rows = rows.astype(_STORED)
                 offset = self._file.seek(0, 2)
                 self._file.write(rows.tobytes())
                 chunks.append((offset, rows.size, (chunks[-1][2] if chunks else 0) + len(rows)))
 
     def of(self, layer: Layer) -> Array | None:
         """[rows, inputs] in the order of the samples, or None if there are none. This reads the file."""
-        chunks = self._chunks.get(_Reading.of(layer))
+        chunks = self._chunks.get(_Reading.of(layer)) if layer.is_linear or layer.is_conv else None
         if not chunks or not chunks[-1][2]:
             return None
         parts = []

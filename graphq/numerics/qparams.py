@@ -98,23 +98,25 @@ class QParams:
 
     def round(self, x: Array) -> Array:
         """The codes of `x`, still as floats: half to even, then saturated."""
-        scale, zero_point = self.broadcast(x.shape)
-        wide_enough = np.float32 if self.dtype.itemsize < 4 else np.float64
+        scale, zero_point = self._for_arithmetic(x.shape)
         with np.errstate(over="ignore", invalid="ignore"):
-            codes = np.asarray(x / scale, wide_enough)
+            codes = np.asarray(x / scale, zero_point.dtype)
         np.rint(codes, out=codes)
-        codes += zero_point.astype(wide_enough)
-        return np.clip(codes, *code_range(self.dtype), out=codes)
+        codes += zero_point
+        least, greatest = code_range(self.dtype)
+        np.maximum(codes, least, out=codes)
+        np.minimum(codes, greatest, out=codes)
+        return codes
 
     def quantize(self, x: Array) -> Array:
         with np.errstate(invalid="ignore"):
             return self.round(x).astype(self.dtype)
 
     def dequantize(self, codes: Array) -> Array:
-        scale, zero_point = self.broadcast(codes.shape)
-        values = np.asarray(codes).astype(np.float32)
-        values -= zero_point.astype(np.float32)
-        values *= scale.astype(np.float32)
+        scale, zero_point = self._for_arithmetic(codes.shape)
+        values = np.array(codes, np.float32)
+        values -= zero_point
+        values *= scale
         return values.astype(scale.dtype, copy=False)
 
     def snap(self, x: Array) -> Array:
@@ -131,6 +133,12 @@ class QParams:
         along_axis = [1] * len(shape)
         along_axis[self.axis] = -1
         return self.scale.reshape(along_axis), self.zero_point.reshape(along_axis)
+
+    def _for_arithmetic(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """As `broadcast`, with the zero point in a float type that holds every code."""
+        is_vector = len(shape) == 1 and self.axis is not None and not self.block_size
+        scale, zero_point = (self.scale, self.zero_point) if is_vector else self.broadcast(shape)
+        return scale, zero_point.astype(np.float32 if self.dtype.itemsize < 4 else np.float64)
 
     def _identity(self) -> tuple[object, ...]:
         arrays = ((array.dtype, array.shape, array.tobytes()) for array in (self.scale, self.zero_point))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -45,6 +46,7 @@ def choose_balance(
         profiles |= {(x.name, 1): ChannelProfile(group.producers[0].shape[0]) for x in group.quantized}
     profiles |= {(site[0].input.name, -1): ChannelProfile(site[0].input_channels) for site in sites}
     samples = _enough_of(samples)
+    typical_size = sum(math.prod(layer.shape) for site in sites for layer in site) / max(len(sites), 1)
     balance = Balance()
     with RowSamples([site[0] for site in sites], len(samples), _ROWS) as rows:
         watchers = [(profiles.names, profiles.add), (rows.values, rows.add)]
@@ -58,7 +60,9 @@ def choose_balance(
             if sample is None or site[0].name in equalized:
                 balance.forms.append(blind_form(site, settings, calibrated=True))
             else:
-                balance.forms.append(choose_form(site, profiles[site[0].input.name, -1], sample, settings))
+                balance.forms.append(
+                    choose_form(site, profiles[site[0].input.name, -1], sample, settings, typical_size)
+                )
     return balance
 
 

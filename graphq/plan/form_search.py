@@ -19,11 +19,14 @@ from graphq.protos.recipe_pb2 import Activations
 _PRODUCTS_PER_ELEMENT = 14
 """An elementwise operator spends on one element what an integer kernel spends on this many products."""
 
-_PRICE_DB = 12
-"""What doubling a layer's time must gain, in proportion."""
+_PRODUCTS_PER_OPERATOR = 150_000
+"""The same for starting an operator, about two microseconds."""
 
-_OPERATOR_PRICE_DB = 0.15
-_GREATEST_PRICE_DB = 6
+_PRICE_DB = 16
+"""What taking as long again as a typical layer must gain, and less in proportion."""
+
+_GREATEST_PRICE_DB = 1.2
+"""For one operator. In a tiny model any operator costs as much as a layer, and yet very little."""
 
 _GOOD_ENOUGH_DB = 46
 """Noise this far below the signal is not worth another operator."""
@@ -46,7 +49,10 @@ class _Candidate(NamedTuple):
     noise: float
 
 
-def choose_form(site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings) -> InputForm:
+def choose_form(
+    site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings, typical_size: float
+) -> InputForm:
+    """`typical_size` is the mean number of weights that read one input, by which time is reckoned."""
     wanted = settings.shared_by(layer.node for layer in site).activations
     plain = InputForm(tuple(layer.name for layer in site))
     weights = [WeightProfile.of(layer) for layer in site]
@@ -62,7 +68,11 @@ def choose_form(site: Sequence[Layer], profile: ChannelProfile, rows: Array, set
             start = replace(plain, float_channels=tuple(sorted(loudest[:count])))
             for form, noise in _Trial(start, weights, profile, tokens, wanted, may_scale).candidates():
                 costs.append(
-                    (10 * np.log10(noise + tokens.negligible) + _price_db(form, inputs, outputs), form)
+                    (
+                        10 * np.log10(noise + tokens.negligible)
+                        + _price_db(form, inputs, outputs, profile.rows / profile.samples, typical_size),
+                        form,
+                    )
                 )
     return min(
         (pair for pair in costs if np.isfinite(pair[0])), key=lambda pair: pair[0], default=(0, plain)
@@ -75,15 +85,15 @@ def _float_channel_counts(wanted: Activations, inputs: int) -> Sequence[int]:
     return (0, *(count for count in _FLOAT_CHANNEL_COUNTS if count * _INPUTS_PER_FLOAT_CHANNEL <= inputs))
 
 
-def _price_db(form: InputForm, inputs: int, outputs: int) -> float:
-    """From the elements that the form's operators go over, for each row."""
+def _price_db(form: InputForm, inputs: int, outputs: int, rows: float, typical_size: float) -> float:
+    """From the elements that the form's operators go over in each row, and from starting them."""
     operators: list[float] = [inputs for part in (form.scale, form.shift) if part is not None]
     if form.tokens:
         operators += [inputs, 1, inputs, outputs] + [inputs] * form.tokens.magnitudes
     if form.float_channels:
         operators += [1, outputs * (1 + len(form.float_channels) / 4), outputs]
-    slowdown = _PRODUCTS_PER_ELEMENT * sum(operators) / (inputs * outputs)
-    return _OPERATOR_PRICE_DB * len(operators) + min(_PRICE_DB * slowdown, _GREATEST_PRICE_DB)
+    products = _PRODUCTS_PER_ELEMENT * sum(operators) + _PRODUCTS_PER_OPERATOR * len(operators) / rows
+    return min(_PRICE_DB * products / typical_size, _GREATEST_PRICE_DB * len(operators))
 
 
 class _Tokens:

@@ -12,7 +12,7 @@ from graphq.numerics import QParams
 _LARGEST_SPAN = 1536
 """Only inputs within one span compensate for each other, which keeps the cost linear in their number."""
 
-_BATCH = 48
+_BATCH = 32
 _COLUMNS_AT_ONCE = 8192
 _LEAST_DAMPING = 0.005
 _SHRINKAGE = 0.25
@@ -21,21 +21,33 @@ _SHRINKAGE = 0.25
 
 def compensated_codes(matrix: Array, rows: Array, grid: QParams) -> Array:
     """Codes for `matrix` [inputs, outputs] on `grid` that keep `rows @ matrix` close, not each weight."""
-    scale, zero_point = (np.broadcast_to(part, matrix.shape) for part in grid.broadcast(matrix.shape))
     codes = np.empty(matrix.shape, grid.dtype)
     for span in np.array_split(np.arange(len(matrix)), -(-len(matrix) // _LARGEST_SPAN)):
         inputs = rows[:, span[0] : span[-1] + 1]
-        gram = (inputs.T @ inputs).astype(np.float64)
+        gram = inputs.T @ inputs
         order = np.argsort(-gram.diagonal(), kind="stable")  # the busiest first, while there is most help
-        feedback = _feedback(gram[np.ix_(order, order)], len(rows))
+        feedback = _feedback(gram.take(order, 0).take(order, 1), len(rows))
         for start in range(0, matrix.shape[1], _COLUMNS_AT_ONCE):
-            part = span[order], slice(start, start + _COLUMNS_AT_ONCE)
-            codes[part] = _round_in_turn(matrix[part], feedback, scale[part], zero_point[part])
+            columns = slice(start, start + _COLUMNS_AT_ONCE)
+            part = np.ascontiguousarray(matrix[span[0] : span[-1] + 1, columns])[order]
+            codes[span[order], columns] = _round_in_turn(
+                part, feedback, _row_grids(grid, span[order], columns)
+            )
     return codes
+
+
+def _row_grids(grid: QParams, rows: Array, columns: slice) -> list[QParams]:
+    """The grid of each row of a matrix that has one scale, one for each column, or blocks of rows."""
+    if grid.per_tensor:
+        return [grid] * len(rows)
+    blocks = zip(np.atleast_2d(grid.scale), np.atleast_2d(grid.zero_point), strict=True)
+    grids = [QParams(scale[columns], zero_point[columns], axis=0) for scale, zero_point in blocks]
+    return [grids[row // grid.block_size if grid.block_size else 0] for row in rows]
 
 
 def _feedback(gram: Array, rows: int) -> Array:
     """F^T, so that the errors which feed one input lie in one row."""
+    gram = gram.astype(np.float64)
     energy = gram.diagonal().copy()
     floor = _LEAST_DAMPING * (np.median(energy) or energy.mean() or 1)
     gram[np.diag_indices_from(gram)] += floor + (_LEAST_DAMPING + _SHRINKAGE * len(gram) / rows) * energy
@@ -43,12 +55,12 @@ def _feedback(gram: Array, rows: int) -> Array:
     return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
 
 
-def _round_in_turn(matrix: Array, feedback: Array, scale: Array, zero_point: Array) -> Array:
+def _round_in_turn(matrix: Array, feedback: Array, grids: list[QParams]) -> Array:
     codes, errors = np.empty(matrix.shape, np.float32), np.empty(matrix.shape, np.float32)
     for start in range(0, len(matrix), _BATCH):
         targets = matrix[start : start + _BATCH] + feedback[start : start + _BATCH, :start] @ errors[:start]
         for k, target in enumerate(targets, start):
-            grid = QParams(scale[k], zero_point[k], axis=0)
-            codes[k] = grid.round(target + feedback[k, start:k] @ errors[start:k])
-            errors[k] = matrix[k] - grid.dequantize(codes[k])
+            target += feedback[k, start:k] @ errors[start:k]
+            codes[k] = grids[k].round(target)
+            np.subtract(matrix[k], grids[k].dequantize(codes[k]), out=errors[k])
     return codes
