@@ -1,5 +1,8 @@
 """Folding a scale and a shift for each output channel into the layer that produces the channels."""
 
+import operator
+from functools import reduce
+
 import numpy as np
 
 from graphq.dialects import attribute
@@ -13,13 +16,11 @@ FLOATS = (np.float32, np.float64, np.float16)
 def layer(*names: str) -> Pattern:
     """One of these operators with a constant weight and bias, read by one node. Captures `y`."""
     weight, bias = v._.constant().dtype(*FLOATS), v._.constant().optional()
-    first, *others = (
-        op.MatMul(v._, weight.rank(2)) if name == "MatMul" else getattr(op, name)(v._, weight, bias, **v._)
+    alternatives = (
+        op.MatMul(v._, weight.rank(2)) if name == "MatMul" else op.any_of(name)(v._, weight, bias, **v._)
         for name in names
     )
-    for other in others:
-        first |= other
-    return first.single_use().named("y")
+    return reduce(operator.or_, alternatives).single_use().named("y")
 
 
 def output_channels(node: Node) -> int:

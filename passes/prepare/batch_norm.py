@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphq.ir import Array, Node, Value
+from graphq.ir import Array, Value
 from graphq.passes.prepare.affine import fold_affine, layer, output_channels
+from graphq.passes.prepare.editing import producer
 from graphq.pipeline import Pass, register
 from graphq.rewrite import ROUNDING, Builder, Pattern, Rewrite, Skip, op, rule, v
 
@@ -41,8 +42,7 @@ def fold_batch_norm_into_biased_product(
 
 
 def _fold(b: Builder, y: Value, statistics: Sequence[Value], epsilon: float, bias: Array) -> Value | Skip:
-    node = y.producer
-    assert isinstance(node, Node)
+    node = producer(y)
     if any(result.name for result in b.root.outputs[1:]):
         return Skip("it is in training mode")
     if node.is_op("MatMul") and y.rank != 2:

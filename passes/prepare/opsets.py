@@ -18,7 +18,7 @@ class UpgradeOpset(Pass):
     """Raise the standard opset to `version`, and the IR version with it. A newer model stays as it is.
 
     Only nodes whose form changes are replaced, so names, metadata and the interface are kept, and no
-    weight is read. Local functions are inlined if an operator in one of them changes.
+    weight is read. Dead code goes, and local functions are inlined if an operator in one changes.
     """
 
     version: int = 13

@@ -6,7 +6,7 @@ The bare normalization is fused first, with a gain of one. The gain and the bias
 import numpy as np
 
 from graphq.dialects.onnx import integers
-from graphq.ir import Array, Value
+from graphq.ir import Value
 from graphq.passes.prepare.editing import producer
 from graphq.rewrite import ROUNDING, Builder, Pattern, Skip, op, rule, v
 
@@ -23,14 +23,17 @@ def _divided_by_rms(first: Pattern, again: Pattern) -> Pattern:
     return op.Div(first, op.Sqrt(op.Add(_mean(square, "power"), v.epsilon.constant().rank(0))).single_use())
 
 
+def _trailing_axes(mean: Value) -> int:
+    """How many axes the mean is taken over, or 0 unless they are the last ones."""
+    axes, rank = integers(producer(mean), "axes") or [], mean.rank
+    is_trailing = rank and sorted(axis % rank for axis in axes) == list(range(rank - len(axes), rank))
+    return len(axes) if is_trailing else 0
+
+
 def _fuse(b: Builder, name: str, x: Value, epsilon: Value, *means: Value) -> Value | Skip:
     shape = x.shape or ()
-    reduced = [integers(producer(mean), "axes") for mean in means]
-    count = len(reduced[0] or ())
-    trailing = list(range(len(shape) - count, len(shape)))
-    if not shape or not all(
-        axes and sorted(axis % len(shape) for axis in axes) == trailing for axes in reduced
-    ):
+    reduced = {_trailing_axes(mean) for mean in means}
+    if len(reduced) > 1 or not (count := reduced.pop()):
         return Skip("the means are not known to be over the last axes")
     sizes = [dim for dim in shape[-count:] if isinstance(dim, int) and dim > 0]
     if len(sizes) < count:
@@ -66,17 +69,20 @@ def _fits(constant: Value, gain: Value, y: Value) -> bool:
     return len(shape) <= (y.rank or len(wanted)) and all(dim in (1, size) for dim, size in aligned)
 
 
-def _refitted(b: Builder, y: Value, gain: Value, **parts: Array | None) -> Value | Skip:
-    if any(map(b.graph.is_used, producer(y).outputs[1:])):
+def _fold(b: Builder, y: Value, gain: Value, bias: Value | None, constant: Value) -> Value | Skip:
+    node = producer(y)
+    if any(map(b.graph.is_used, node.outputs[1:])):
         return Skip("the statistics are read too")
-    given = {name: array for name, array in parts.items() if array is not None}
-    if not all(np.isfinite(array).all() for array in given.values()):
+    if not _fits(constant, gain, y) or (bias and bias.shape != gain.shape):
+        return Skip("the constant or the bias does not have the gain's shape")
+    with np.errstate(all="ignore"):
+        if b.root.is_op("Mul"):
+            parts = [value.numpy() * constant.numpy() for value in (gain, bias) if value]
+        else:
+            parts = [gain.numpy(), constant.numpy() + (bias.numpy() if bias else np.zeros_like(gain.numpy()))]
+    if not all(np.isfinite(part).all() for part in parts):
         return Skip("the gain or the bias would not be finite")
-    node, shape = producer(y), gain.numpy().shape
-    made = {
-        name: b.constant(array.reshape(shape), hint=f"{node.label}/{name}") for name, array in given.items()
-    }
-    return b.like(node, node.input(0), made.get("scale", gain), made.get("bias")).output
+    return b.like(node, node.input(0), *(part.reshape(gain.numpy().shape) for part in parts)).output
 
 
 @rule(
@@ -88,11 +94,7 @@ def fold_scale_into_normalization(
     b: Builder, y: Value, gain: Value, bias: Value | None, factor: Value
 ) -> Value | Skip:
     """(n g + c) s = n (g s) + c s."""
-    if not _fits(factor, gain, y) or (bias and bias.shape != gain.shape):
-        return Skip("the factor or the bias does not have the gain's shape")
-    with np.errstate(all="ignore"):
-        scaled_bias = bias.numpy() * factor.numpy() if bias else None
-        return _refitted(b, y, gain, scale=gain.numpy() * factor.numpy(), bias=scaled_bias)
+    return _fold(b, y, gain, bias, factor)
 
 
 @rule(op.Add(_normalized("LayerNormalization"), v.term.constant()), keeps=ROUNDING, opset=17)
@@ -100,12 +102,7 @@ def fold_bias_into_normalization(
     b: Builder, y: Value, gain: Value, bias: Value | None, term: Value
 ) -> Value | Skip:
     """(n g + c) + d = n g + (c + d)."""
-    if not _fits(term, gain, y) or (bias and bias.shape != gain.shape):
-        return Skip("the term or the bias does not have the gain's shape")
-    with np.errstate(all="ignore"):
-        return _refitted(
-            b, y, gain, bias=(bias.numpy() if bias else np.zeros_like(gain.numpy())) + term.numpy()
-        )
+    return _fold(b, y, gain, bias, term)
 
 
 RULES = (

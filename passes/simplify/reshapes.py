@@ -9,8 +9,7 @@ from graphq.rewrite import EXACT, Builder, Pattern, Skip, op, rule, v
 
 
 def _with_axes(name: str, x: Pattern) -> Pattern:
-    pattern: Pattern = getattr(op, name)(x, v._.constant().optional(), axes=v._)
-    return pattern
+    return op.any_of(name)(x, v._.constant().optional(), axes=v._)
 
 
 def _reshaped(x: Pattern) -> Pattern:

@@ -19,6 +19,8 @@ def sources_along(node: Node, axis: int) -> Sources | None:
     shape = node.output.shape
     if node.op.domain or shape is None or any(map(node.graph.is_used, node.outputs[1:])):
         return None
+    if any(value.made_by("DequantizeLinear") for value in node.dependencies):
+        return None  # a Slice in between would keep the runtime from using its integer kernel
     if has_trait(node.op, Trait.ELEMENTWISE) and "broadcast" not in node.attrs:
         return _broadcast(node, shape, axis)
     return _RULES[node.op.name](node, shape, axis) if node.op.name in _RULES else None

@@ -35,8 +35,8 @@ def all_cases():
 def cases(request):
     with warnings.catch_warnings(action="ignore"):
         found = request.param()
-        assert len(found) > 50
-        yield found
+    assert len(found) > 50
+    return found
 
 
 def by_runtime(proto, feed):
@@ -87,6 +87,7 @@ def test_loading_and_saving_changes_nothing(cases):
     assert not [case.name for case in cases if meaning(load(case.model).to_onnx()) != meaning(case.model)]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the cases overflow on purpose
 def test_what_ran_correctly_still_does_after_optimize(cases):
     broken, checked = [], 0
     for case in cases:

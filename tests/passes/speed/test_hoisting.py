@@ -75,3 +75,10 @@ def test_a_value_that_is_read_along_two_axes_stays_whole():
     text = """(float[4,4] x) => (float[4] y) <int64 one = {1}>
         { e = Exp(x) t = Transpose(e) h = Add(e, t) y = Gather(h, one) }"""
     assert rewritten(HoistSlices(), text).values()["e"].shape == (4, 4)
+
+
+def test_a_quantized_layer_stays_next_to_its_dequantizers():
+    text = """(uint8[N,S,4] x, int8[4,4] W) => (float[N,4] y) <float s = {0.1}, int64 one = {1}>
+        { a = DequantizeLinear(x, s) w = DequantizeLinear(W, s)
+          h = MatMul(a, w) y = Gather<axis=1>(h, one) }"""
+    assert not HoistSlices().apply(load(parse(text)))
