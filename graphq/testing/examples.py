@@ -48,8 +48,7 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
     """The model that computes these results, among readers that a rewrite must not disturb."""
     model, graph, choices = grower.model, grower.model.graph, Chooser(grower.record, "surroundings")
     outputs = list(dict.fromkeys(results))
-    graph.set_outputs(outputs, [Port(value.name) for value in outputs])
-    graph.sweep(graph.all_values(), lambda _: True)  # what abandoned attempts left behind
+    keep_only(graph, outputs)
     identity = Op("" if model.format == "onnx" else "tf", "Identity")
     if choices.chance(0.3):
         for value in [x for node in graph.nodes for x in node.outputs if x not in outputs]:
@@ -71,6 +70,12 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
         grower.record.decisions,
         tuple(name for node, name in grower.lacking.items() if node in node.graph),
     )
+
+
+def keep_only(graph: Graph, results: Sequence[Value]) -> None:
+    """Return these values, and drop what abandoned attempts left behind."""
+    graph.set_outputs(results, [Port(value.name) for value in results])
+    graph.sweep(graph.all_values(), lambda _: True)
 
 
 def _open_inputs(graph: Graph, fed: Sequence[Value], choices: Chooser) -> None:

@@ -81,7 +81,7 @@ def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: li
 
     def among(*arrays: Array | float) -> Array:
         picks = random.integers(len(arrays), size=shape)
-        return np.asarray(np.choose(picks, arrays), float)
+        return np.asarray(np.choose(picks, np.broadcast_arrays(*arrays)), float)
 
     def landmark() -> Array:
         return np.asarray(random.choice(landmarks[random.integers(len(landmarks))], shape))

@@ -15,7 +15,7 @@ from graphq.ir import Graph, Model, Op, Port, Type
 from graphq.rewrite import DQ, Pattern, Q, op, v
 from graphq.testing.awkward import saved_awkwardly
 from graphq.testing.choices import Chooser, Record
-from graphq.testing.examples import TF_PRODUCER, Example, blank_model, finish
+from graphq.testing.examples import TF_PRODUCER, Example, blank_model, finish, keep_only
 from graphq.testing.growing import Grower, operand_of
 from graphq.testing.hints import Hints
 from graphq.testing.signatures import FLOATS, expressible
@@ -81,7 +81,8 @@ _MOST_MOTIFS = 6
 
 def random_models() -> st.SearchStrategy[Model]:
     """A Hypothesis strategy for small ONNX models, with branches, If bodies, layers and quantizers."""
-    return random_examples("onnx", (), Hints()).filter(bool).map(lambda example: load(example.proto))  # type: ignore[union-attr]
+    examples = random_examples("onnx", (), Hints())
+    return examples.flatmap(lambda example: st.just(load(example.proto)) if example else st.nothing())
 
 
 @st.composite
@@ -111,7 +112,8 @@ def random_examples(
             values.append(_attach(grower, choices.choose(usable), values, choices))
     if not values:
         return None
-    example = finish(grower, [x.value for x in values[::-1] if not grower.graph.is_used(x.value)])
+    keep_only(grower.graph, [x.value for x in values])
+    example = finish(grower, [x.value for x in values[::-1] if not x.value.users])
     if isinstance(example.proto, onnx.ModelProto):
         return replace(example, proto=saved_awkwardly(example.proto, choices))
     return example

@@ -8,8 +8,10 @@ def _model(graph, opset=21):
 EXAMPLES = {
     "cancel_folded_batch_norm": [
         _model("""g (float[N,2,3] x) => (float[N,2,3] y)
-            <float[2,2,1] w = {1, -2, 0.5, 3}, float[2,1] k = {1.5, 0.25}, float[2] gain = {3, 1},
+            <int8[2,2,1] codes = {2, -4, 1, 6}, float scale = {0.5},
+             float[2,1] k = {1.5, 0.25}, float[2] gain = {3, 1},
              float[2] offset = {0.5, -1}, float[2] mean = {1, 2}, float[2] variance = {3.75, 15.75}> {
+            w = DequantizeLinear(codes, scale)
             scaled = Conv(x, w)
             plain = Div(scaled, k)
             y = BatchNormalization<epsilon = 0.25>(plain, gain, offset, mean, variance)

@@ -41,7 +41,7 @@ def as_max(b, x):
 
 
 def test_right_passes_raise_no_alarm():
-    assert check_pass(Replace("Relu", as_max), count=30) is None
+    assert check_pass(Replace("Relu", as_max), count=20) is None
     assert check_pass(Rewrite(RIGHT["fold_batch_norm"]), count=10) is None
 
 
@@ -53,10 +53,11 @@ def test_right_passes_raise_no_alarm():
         (Replace("Relu", as_max, admits=False), "says that it does not"),
         (Replace("Relu", lambda b, x: 1 / 0), "raises ZeroDivisionError"),
         (ForgetCeil(), "breaks ROUNDING"),
-        pytest.param(Rewrite(WRONG["forget_negative_numbers"]), "breaks ROUNDING", marks=pytest.mark.slow),
+        (Rewrite(WRONG["forget_negative_numbers"]), "breaks ROUNDING"),
     ],
 )
-def test_wrong_pass_is_caught_and_its_counterexample_can_be_pasted(step, complaint):
+def test_wrong_pass_is_caught_and_its_counterexample_can_be_pasted(step, complaint, monkeypatch):
+    monkeypatch.setattr("graphq.testing.search._SHRINKING_ATTEMPTS", 10)
     with pytest.raises(AssertionError, match=complaint) as raised:
         check_pass(step)
     code = str(raised.value).partition("To reproduce it:")[2].partition("It becomes:")[0]

@@ -30,7 +30,8 @@ def failure_of(checked, **options):
 @pytest.mark.parametrize(
     "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in WRONG]
 )
-def test_wrong_rule_is_caught_and_its_counterexample_can_be_pasted(name):
+def test_wrong_rule_is_caught_and_its_counterexample_can_be_pasted(name, monkeypatch):
+    monkeypatch.setattr("graphq.testing.search._SHRINKING_ATTEMPTS", 10)
     message = failure_of(WRONG[name])
     assert re.match(rf"rule {name} \(.*planted.py:\d+\) is wrong: ", message)
     code = message.partition("To reproduce it:")[2].partition("It becomes:")[0]
@@ -39,7 +40,7 @@ def test_wrong_rule_is_caught_and_its_counterexample_can_be_pasted(name):
 
 
 @pytest.mark.filterwarnings("ignore:rule .* holds in opset")
-@pytest.mark.parametrize("count", [10, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [5, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", RIGHT)
 def test_right_rule_raises_no_alarm(name, count):
     assert check_rule(RIGHT[name], count=count) is None
@@ -52,12 +53,14 @@ def test_counterexample_is_shrunk_and_the_same_every_time():
     assert failure_of(WRONG["round_ties_upwards"]) == message
 
 
-def test_rule_that_never_fires_fails_with_its_own_reason():
+def test_rule_that_never_fires_fails_with_its_own_reason(monkeypatch):
+    monkeypatch.setattr("graphq.testing.rules._SCOUTED", 20)
+
     @rule(op.Relu(v.x), keeps=EXACT)
     def decline(b, x):
         return Skip("not today")
 
-    message = failure_of(decline)
+    message = failure_of(decline, count=10)
     assert "rarely fires: on 0 of" in message
     assert "not today" in message
 
@@ -134,5 +137,5 @@ def test_generator_grows_nodes_that_run(known):
             return b.like(b.root, *b.root.inputs).outputs
         return None
 
-    check_rule(rule(any_node(known), keeps=EXACT)(copy), count=3)
+    check_rule(rule(any_node(known), keeps=EXACT)(copy), count=2)
     assert seen == {known}

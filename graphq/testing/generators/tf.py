@@ -27,7 +27,10 @@ def _image(site: Site) -> Operand:
 def _range(site: Site, first: int) -> None:
     """The two operands that say what the least and the greatest code stand for."""
     earlier = site.grower.attributes.setdefault("range", [])
-    earlier.append(site.choose(earlier if earlier and site.chance(site.grower.alike) else _RANGES))
+    options = earlier if earlier and site.chance(site.grower.alike) else _RANGES
+    if site.wanted.domain.low >= 0:  # a variance
+        options = [(low, high) for low, high in _RANGES if low >= 0]
+    earlier.append(site.choose(options))
     for index, end in enumerate(earlier[-1], first):
         site.parameter(index, end, np.float32)
 

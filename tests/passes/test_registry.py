@@ -1,0 +1,67 @@
+"""Every registered pass and every built-in rule is held to its claims, so a new one cannot be missed."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+import pytest
+
+import graphq.passes
+from graphq.pipeline import Pass, create, registered
+from graphq.rewrite import Rule
+from graphq.runtime.inputs import generate_inputs
+from graphq.testing import check_pass, check_rule
+from graphq.testing.passes import rules_in
+from tests.passes.rule_examples import EXAMPLES
+
+pytestmark = pytest.mark.filterwarnings("error:rule .* (holds in opset|should expect None)")
+
+NAMES = [name for name, entry in registered().items() if entry.factory.__module__.startswith("graphq.")]
+
+
+def quick_and_thorough(quick, thorough):
+    return pytest.mark.parametrize("count", [quick, pytest.param(thorough, marks=pytest.mark.slow)])
+
+
+@cache
+def reachable_rules():
+    """By function, since a pass may narrow a rule's pattern."""
+    return {rule.function: rule for name in NAMES for rule in reversed(rules_in(create(name)))}
+
+
+@cache
+def defined_rules():
+    modules = pkgutil.walk_packages(graphq.passes.__path__, "graphq.passes.")
+    members = (x for module in modules for x in vars(importlib.import_module(module.name)).values())
+    return list(dict.fromkeys(x for x in members if isinstance(x, Rule)))
+
+
+class OnGeneratedData(Pass):
+    """A pass that wants samples, given some that suit each model."""
+
+    def __init__(self, name):
+        self.name, self.keeps = name, create(name).keeps
+
+    def apply(self, model):
+        return create(self.name, data=generate_inputs(model, 2)).apply(model)
+
+
+@quick_and_thorough(10, 40)
+@pytest.mark.parametrize("name", NAMES)
+def test_pass_keeps_its_claims(name, count):
+    check_pass(OnGeneratedData(name) if "data" in registered()[name].options else name, count=count)
+
+
+@quick_and_thorough(10, 35)
+@pytest.mark.parametrize("rule", reachable_rules().values(), ids=lambda rule: rule.name)
+def test_rule_keeps_its_claim(rule, count):
+    check_rule(rule, examples=EXAMPLES.get(rule.name, ()), count=count)
+
+
+def test_no_rule_escapes_the_registry():
+    assert len(defined_rules()) > 50
+    assert [rule for rule in defined_rules() if rule.function not in reachable_rules()] == []
+
+
+def test_every_example_belongs_to_a_rule():
+    assert EXAMPLES.keys() <= {rule.name for rule in defined_rules()}
