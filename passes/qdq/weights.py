@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphq.ir import LazyTensor, Tensor, Value
+from graphq.ir import Array, LazyTensor, Tensor, Value
 from graphq.numerics import QParams
 from graphq.passes.qdq.batch_norm import cancel_folded_batch_norm
 from graphq.pipeline import register
@@ -38,7 +38,11 @@ def transposed_grid(grid: QParams, perm: list[int]) -> QParams:
 def store_quantized_weight(b: Builder, weight: Value, grid: QParams) -> Value:
     """Q(constant) is a constant."""
     floats = stored(weight)
-    return b.constant(LazyTensor(grid.dtype, floats.shape, lambda: grid.quantize(floats.numpy())))
+
+    def codes() -> Array:  # ONNX Runtime divides in float32, whatever the weight's type
+        return grid.quantize(floats.numpy().astype(np.float32, copy=False))
+
+    return b.constant(LazyTensor(grid.dtype, floats.shape, codes))
 
 
 @rule(op.Transpose(_OWN_WEIGHT, perm=v.perm), keeps=EXACT)
