@@ -79,26 +79,20 @@ def _site(node: Node) -> _Site | None:
     if known is None or not floats or node.subgraphs or node.is_op(*_NEVER_CONVERTED):
         return None
     kind = _kind(known.inputs, floats[0])
-    allowed = {
-        constraint.type_param_str: constraint.allowed_type_strs for constraint in known.type_constraints
-    }
+    allowed = {x.type_param_str: x.allowed_type_strs for x in known.type_constraints}
     if "tensor(float16)" not in allowed.get(kind, ()):
         return None
-    operands = [
-        index for index, value in enumerate(node.inputs) if value and _kind(known.inputs, index) == kind
-    ]
-    named = [index for index, value in enumerate(node.outputs) if value.name]
+    operands = [index for index, x in enumerate(node.inputs) if x and _kind(known.inputs, index) == kind]
+    named = [index for index, x in enumerate(node.outputs) if x.name]
     results = [index for index in named if _kind(known.outputs, index) == kind]
     others = (node.outputs[index].dtype for index in named if index not in results)
-    # A sequence, or a float of another kind, would change its type along with the operands.
-    return (
-        None
-        if any(dtype is None or dtype.kind == "f" for dtype in others)
-        else _Site(node, operands, results)
-    )
+    if any(dtype is None or dtype.kind == "f" for dtype in others):
+        return None  # a sequence, or a float of another kind, would change its type along with the operands
+    return _Site(node, operands, results)
 
 
 def _kind(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+    """The type variable, such as T, of an operand or a result. The last may be repeated."""
     return parameters[min(index, len(parameters) - 1)].type_str
 
 

@@ -56,10 +56,10 @@ class Weights(Shrink):
         return _install(choices, self.name, fold_at_load=self.fold_at_load)
 
     def _wanted(self, model: Model) -> list[Weight]:
-        weights, only = find_weights(model, self.excluded), self.only
-        return (
-            weights if only is None else [x for x in weights if all(node.label in only for node in x.readers)]
-        )
+        weights = find_weights(model, self.excluded)
+        if self.only is None:
+            return weights
+        return [weight for weight in weights if all(node.label in self.only for node in weight.readers)]
 
     def _choose(self, weight: Weight, spool: Spool) -> _Choice:
         if isinstance(matrix := _matrix_or_obstacle(weight), str):
@@ -120,6 +120,7 @@ class Weights4(Shrink):
             return _eight_bits(weight, matrix, spool, "only matrices have a 4-bit kernel")
         if weight.inputs < _SMALLEST_BLOCK:
             return _eight_bits(weight, matrix, spool, "narrower than a block")
+        # Codes fitted to some readers' inputs are worse than the nearest ones for any other layer.
         rows = None if weight.others else _input_rows(weight, samples)
         coded = in_blocks(matrix, self.block_size, weight.floats, rows)
         return _Choice(weight.stored_as("uint4"), StoredCodes(weight, coded, spool))
@@ -133,9 +134,8 @@ def _matrix_or_obstacle(weight: Weight) -> Array | str:
 
 
 def _eight_bits(weight: Weight, matrix: Array, spool: Spool, reason: str = "") -> _Choice:
-    return _Choice(
-        weight.stored_as("int8", reason), StoredCodes(weight, by_channel(matrix, weight.floats), spool)
-    )
+    codes = StoredCodes(weight, by_channel(matrix, weight.floats), spool)
+    return _Choice(weight.stored_as("int8", reason), codes)
 
 
 def _input_rows(weight: Weight, samples: RowSamples | None) -> Array | None:

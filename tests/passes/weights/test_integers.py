@@ -196,6 +196,19 @@ def test_samples_make_four_bits_far_more_accurate():
     assert fidelity(model, fitted, unseen) > fidelity(model, shrunk(model, Weights4()), unseen) + 9
 
 
+def test_samples_reach_a_layer_inside_a_branch():
+    text = """(float[n, 72] x) => (float[n, 24] y) { sum = ReduceSum<keepdims = 0>(x) c = Cast<to = 9>(sum)
+        y = If(c) <then_branch = a () => (float[n, 24] p) { p = MatMul(x, w) },
+                   else_branch = b () => (float[n, 24] q) { q = MatMul(x, unused) }> }"""
+    model, unseen = (
+        model_of(text, w=normal(72, 24), unused=normal(72, 24, seed=1)),
+        correlated_rows(64, seed=2),
+    )
+    fitted = shrunk(model, Weights4([correlated_rows(512, seed=1)]))
+    assert stored(fitted) == ["uint4", "uint4"]
+    assert fidelity(model, fitted, unseen) > fidelity(model, shrunk(model, Weights4()), unseen) + 9
+
+
 @pytest.mark.parametrize(
     ("count", "share", "eight_bits"),
     [(4, 0, []), (4, 0.125, ["w2"]), (4, 0.5, ["w2", "w3"]), (64, 0.04, ["w2", "w3"])],
