@@ -23,6 +23,7 @@ _ULPS_OF_THE_LARGEST = {2: 4, 4: 32}
 _NOISE_MARGIN = 3
 _LARGEST_MODEL_FOR_A_SECOND_OPINION = 1 << 22
 _LACKS_SUPPORT = re.compile("implement|support", re.IGNORECASE)
+_PRODUCT = re.compile("Conv|Gemm|MatMul")
 
 _APPROXIMATED = {
     "Celu", "Cos", "Elu", "Erf", "Gelu", "Log", "Mish", "Selu", "Sigmoid", "Sin", "Softplus", "Swish",
@@ -95,8 +96,13 @@ class Baseline:
             from graphq.runtime.reference import ReferenceSession
 
             session = ReferenceSession(model)
+        elif model.format == "onnx":
+            from graphq.runtime.onnxruntime import OrtSession
+
+            # A packed weight is summed in another order, so an operand that became constant would show.
+            session = OrtSession(model, optimize=False, threads=1, prepack=False)
         else:
-            session = open_session(model, optimize=False, threads=1)
+            session = open_session(model)
         return [session.run(feed) for feed in self.feeds]
 
     def _reference_may_help(self, refusal: CannotRun) -> bool:
@@ -113,10 +119,9 @@ class Baseline:
             return None
 
     def _is_the_runtimes_doing(self, other: Model, keeps: Tolerance, inner_steps: bool) -> bool:
-        """ONNX Runtime skips float16 roundings where it likes, and its integer kernels can saturate."""
+        """ONNX Runtime skips float16 roundings, orders a product's sum by its shape, and can saturate one."""
         quirky = any(
-            node.op.name.endswith("Integer")
-            or node.op.name.startswith("QLinear")
+            _PRODUCT.search(node.op.name)
             or any(value.dtype == np.float16 for value in (*node.dependencies, *node.outputs))
             for model in (self.model, other)
             for node in model.graph.all_nodes()

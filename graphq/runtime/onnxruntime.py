@@ -23,9 +23,16 @@ _LARGEST_MODEL_PASSED_IN_MEMORY = 16 << 20
 
 class OrtSession:
     def __init__(
-        self, model: Model, *, provider: str | None = None, optimize: bool = True, threads: int = 0
+        self,
+        model: Model,
+        *,
+        provider: str | None = None,
+        optimize: bool = True,
+        threads: int = 0,
+        prepack: bool = True,
     ) -> None:
         options = _options(optimize, threads)
+        options.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
         with _staged(model) as source:
             self._session = _create(source, options, provider)
         self._outputs = [output.name for output in self._session.get_outputs()]

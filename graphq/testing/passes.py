@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from graphq.errors import InputError
 from graphq.formats import load, to_bytes
-from graphq.ir import Op
+from graphq.ir import Model, Op
 from graphq.numerics import ROUNDING
 from graphq.pipeline import Pass, PassManager, Pipeline
 from graphq.rewrite import Pattern, Rewrite, Rule, v
@@ -53,6 +53,14 @@ def _leaves(step: Pass) -> Iterator[Pass]:
         yield step
 
 
+def _same_but_for_names(before: Model, after: Model) -> bool:
+    """A pass that plans by name first gives each node its own, which is no change worth reporting."""
+    copies = before.copy(), after.copy()
+    for model in copies:
+        model.make_names_unique()
+    return to_bytes(copies[0]) == to_bytes(copies[1])
+
+
 class _PassCheck:
     def __init__(self, step: Pass | str) -> None:
         [self.step] = Pipeline([step]).passes
@@ -80,7 +88,7 @@ class _PassCheck:
         except Exception as error:  # whatever the pass raises
             return crash(example, error)
         self.accepted += 1
-        if not changed and written == to_bytes(before):
+        if not changed and _same_but_for_names(before, after):
             return None
         self.changed += 1
         if failure := compare(example, before, after, getattr(self.step, "keeps", ROUNDING), once=False):

@@ -45,6 +45,11 @@ def drop_double_negation(b, x):
     return x
 
 
+@right(op.MatMul(op.Neg(v.x), op.Neg(v.w)))
+def cancel_signs_of_factors(b, x, w):
+    return b.MatMul(x, w)
+
+
 @right(TRANSPOSES)
 def merge_transposes(b, x, p, q):
     return b.Transpose(x, perm=[p[i] for i in q])
