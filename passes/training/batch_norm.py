@@ -18,6 +18,7 @@ from graphq.passes.training.layers import (
     is_normalizing,
     other_operand,
 )
+from graphq.passes.training.placement import is_float32
 from graphq.passes.training.quantizers import is_one_of, is_quantized
 from graphq.passes.training.scopes import Scope
 from graphq.pipeline import Pass
@@ -94,7 +95,7 @@ class _Normalized:
         shape = self._factor_shape()
         if shape is None or is_quantized(weight) or layout != (attribute(norm, "data_format") or "NHWC"):
             return False
-        if norm.controls or any(graph.is_used(value) for value in norm.outputs[1:]):
+        if not is_float32(weight) or norm.controls or any(graph.is_used(value) for value in norm.outputs[1:]):
             return False
         scope = Scope(graph, dirname(product.label), DOMAIN, product)
         factor, bias = self._factor_and_bias(scope)
@@ -126,10 +127,8 @@ class _Normalized:
             epsilon, has_gain = attribute(self.norm, "epsilon"), True
         else:
             mean, variance, offset, gain = self.operands
-            epsilon, has_gain = (
-                self.norm.attrs["variance_epsilon"],
-                self.norm.attrs["scale_after_normalization"],
-            )
+            epsilon = self.norm.attrs["variance_epsilon"]
+            has_gain = self.norm.attrs["scale_after_normalization"]
         factor = add("Rsqrt", add("Add", variance, epsilon))
         factor = add("Mul", factor, gain) if has_gain else factor
         centre = mean if self.bias is None else add("Sub", mean, self.bias)

@@ -25,11 +25,10 @@ _ONNX_TRAINING = "ai.onnx.preview.training"
 
 def refuse_optimizers(model: Model) -> None:
     for node in model.graph.all_nodes():
-        if node.op.domain == _ONNX_TRAINING or (
-            node.op.domain == DOMAIN and node.op.name.startswith(_OPTIMIZERS)
-        ):
+        domain, name = node.op
+        if domain == _ONNX_TRAINING or (domain == DOMAIN and name.startswith(_OPTIMIZERS)):
             raise InputError(
-                f"the graph already has the optimizer op {node.op.name} ({node.label!r}), whose gradients "
+                f"the graph already has the optimizer op {name} ({node.label!r}), whose gradients "
                 "would miss the quantizers; rewrite the graph before adding the optimizer"
             )
 
@@ -95,10 +94,8 @@ class InsertFakeQuant(Pass):
     def _insert_nodes(self, model: Model, sites: list[Site]) -> None:
         nodes = FakeQuantNodes(model.graph, self.training)
         for site in sites:
-            scope, readers = (
-                Scope.for_quantizer(site.value, site.scope, DOMAIN, site.owner),
-                Rerouting(site.value),
-            )
+            scope = Scope.for_quantizer(site.value, site.scope, DOMAIN, site.owner)
+            readers = Rerouting(site.value)
             readers.to(nodes.learned(scope, site, self._bits(site), self.symmetric, self.delay))
         nodes.finish()
 
@@ -116,9 +113,10 @@ class InsertFakeQuant(Pass):
     def _insert_pair(self, site: Site, extremes: onnx.Extremes | None) -> None:
         x, grid = site.value, (self._bits(site), site.is_weight, self.symmetric)
         scope, readers = Scope.for_quantizer(x, site.scope, "", site.owner), Rerouting(x)
-        readers.to(
-            onnx.averaged_pair(scope, x, extremes, *grid) if extremes else onnx.tracking_pair(scope, x, *grid)
-        )
+        if extremes:
+            readers.to(onnx.averaged_pair(scope, x, extremes, *grid))
+        else:
+            readers.to(onnx.tracking_pair(scope, x, *grid))
 
 
 def _is_under_control_flow(weight: Value) -> bool:

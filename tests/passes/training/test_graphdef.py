@@ -238,3 +238,14 @@ def test_freezing_needs_a_fitting_value_for_each_variable(values, message):
     net.dense("layer", net.input())
     with pytest.raises(InputError, match=message):
         FreezeVariables(values).apply(graphq.load(net.proto))
+
+
+@pytest.mark.parametrize("has_gain", [False, True])
+def test_the_oldest_batch_norm_is_folded_too(has_gain):
+    net, x = Net("constant"), floats(2, 4, 4, 3)
+    y = net.add("Conv2D", "conv", net.input(), net.parameter("w", floats(3, 3, 3, 6)), **WINDOW)
+    statistics = (net.parameter(f"bn/{n}", floats(6, seed=n) ** 2 + 0.5) for n in range(4))
+    attrs = {"variance_epsilon": 0.1, "scale_after_normalization": has_gain}
+    net.add("BatchNormWithGlobalNormalization", "y", y, *statistics, **attrs)
+    folded = rewritten(net, FoldTrainableBatchNorm())
+    np.testing.assert_allclose(in_graphq(folded)("y", x=x), in_graphq(net.proto)("y", x=x), atol=1e-4)
