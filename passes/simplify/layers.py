@@ -15,20 +15,11 @@ from graphq.rewrite import ROUNDING, Builder, Skip, op, rule, v
 
 _WEIGHT = v.weight.constant().dtype(*FLOATS).rank(2)
 _ROWS = (op.Reshape(v.x, v._, allowzero=v._) | op.Flatten(v.x, axis=v._)).named("rows")
+_PRODUCT = op.Gemm(_ROWS, _WEIGHT, v.bias.constant().rank(1).optional()) | op.MatMul(_ROWS, _WEIGHT)
 _SWAPPED = op.Transpose(v.x, perm=[1, 0]).named("swapped")
 
 
-@rule(
-    op.Reshape(
-        (
-            op.Gemm(_ROWS, _WEIGHT, v.bias.constant().rank(1).optional()) | op.MatMul(_ROWS, _WEIGHT)
-        ).single_use(),
-        v._,
-        allowzero=v._,
-    ),
-    keeps=ROUNDING,
-    opset=7,
-)
+@rule(op.Reshape(_PRODUCT.single_use(), v._, allowzero=v._), keeps=ROUNDING, opset=7)
 def multiply_without_flattening(
     b: Builder, x: Value, rows: Value, weight: Value, bias: Value | None
 ) -> Value | Skip:

@@ -63,11 +63,9 @@ def fold_scale_into_layer(b: Builder, y: Value, factor: Value) -> Value | Skip:
 def fold_scale_into_biased_product(b: Builder, y: Value, bias: Value, factor: Value) -> Value | Skip:
     """The same, where the layer is a MatMul and an Add."""
     shift = _per_channel(bias, producer(y))
-    return (
-        Skip("the bias is not one number a channel")
-        if shift is None
-        else _fold_scale(b, producer(y), factor, shift)
-    )
+    if shift is None:
+        return Skip("the bias is not one number a channel")
+    return _fold_scale(b, producer(y), factor, shift)
 
 
 @rule(

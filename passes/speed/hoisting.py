@@ -15,6 +15,20 @@ from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
 
 
+class _Cut(NamedTuple):
+    """x[start:end] along one axis."""
+
+    axis: int
+    start: int
+    end: int
+    drops_axis: bool = False
+
+
+class _Member(NamedTuple):
+    axis: int
+    sources: Sources
+
+
 @register
 @dataclass
 class HoistSlices(Pass):
@@ -31,14 +45,14 @@ class HoistSlices(Pass):
     def apply(self, model: Model) -> bool:
         changed = False
         for node in reversed(model.graph.all_nodes()):
-            if node in node.graph and (cut := _cut_made_by(node)) is not None:
+            if node in node.graph and (cut := _cut_made_by(node)) and node.graph.is_used(node):
                 region = _region(node, cut.axis)
                 if not all(member.is_op("Reshape", "Transpose") for member in region):
                     self._hoist(node, cut, region)
                     changed = True
         return changed
 
-    def _hoist(self, root: Node, cut: "_Cut", region: dict[Node, "_Member"]) -> None:
+    def _hoist(self, root: Node, cut: _Cut, region: dict[Node, _Member]) -> None:
         b = Builder(root, self.name, [root, *region])
         narrowed: dict[Node, Node] = {}
 
@@ -63,20 +77,6 @@ class HoistSlices(Pass):
         b.replace(root.outputs, [result])
         for old, new in narrowed.items():
             new.name = old.name or new.name
-
-
-class _Cut(NamedTuple):
-    """x[start:end] along one axis."""
-
-    axis: int
-    start: int
-    end: int
-    drops_axis: bool = False
-
-
-class _Member(NamedTuple):
-    axis: int
-    sources: Sources
 
 
 def _cut_made_by(node: Node) -> _Cut | None:

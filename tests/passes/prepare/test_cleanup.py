@@ -1,8 +1,10 @@
 import numpy as np
 import onnx
+from google.protobuf import text_format
 
 from graphq import load
 from graphq.passes.prepare import MergeCommonSubexpressions, RemoveDeadCode
+from graphq.protos import graphdef_pb2
 from tests.passes.texts import ops, parse, rewritten
 
 BRANCHES = (
@@ -29,6 +31,18 @@ def test_functions_that_nothing_live_calls_go():
         "Outer",
         "Inner",
     ]
+
+
+def test_a_graphdef_keeps_what_an_output_waits_for():
+    nodes = """
+        node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "awaited" op: "Neg" input: "x" }
+        node { name: "dead" op: "Tanh" input: "x" }
+        node { name: "y" op: "Relu" input: ["x", "^awaited"] }"""
+    model = load(text_format.Parse(nodes, graphdef_pb2.GraphDef()))
+    model.graph.set_outputs(model.graph.outputs[-1:], model.graph.ports[-1:])
+    assert RemoveDeadCode().apply(model)
+    assert ops(model) == "Neg Relu"
 
 
 def merged(nodes, constants=""):
