@@ -66,7 +66,7 @@ def _write_chain(steps: list[Any], stored: list[Any], path: Path) -> None:
 
 
 def _idle_pairs(count: int) -> list[tuple[str, str]]:
-    """Each starts at an operator that the graphs are full of, so that its root alone cannot rule it out."""
+    """They start at operators that the graphs hold, so that the root alone does not rule them all out."""
     roots = ("Relu", "Neg", "Tanh", "Sigmoid", "Transpose", "Abs")
     return [(root, inner) for inner in _ABSENT.split() for root in roots][:count]
 
