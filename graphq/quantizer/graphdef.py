@@ -21,6 +21,7 @@ from graphq.quantizer.verdict import check
 from graphq.rewrite import Builder
 from graphq.runtime import CannotRun, Feed
 from graphq.runtime.comparison import Comparison
+from graphq.runtime.noise import is_float
 from graphq.runtime.tf import fed_by, fed_tensors
 
 MODES = ("eightbit", "weights", "weights_rounded")
@@ -122,7 +123,9 @@ def _describe_kernels(result: Result, *, calibrated: bool) -> None:
     for node in nodes:
         if node.origin and node.op.name.startswith("Quantized"):
             report.layers[node.origin.root] = (node.op.name,)
-        elif not node.origin and (has_kernel(node) or node.op.name in _LAYERS):
+        elif (
+            not node.origin and (has_kernel(node) or node.op.name in _LAYERS) and is_float(node.output.dtype)
+        ):
             report.float_layers[node.name] = obstacle(node) or "its operands cannot be quantized"
     if measured := sum(map(is_measured, nodes)):
         remedy = "the samples do not reach them" if calibrated else "give data to fix them"

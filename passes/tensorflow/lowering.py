@@ -6,11 +6,10 @@ import numpy as np
 
 from graphq.dialects import attribute
 from graphq.dialects.tf import QINT32, QUINT8
-from graphq.ir import Node, Value
+from graphq.ir import Value
 from graphq.numerics import ROUNDING, steps
-from graphq.numerics.tf_eightbit import SMALLEST_WIDTH
 from graphq.passes.tensorflow.codes import Coded, add, dequantize, dequantized, lossy_rewrite, stem_of, tf
-from graphq.passes.tensorflow.coverage import concat_axis, has_kernel, obstacle
+from graphq.passes.tensorflow.coverage import concat_axis, obstacle
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 from graphq.rewrite.builder import Input
 
@@ -34,14 +33,7 @@ def _lowered(b: Builder, *operands: Input, **result_type: Any) -> Value | Skip:
 def _narrowed(b: Builder, wide: Coded) -> Coded:
     stem = stem_of(b.root)
     low, high = add(b, f"{stem}_requant_range", "RequantizationRange", *wide).outputs
-    if any(map(_needs_a_code_for_zero, b.root.output.users)):
-        high = add(b, f"{stem}_requant_max", "Maximum", high, np.float32(SMALLEST_WIDTH)).output
     return Coded.made_by(add(b, f"{stem}_requantize", "Requantize", *wide, low, high, out_type=QUINT8))
-
-
-def _needs_a_code_for_zero(reader: Node) -> bool:
-    """A measured range may be empty, which fails a product, or wholly negative, which misleads a Relu."""
-    return has_kernel(reader) and reader.op.name != "BiasAdd"
 
 
 def _pair(x: Value, y: Value) -> list[Value]:

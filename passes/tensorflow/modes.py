@@ -9,8 +9,9 @@ from graphq.passes.tensorflow.fake_quant import (
     fold_fake_quant_weights,
 )
 from graphq.passes.tensorflow.lowering import use_eightbit_kernels
+from graphq.passes.tensorflow.measuring import RefineMeasuredRanges
 from graphq.passes.tensorflow.quantizers import InsertQuantizers, QuantizeInputs
-from graphq.passes.tensorflow.ranges import RefineMeasuredRanges, UseFallbackRange
+from graphq.passes.tensorflow.ranges import UseFallbackRange
 from graphq.passes.tensorflow.redundancy import remove_redundant_quantization
 from graphq.passes.tensorflow.weights import RoundWeightsToBuckets, StoreWeightsAsCodes
 from graphq.pipeline import Pass, Pipeline, register

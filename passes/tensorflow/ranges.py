@@ -9,10 +9,9 @@ from graphq.dialects.tf import DOMAIN
 from graphq.errors import InputError
 from graphq.ir import Graph, Model, Node, Value
 from graphq.numerics import LOSSY
-from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
-from graphq.passes.tensorflow.codes import Coded, add, builder_at, constant_range, range_constants, stem_of
+from graphq.numerics.tf_eightbit import Range
+from graphq.passes.tensorflow.codes import Coded, constant_range
 from graphq.pipeline import Pass
-from graphq.rewrite import Builder
 
 QUANTIZERS = ("QuantizeV2", "Requantize")
 RECTIFIERS = ("QuantizedRelu", "QuantizedRelu6")
@@ -71,66 +70,3 @@ class UseFallbackRange(Pass):
         for node in measuring:
             set_range(node, *ends)
         return True
-
-
-class RefineMeasuredRanges(Pass):
-    """Fit each range that is still measured to the node that reads the codes."""
-
-    keeps = LOSSY
-
-    def apply(self, model: Model) -> bool:
-        changed = False
-        for node in filter(_is_as_measured, model.graph.nodes):
-            b, reader = builder_at(node, self.name), sole_reader(node)
-            if reader is not None and reader.op.name in RECTIFIERS:
-                ends = _from_zero(b, node)
-            elif reader is not None and reader.op.name == "QuantizedBiasAdd":
-                ends = _before_bias(b, node, reader) or _coarse(b, node)
-            else:
-                continue
-            b.commit(*ends)
-            set_range(node, *ends)
-            changed = True
-        return changed
-
-
-def _is_as_measured(node: Node) -> bool:
-    measures = ("Min", "RequantizationRange")
-    return is_measured(node) and wanted_range(node)[0].made_by(*measures, domain=DOMAIN) is not None
-
-
-def _from_zero(b: Builder, quantizer: Node) -> tuple[Value, Value]:
-    """A Relu has no use for codes below zero, and without them the steps are finer."""
-    stem, (low, high) = stem_of(quantizer), wanted_range(quantizer)
-    if quantizer.op.name == "Requantize":
-        floor = add(b, f"{stem}_least_max", "Mul", low, np.float32(-1 / LARGEST_OVERSHOOT)).output
-        high = add(b, f"{stem}_relu_max", "Maximum", high, floor).output
-    return b.constant(np.float32(0), hint=f"{stem}_relu_min"), high
-
-
-def _before_bias(b: Builder, quantizer: Node, bias_add: Node) -> tuple[Value, Value] | None:
-    """If the sum's range is fixed, a value further outside it than the bias reaches is cut off anyway."""
-    after, bias = sole_reader(bias_add), constant_range(bias_add.input(4), bias_add.input(5))
-    if after is None or after.op.name != "Requantize" or bias is None:
-        return None
-    if (total := constant_range(*wanted_range(after))) is None:
-        return None
-    span = Range.aligned(float(total.low - bias.high), float(total.high - bias.low))
-    return range_constants(b, quantizer.name, span)
-
-
-def _coarse(b: Builder, quantizer: Node) -> tuple[Value, Value]:
-    """Each end moves out by about a sixteenth, to a number of five significant bits.
-
-    One float32 in seven, as its largest bound, makes QuantizedBiasAdd shift every sum by several
-    steps. None so short does. The product below has room for just five bits of the end beyond `shift`.
-    """
-    stem, shift = stem_of(quantizer), np.float32(2**19)
-    factors = [b.constant(x, hint=f"{stem}_factor") for x in (shift + np.float32(1 + 1 / 16), shift)]
-
-    def coarse(name: str, end: Value) -> Value:
-        products = (add(b, f"{stem}_scaled_{name}", "Mul", end, factor).output for factor in factors)
-        return add(b, f"{stem}_coarse_{name}", "Sub", *products).output
-
-    low, high = wanted_range(quantizer)
-    return coarse("min", low), coarse("max", high)

@@ -1,0 +1,105 @@
+"""Better ranges than the bare extremes, for the quantizers that measure on every run.
+
+All of it is arithmetic on scalars, and none of it is left in a graph that was calibrated.
+"""
+
+import numpy as np
+
+from graphq.dialects.tf import DOMAIN
+from graphq.ir import Model, Node, Value
+from graphq.ir.cloning import bulk_allocation
+from graphq.numerics import LOSSY
+from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, LAST_CODE, SMALLEST_WIDTH, Range
+from graphq.passes.tensorflow.codes import add, builder_at, constant_range, stem_of
+from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader, wanted_range
+from graphq.pipeline import Pass
+
+_ROOM_FOR_FIVE_BITS = 2**19
+"""A float32 has 24, so adding this many times a number rounds it to five."""
+
+
+class RefineMeasuredRanges(Pass):
+    """Fit each measured range to TensorFlow's kernels, and to the one that reads the codes."""
+
+    keeps = LOSSY
+
+    def apply(self, model: Model) -> bool:
+        changed, constants = False, dict[float, Value]()
+        with bulk_allocation():
+            for node in filter(_is_as_measured, model.graph.nodes):
+                changed |= _Refinement(node, self.name, constants).apply()
+        return changed
+
+
+def _is_as_measured(node: Node) -> bool:
+    measures = ("Min", "RequantizationRange")
+    return is_measured(node) and wanted_range(node)[0].made_by(*measures, domain=DOMAIN) is not None
+
+
+class _Refinement:
+    def __init__(self, quantizer: Node, made_by: str, constants: dict[float, Value]) -> None:
+        self._quantizer, self._constants = quantizer, constants
+        self._b = builder_at(quantizer, made_by)
+        self._low, self._high = wanted_range(quantizer)
+
+    def apply(self) -> bool:
+        reader = sole_reader(self._quantizer)
+        if reader is not None and reader.op.name in RECTIFIERS:
+            ends = self._from_zero()
+        elif reader is not None and reader.op.name == "QuantizedBiasAdd":
+            ends = self._within_reach_of_the_sum(reader) or self._short()
+        elif self._quantizer.op.name == "Requantize":
+            ends = self._nudged()
+        else:
+            return False
+        self._b.commit(*ends)
+        set_range(self._quantizer, *ends)
+        return True
+
+    def _from_zero(self) -> tuple[Value, Value]:
+        """A Relu has no use for codes below zero, and without them the steps are finer."""
+        if self._quantizer.op.name == "QuantizeV2":
+            return self._constant(0), self._high
+        floor = self._op("Mul", self._low, -1 / LARGEST_OVERSHOOT)
+        return self._constant(0), self._op("Maximum", self._positive_high(), floor)
+
+    def _nudged(self) -> tuple[Value, Value]:
+        """Zero on a code. Otherwise every value comes back off by the same fraction of a step."""
+        width = self._op("Sub", self._positive_high(), self._low)
+        step = self._op("Mul", width, 1 / LAST_CODE)
+        low = self._op("Mul", self._op("Round", self._op("RealDiv", self._low, step)), step)
+        return low, self._op("Add", low, width)
+
+    def _short(self) -> tuple[Value, Value]:
+        """Zero on the middle code, and a lower end of five significant bits, about a sixteenth further out.
+
+        One float32 in seven, as its largest bound, makes QuantizedBiasAdd shift every sum by several
+        steps. None so short does.
+        """
+        reach = self._op("Minimum", self._low, self._op("Neg", self._high))
+        padded = self._op("Mul", reach, _ROOM_FOR_FIVE_BITS + 1 + 1 / 16)
+        low = self._op("Sub", padded, self._op("Mul", reach, _ROOM_FOR_FIVE_BITS))
+        return low, self._op("Mul", low, -127 / 128)
+
+    def _within_reach_of_the_sum(self, bias_add: Node) -> tuple[Value, Value] | None:
+        """If the sum's range is fixed, a value further outside it than the bias reaches is cut off anyway."""
+        after, bias = sole_reader(bias_add), constant_range(bias_add.input(4), bias_add.input(5))
+        if after is None or after.op.name != "Requantize" or bias is None:
+            return None
+        if (total := constant_range(*wanted_range(after))) is None:
+            return None
+        low, high = Range.aligned(float(total.low - bias.high), float(total.high - bias.low))
+        return self._constant(float(low)), self._constant(float(high))
+
+    def _positive_high(self) -> Value:
+        """An empty range fails a product, and a wholly negative one misleads a Relu."""
+        return self._op("Maximum", self._high, SMALLEST_WIDTH)
+
+    def _op(self, name: str, *operands: Value | float) -> Value:
+        values = (x if isinstance(x, Value) else self._constant(x) for x in operands)
+        return add(self._b, f"{stem_of(self._quantizer)}_range_{name.lower()}", name, *values).output
+
+    def _constant(self, number: float) -> Value:
+        if number not in self._constants:
+            self._constants[number] = self._b.graph.constant(np.float32(number), "eightbit_range_constant")
+        return self._constants[number]
