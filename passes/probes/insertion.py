@@ -1,0 +1,103 @@
+"""The pass that makes a debug model, and the record of its probes that the model carries."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+import onnx
+
+from graphq.errors import InputError
+from graphq.formats import ModelSource, load
+from graphq.ir import Model
+from graphq.numerics import EXACT
+from graphq.passes.probes.twins import Probe, Twin, attach_twins
+from graphq.pipeline import Pass, register
+from graphq.rewrite import Builder
+
+_METADATA_KEY = "graphq.probes"
+_METADATA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RecordedProbe:
+    """A layer, its result, and the names of the values that a debugger reads."""
+
+    layer: str
+    op: str
+    tensor_name: str
+    tensor_index: int
+    diffs: str
+    twin: str
+    codes: str | None
+    """None, like the grid, if the layer's result is a float."""
+    scale: float | list[float] | None
+    zero_point: int | list[int] | None
+
+
+@register
+@dataclass
+class InsertProbes(Pass):
+    """Put a float twin beside each quantized layer, and a probe that subtracts the two results.
+
+    A twin has the weights of the float model `reference`, or else the layer's own, and reads the
+    layer's dequantized input, so a probe leaves out all earlier error. With `accumulated`, the twins
+    read one another instead. The outputs stay as they are; the metadata lists the probes.
+    """
+
+    reference: ModelSource | None = None
+    accumulated: bool = False
+    keeps = EXACT
+
+    def apply(self, model: Model) -> bool:
+        if model.format != "onnx" or recorded_probes(model):
+            return False
+        if self.accumulated and self.reference is None:
+            raise InputError("accumulated error is measured against the float model; give it as reference")
+        changed = model.make_names_unique()
+        reference = None if self.reference is None else load(self.reference).copy()
+        if reference is not None:
+            reference.make_names_unique()
+        kind = Twin.ACCUMULATED if self.accumulated else Twin.LOCAL
+        indices = {value: index for index, value in enumerate(model.graph.all_values())}
+        probes = [x for x in attach_twins(model, reference, [kind])[0] if kind in x.pairs]
+        if probes:
+            _record(model, [self._subtract(x, kind, indices[x.layer.result.value]) for x in probes])
+        return changed or bool(probes)
+
+    def _subtract(self, probe: Probe, kind: Twin, index: int) -> RecordedProbe:
+        (got, twin), result = probe.pairs[kind], probe.layer.result
+        b = Builder(probe.layer.node, self.name)
+        diffs = b.Sub(got, twin)
+        b.commit(diffs)
+        # A quantizer's result has a name that nobody has chosen, so the tensor goes by that of its floats.
+        tensor = result.quantizer.input(0) if result.quantizer else result.value
+        grid = result.grid if result.scale is not None else None
+        codes = (result.value.name, grid.scale.tolist(), grid.zero_point.tolist()) if grid else (None,) * 3
+        return RecordedProbe(probe.name, probe.layer.op, tensor.name, index, diffs.name, twin.name, *codes)
+
+
+def recorded_probes(model: Model) -> list[RecordedProbe]:
+    """Those of a debug model, and none of any other."""
+    entries = model.source.metadata_props if model.format == "onnx" and model.source is not None else ()
+    text = next((entry.value for entry in entries if entry.key == _METADATA_KEY), None)
+    if text is None:
+        return []
+    try:
+        record = json.loads(text)
+        if record["version"] <= _METADATA_VERSION:
+            return [RecordedProbe(**probe) for probe in record["probes"]]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"the model's metadata under {_METADATA_KEY} is damaged") from error
+    raise InputError(
+        f"the probes have format version {record['version']}; this graphq reads up to {_METADATA_VERSION}"
+    )
+
+
+def _record(model: Model, probes: list[RecordedProbe]) -> None:
+    source = onnx.ModelProto()  # copies of a model share their source
+    if model.source is not None:
+        source.CopyFrom(model.source)
+    text = json.dumps({"version": _METADATA_VERSION, "probes": [asdict(probe) for probe in probes]})
+    source.metadata_props.add(key=_METADATA_KEY, value=text)
+    model.source = source

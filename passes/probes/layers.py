@@ -1,0 +1,246 @@
+"""The quantized layers of a model, in whichever form a tool has written them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from graphq.calibrate.layers import LAYER_OPS
+from graphq.dialects import Trait, has_trait
+from graphq.dialects.qdq import qparams_of
+from graphq.ir import Array, Model, Node, Value
+from graphq.passes.probes.operands import Operand, contents, is_codes, stored_behind
+
+_TWO, _ONE = (0, 3), (0,)
+_INTEGER_OPS = {
+    "QLinearConv": ("Conv", _TWO, 6, 8),
+    "QLinearMatMul": ("MatMul", _TWO, 6, None),
+    "QGemm": ("Gemm", _TWO, 7, 6),
+    "QLinearAdd": ("Add", _TWO, 6, None),
+    "QLinearMul": ("Mul", _TWO, 6, None),
+    "QLinearAveragePool": ("AveragePool", _ONE, 3, None),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", _ONE, 3, None),
+    "QLinearLeakyRelu": ("LeakyRelu", _ONE, 3, None),
+    "QLinearSigmoid": ("Sigmoid", _ONE, 3, None),
+    "QLinearSoftmax": ("Softmax", _ONE, 3, None),
+    "QLinearConcat": ("Concat", None, 0, None),
+}
+"""The float operator, and the positions of the operands' codes, of the result's scale and of the bias."""
+
+_PRODUCTS = (*LAYER_OPS, "ConvInteger", "MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul")
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedLayer:
+    """An operator with a quantized operand or result. An activation before its quantizer belongs to it."""
+
+    node: Node
+    op: str
+    """The float operator that it stands for."""
+    attrs: Mapping[str, Any]
+    operands: tuple[Operand | None, ...]
+    result: Operand
+    added_bias: Operand | None = None
+    """What an Add after the operator adds, which `result` includes."""
+    activation: Node | None = None
+
+    @property
+    def weight_index(self) -> int | None:
+        positions = (1, 0) if self.op in LAYER_OPS else (0,) if self.op == "Gather" else ()
+        return next((i for i in positions if (x := self.operands[i]) and x.stored is not None), None)
+
+    @property
+    def weight(self) -> Operand | None:
+        return None if self.weight_index is None else self.operands[self.weight_index]
+
+    @property
+    def inputs(self) -> list[Operand]:
+        """The operands that depend on the sample."""
+        return [x for x in self.operands if x is not None and x.stored is None]
+
+
+def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
+    """In running order, those of subgraphs last."""
+    layers, claimed = [], set()
+    for node in model.graph.all_nodes():
+        if node in claimed or node.is_op(*_QUANTIZERS) or not node.outputs or node.subgraphs:
+            continue
+        if node.op.name in _INTEGER_OPS:
+            layer = _from_integer_op(node)
+        elif node.is_op("MatMulInteger", "ConvInteger"):
+            layer = _from_sums(node)
+        elif node.is_op("Gather") and is_codes(node.input(0)) and node.input(0).const is not None:
+            layer = _from_lookup(node)
+        else:
+            layer = _from_float_op(node)
+        if layer is not None:
+            layers.append(layer)
+            claimed.update(tail_of(layer))
+    return layers
+
+
+def _from_float_op(node: Node) -> QuantizedLayer | None:
+    if node.op.domain or stored_behind(node.output) is not None:
+        return None
+    operands = tuple(Operand(x) if x else None for x in node.inputs)
+    layer = QuantizedLayer(node, node.op.name, node.attrs, operands, Operand(node.output))
+    quantized = [x for x in operands if x and x.is_quantized]
+    if node.is_op(*LAYER_OPS):
+        if node.is_op("Conv") and node.input(1).made_by("Cast") and quantized:
+            return _from_sums(node)
+        layer = _completed(layer)
+        has_float_weight = layer.weight is not None and not layer.weight.is_quantized
+        return layer if quantized and not has_float_weight else None
+    layer = _completed(layer)
+    if any(x.stored is not None for x in quantized):
+        return layer
+    if layer.result.codes is None or not node.output.name:
+        return None
+    if quantized:
+        only_selects = has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool")
+        return None if only_selects and quantized[0].grid == layer.result.grid else layer
+    return None if _feeds_a_product(layer.result.value) else layer
+
+
+def _from_integer_op(node: Node) -> QuantizedLayer | None:
+    op, starts, result_at, bias_at = _INTEGER_OPS[node.op.name]
+    if node.attrs.get("channels_last"):
+        return None
+    attrs = {name: x for name, x in node.attrs.items() if name not in ("channels_last", "opset")}
+    operands = [
+        Operand(node.input(at), node.input(at + 1), node.optional_input(at + 2), _channel_axis(op, attrs))
+        for at in starts or range(2, len(node.inputs), 3)
+    ]
+    if bias_at and (bias := node.optional_input(bias_at)) is not None:
+        image, kernel = operands[0].grid, operands[1].grid
+        if image is None or kernel is None:
+            return None
+        operands.append(Operand(bias, np.asarray(image.scale * kernel.scale), axis=0))
+    result = Operand(node.output, node.optional_input(result_at), node.optional_input(result_at + 1))
+    return QuantizedLayer(node, op, attrs, tuple(operands), result)
+
+
+def _from_sums(node: Node) -> QuantizedLayer | None:
+    """A product of codes, which a Mul then brings to scale."""
+    op, sums = node.op.name.removesuffix("Integer"), node.output
+    if (cast := sums.sole_user) is not None and cast.is_op("Cast"):
+        sums = cast.output
+    if (scaling := sums.sole_user) is None or not scaling.is_op("Mul"):
+        return None
+    factor = scaling.input(scaling.input(0) is sums)
+    if node.is_op("Conv"):
+        left, codes = Operand(node.input(0)), stored_behind(node.input(1))
+        scale = _share(factor, None)
+    else:
+        maker = node.input(0).producer
+        codes, x_scale = node.input(1), _scale_given_by(maker) if maker else None
+        scale = None if x_scale is None else _share(factor, x_scale)
+        left = Operand(node.input(0), x_scale, node.optional_input(2))
+    if codes is None or scale is None:
+        return None
+    zero_point = None if node.is_op("Conv") else node.optional_input(3)
+    right = Operand(codes, scale, zero_point, _channel_axis(op, {}))
+    return _completed(QuantizedLayer(node, op, node.attrs, (left, right), Operand(scaling.output)))
+
+
+def _scale_given_by(node: Node) -> Value | None:
+    """The scale of the codes that a node gives, or passes on."""
+    while has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool"):
+        if node.input(0).producer is None:
+            return None
+        node = node.input(0).producer or node
+    if node.op.name in _INTEGER_OPS:
+        return node.optional_input(_INTEGER_OPS[node.op.name][2])
+    if node.is_op("DynamicQuantizeLinear"):
+        return node.outputs[1]
+    return node.input(1) if node.is_op("QuantizeLinear") else None
+
+
+def _share(both: Value, first: Value | None) -> Value | Array | None:
+    """The second of two scales, given their product."""
+    if (product := both.made_by("Mul")) is not None and first in product.inputs:
+        return product.input(product.input(0) is first)
+    whole, part = contents(both), contents(first) if first else np.float32(1)
+    if whole is None or part is None or part.size != 1:
+        return None
+    return np.asarray((whole / part).squeeze(), np.float32)
+
+
+def _from_lookup(node: Node) -> QuantizedLayer | None:
+    """Rows of codes, which are decoded after they have been looked up."""
+    rows = node.output
+    if not any(user.is_op("Cast", "DequantizeLinear") for user in rows.users):
+        return None
+    while (user := rows.sole_user) is not None and _decodes_rows(user, rows):
+        rows = user.output
+    operands = Operand(node.input(0)), Operand(node.input(1))
+    return None if is_codes(rows) else QuantizedLayer(node, "Gather", node.attrs, operands, Operand(rows))
+
+
+def _decodes_rows(node: Node, rows: Value) -> bool:
+    if node.is_op("Mul", "Sub") and node.input(0) is rows:
+        return node.input(1).rank != 0 and not rows.made_by("DequantizeLinear")
+    return node.is_op("Cast", "DequantizeLinear")
+
+
+def _completed(layer: QuantizedLayer) -> QuantizedLayer:
+    """With the bias, the activation and the quantizer that follow the operator."""
+    value = layer.result.value
+    if layer.op in LAYER_OPS and len(layer.operands) == 2 and (added := bias_added_to(value)):
+        value = added[0].output
+        layer = replace(layer, result=Operand(value), added_bias=Operand(added[1]))
+    activation = activation_of(value)
+    for user in (activation.output if activation else value).users:
+        if user.is_op("QuantizeLinear") and _owns(user) and (grid := qparams_of(user)) is not None:
+            codes = Operand(user.output, user.input(1), user.optional_input(2), grid.axis)
+            return replace(layer, result=codes, activation=activation)
+    return layer
+
+
+def _owns(quantizer: Node) -> bool:
+    """A quantizer that leaves the floats to other readers is part of those who read its codes."""
+    value = quantizer.input(0)
+    return not value.is_output and all(user.is_op("QuantizeLinear", "Shape") for user in value.users)
+
+
+def bias_added_to(value: Value) -> tuple[Node, Value] | None:
+    """The Add that alone reads a value, and the stored vector that it adds."""
+    if (user := value.sole_user) is None or not user.is_op("Add"):
+        return None
+    bias = user.input(user.input(0) is value)
+    stored = stored_behind(bias)
+    is_vector = stored and stored.const and stored.const.size == max(stored.const.shape, default=1)
+    return (user, bias) if is_vector else None
+
+
+def activation_of(value: Value) -> Node | None:
+    user = value.sole_user
+    if user is None or not user.is_op("Relu", "Clip") or user.input(0) is not value:
+        return None
+    return user if all(x is None or x.const is not None for x in user.inputs[1:]) else None
+
+
+def _feeds_a_product(codes: Value) -> bool:
+    readers = [
+        reader
+        for user in codes.users
+        for reader in (user.output.users if user.is_op("DequantizeLinear") else [user])
+    ]
+    return any(reader.op.name in _PRODUCTS for reader in readers)
+
+
+def tail_of(layer: QuantizedLayer) -> list[Node]:
+    """The nodes after the operator that belong to its layer."""
+    nodes, value = [], layer.node.output
+    while value is not layer.result.value and (user := value.sole_user) is not None:
+        nodes.append(user)
+        value = user.output
+    return nodes
+
+
+def _channel_axis(op: str, attrs: Mapping[str, Any]) -> int:
+    return 0 if op == "Conv" or attrs.get("transB") else 1

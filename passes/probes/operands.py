@@ -1,0 +1,123 @@
+"""What a quantized layer reads and gives, whether its operator takes floats or the codes themselves."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphq.dialects.qdq import qparams_of
+from graphq.ir import Array, Node, Value
+from graphq.numerics import QParams
+from graphq.rewrite import Builder
+
+_ARITHMETIC = {"Mul": np.multiply, "Sub": np.subtract}
+_CARRIERS = ("Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape", "Transpose", *_ARITHMETIC)
+
+
+class Operand(NamedTuple):
+    """A value that is used as it is, or with a `scale`, codes that stand for floats."""
+
+    value: Value
+    scale: Value | Array | None = None
+    zero_point: Value | None = None
+    axis: int | None = None
+
+    def floats(self, b: Builder) -> Value:
+        if self.scale is None:
+            return self.value
+        return b.DequantizeLinear(self.value, self.scale, self.zero_point, axis=self.axis)
+
+    @property
+    def codes(self) -> Value | None:
+        if self.scale is not None:
+            return self.value
+        node = self.value.made_by("DequantizeLinear")
+        return node.input(0) if node else None
+
+    @property
+    def grid(self) -> QParams | None:
+        """None for a float, and for a grid that is found as the model runs."""
+        if self.scale is None:
+            node = self.value.made_by("DequantizeLinear")
+            return qparams_of(node) if node else None
+        scale = contents(self.scale) if isinstance(self.scale, Value) else self.scale
+        zero_point = contents(self.zero_point) if self.zero_point else np.zeros((), self.value.dtype)
+        if scale is None or zero_point is None:
+            return None
+        if scale.size == 1:
+            return QParams(scale.reshape(()), np.asarray(zero_point.flat[0]))
+        return QParams(scale.ravel(), np.broadcast_to(zero_point.ravel(), scale.size), self.axis)
+
+    @property
+    def quantizer(self) -> Node | None:
+        codes = self.codes
+        return codes.made_by("QuantizeLinear", "DynamicQuantizeLinear") if codes else None
+
+    @property
+    def stored(self) -> Value | None:
+        """The constant behind the operand, if it does not depend on the model's inputs."""
+        return stored_behind(self.value)
+
+    @property
+    def is_quantized(self) -> bool:
+        stored = self.stored
+        if stored is None or self.codes is not None:
+            return self.codes is not None
+        steps = _steps_to(self.value)
+        return is_codes(stored) or any(node.is_op("QuantizeLinear") for node in steps)
+
+    def numpy(self) -> Array | None:
+        """The floats of a stored operand. This decodes it."""
+        values = contents(self.value)
+        if values is None or self.scale is None:
+            return values
+        return None if (grid := self.grid) is None else grid.dequantize(values)
+
+
+def is_codes(value: Value) -> bool:
+    return value.dtype is not None and "int" in value.dtype.name and value.dtype.itemsize <= 2
+
+
+def stored_behind(value: Value) -> Value | None:
+    steps = _steps_to(value)
+    start = steps[0].input(0) if steps else value
+    return start if start.const is not None else None
+
+
+def contents(value: Value) -> Array | None:
+    """Of a constant, or of one that is decoded or rearranged as the model runs."""
+    if (stored := stored_behind(value)) is None:
+        return None
+    array = stored.numpy()
+    for node in _steps_to(value):
+        if node.is_op("QuantizeLinear", "DequantizeLinear"):
+            if (grid := qparams_of(node)) is None:
+                return None
+            array = grid.quantize(array) if node.is_op("QuantizeLinear") else grid.dequantize(array)
+        elif node.is_op("Transpose"):
+            array = array.transpose(node.attrs.get("perm"))
+        elif node.is_op("Reshape"):
+            target = node.input(1).numpy()
+            array = array.reshape([size or array.shape[axis] for axis, size in enumerate(target)])
+        elif node.is_op(*_ARITHMETIC):
+            if (other := contents(node.input(1))) is None:
+                return None
+            array = _ARITHMETIC[node.op.name](array, other)
+        elif node.is_op("Cast"):
+            array = array.astype(node.output.dtype)
+    return array
+
+
+def _steps_to(value: Value) -> list[Node]:
+    """The nodes, first to last, through which a value comes with no other operands than constants."""
+    steps = []
+    while (node := value.made_by(*_CARRIERS)) and all(x is None or _is_fixed(x) for x in node.inputs[1:]):
+        steps.append(node)
+        value = node.input(0)
+    return steps[::-1]
+
+
+def _is_fixed(value: Value) -> bool:
+    reshaped = value.made_by("Reshape")
+    return (reshaped.input(0) if reshaped else value).const is not None

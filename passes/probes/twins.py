@@ -1,0 +1,227 @@
+"""Float twins beside quantized layers, and the probes that subtract one from the other."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from graphq.calibrate.layers import LAYER_OPS
+from graphq.ir import Graph, Model, Node, Tensor, Value
+from graphq.ir.cloning import clone_nodes, clone_value
+from graphq.passes.prepare import UpgradeOpset
+from graphq.passes.probes.layers import (
+    QuantizedLayer,
+    activation_of,
+    bias_added_to,
+    find_quantized_layers,
+)
+from graphq.passes.probes.operands import Operand
+from graphq.passes.probes.pairing import pair_layers
+from graphq.passes.probes.rescaling import Originals, Rescaling
+from graphq.pipeline import run_pass
+from graphq.rewrite import Builder
+from graphq.runtime.folding import derive
+
+_MADE_BY = "insert-probes"
+
+
+class Twin(StrEnum):
+    """What a layer's result is compared with. Each of the first three has one more source of error."""
+
+    EXACT = "exact"
+    """The original weights, on the input before the layer's own quantizer."""
+    LOCAL = "local"
+    """The original weights, on the dequantized input."""
+    SIMULATED = "simulated"
+    """The dequantized weights on the dequantized input, with no integer kernel."""
+    ACCUMULATED = "accumulated"
+    """The same place in the float model."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A layer, and for each kind of twin, its result and the twin's in the same units."""
+
+    layer: QuantizedLayer
+    original: Node | None
+    pairs: dict[Twin, tuple[Value, Value]] = field(default_factory=dict)
+    own_inputs: list[Operand] = field(default_factory=list)
+    """The operands whose quantizer is no other layer's."""
+
+    @property
+    def name(self) -> str:
+        return (self.original or self.layer.node).label
+
+
+def attach_twins(
+    model: Model, reference: Model | None, kinds: Collection[Twin]
+) -> tuple[list[Probe], list[QuantizedLayer]]:
+    """Edit `model`, whose names must be unique. Gives the probes, and the layers that have no original.
+
+    Without a reference, the twins use the weights that the layers have.
+    """
+    layers = find_quantized_layers(model)
+    if reference is not None and Twin.ACCUMULATED in kinds:
+        reference = reference.copy()
+        run_pass(UpgradeOpset(model.opsets.get("", 1)), reference)
+    pairs = {} if reference is None else pair_layers(layers, reference)
+    unpaired = [x for x in layers if reference is not None and x.weight is not None and x not in pairs]
+    results = {layer.result.codes for layer in layers}
+    rescaling, twins = Rescaling(), []
+    for layer in layers:  # all is decided first, since a twin is one more reader of what a layer reads
+        if layer not in unpaired:
+            original = pairs.get(layer)
+            probe = Probe(
+                layer, original, {}, [x for x in layer.inputs if x.quantizer and x.codes not in results]
+            )
+            twins.append(_Twins(probe, rescaling.originals(layer, original) if original else None))
+    constants: dict[Tensor, Value] = {}
+    grafted = _graft(reference, model, constants) if reference and Twin.ACCUMULATED in kinds else {}
+    for each in twins:
+        each.attach(kinds, constants, grafted)
+    return [each.probe for each in twins], unpaired
+
+
+class _Twins:
+    def __init__(self, probe: Probe, originals: Originals | None) -> None:
+        self.probe, self._layer, self._originals = probe, probe.layer, originals
+        self._b = Builder(probe.layer.node, _MADE_BY)
+        layer, original = probe.layer, probe.original
+        self._has_bias = layer.added_bias is not None or (layer.op in LAYER_OPS and len(layer.operands) > 2)
+        self._end = None if layer.result.codes else _finished(layer.result.value)
+        self._float_end = original.output if original else None
+        if self._float_end and (self._end or (self._has_bias and layer.op != "Conv")):
+            self._float_end = _finished(self._float_end)
+        complete = self._float_end if self._end in (None, layer.result.value) else None
+        self._activation = layer.activation or (activation_of(complete) if complete else None)
+
+    def attach(
+        self, kinds: Collection[Twin], shared: dict[Tensor, Value], grafted: dict[Value, Value]
+    ) -> None:
+        b, layer = self._b, self._layer
+        result = layer.result.floats(b)
+        got = result if layer.activation else self._activated(result)
+        for kind in kinds:
+            if kind == Twin.ACCUMULATED:
+                pair = self._accumulated(got, grafted)
+            elif kind == Twin.SIMULATED and layer.op == "Gather" and layer.weight and not layer.weight.codes:
+                pair = got, got
+            elif kind == Twin.EXACT and not self.probe.own_inputs and Twin.LOCAL in kinds:
+                continue
+            else:
+                pair = got, self._twin(kind, shared)
+            if pair is not None:
+                b.commit(*pair)
+                self.probe.pairs[kind] = pair
+
+    def _twin(self, kind: Twin, shared: dict[Tensor, Value]) -> Value:
+        b, layer = self._b, self._layer
+        operands = [x and self._operand(index, x, kind, shared) for index, x in enumerate(layer.operands)]
+        result = b.node(layer.op, *operands, outputs=len(layer.node.outputs), **layer.attrs).output
+        if layer.added_bias is not None:
+            result = b.Add(result, self._operand(2, layer.added_bias, kind, shared))
+        return self._activated(result)
+
+    def _operand(self, index: int, operand: Operand, kind: Twin, shared: dict[Tensor, Value]) -> Value:
+        b = self._b
+        if kind == Twin.EXACT and any(operand is x for x in self.probe.own_inputs) and operand.quantizer:
+            return operand.quantizer.input(0)
+        if operand.stored is not None and kind != Twin.SIMULATED:
+            if (tensor := self._original_constant(index, operand)) is not None:
+                if tensor not in shared or shared[tensor].graph not in (b.graph, *_enclosing(b.root)):
+                    shared[tensor] = b.graph.constant(tensor, f"{self.probe.name}/original")
+                return shared[tensor]
+            if operand.quantizer is not None:
+                return operand.quantizer.input(0)
+        floats = operand.floats(b)
+        # The runtime would fuse the twin into an integer kernel, but it does not see through a Sum.
+        return b.Sum(floats) if operand.is_quantized and self._layer.op in LAYER_OPS else floats
+
+    def _original_constant(self, index: int, operand: Operand) -> Tensor | None:
+        layer, original, shape = self._layer, self.probe.original, operand.value.shape
+        floats = np.dtype(np.float32) if operand.scale is not None else operand.value.dtype
+        if self._originals is None:
+            source = original.optional_input(index) if original and operand.is_quantized else None
+            return source.const if source and (layer.op == "Gather" or source.shape == shape) else None
+        weight, bias = self._originals.weight, self._originals.bias
+        if index == layer.weight_index:
+            return (
+                weight if floats in (None, weight.dtype) else derive(floats, weight.shape, np.asarray, weight)
+            )
+        own = operand.numpy()
+        return (
+            None
+            if bias is None or own is None or own.size != bias.size
+            else Tensor(bias.reshape(own.shape), floats)
+        )
+
+    def _activated(self, value: Value) -> Value:
+        if (node := self._activation) is None:
+            return value
+        bounds = [x and x.const for x in node.inputs[1:]]
+        return self._b.node(node.op, value, *bounds, **node.attrs).output
+
+    def _accumulated(self, got: Value, grafted: dict[Value, Value]) -> tuple[Value, Value] | None:
+        if self._float_end is None or (wanted := grafted.get(self._float_end)) is None:
+            return None
+        if self._originals is not None and (scale := self._originals.output_scale) is not None:
+            wanted = self._b.Mul(wanted, scale.reshape(-1, *[1] * (len(self._originals.weight.shape) - 2)))
+        got = got if self._end in (None, self._layer.result.value) else self._end
+        return got, self._activated(wanted)
+
+
+def _finished(value: Value) -> Value:
+    """A product after its tokens are scaled back, and its bias and its float channels are added."""
+    while (user := value.sole_user) is not None and user.is_op("Add", "Mul"):
+        other = user.input(user.input(0) is value)
+        side = other.made_by("MatMul") if user.is_op("Add") else None
+        is_bypass = side is not None and side.input(0).made_by("Gather") is not None
+        scales_back = user.is_op("Mul") and other.made_by("Max") is not None
+        if not (bias_added_to(value) or is_bypass or scales_back):
+            break
+        value = user.output
+    return value
+
+
+def _enclosing(node: Node) -> list[Graph]:
+    graphs = []
+    while (owner := node.graph.owner) is not None:
+        graphs.append(owner.graph)
+        node = owner
+    return graphs
+
+
+def _graft(reference: Model, model: Model, constants: dict[Tensor, Value]) -> dict[Value, Value]:
+    """Copy the float model into the quantized one, on the same inputs. Gives the copy of each value."""
+    graph, source = model.graph, reference.graph
+    inputs = {value.name: value for value in graph.inputs}
+    copies: dict[Value, Value] = {}
+    for value in source.inputs:
+        if value.name in inputs:
+            copies[value] = _as_floats(inputs[value.name], value)
+        elif value.default is not None:
+            copies[value] = graph.constant(value.default, value.name)
+        else:
+            return {}
+    for value in source.constants:
+        assert value.const is not None
+        copies[value] = constants[value.const] = clone_value(value, graph)
+        copies[value].name = graph.context.fresh_name(f"float/{value.name}")
+        graph.declare(copies[value])
+    for node in clone_nodes(source.nodes, graph, copies):
+        named: list[Node | Value] = [node, *node.outputs]
+        for subgraph in node.subgraphs:
+            named += [*subgraph.all_nodes(), *subgraph.all_values()]
+        for item in named:
+            item.name = item.name and graph.context.fresh_name(f"float/{item.name}")
+    for domain, version in reference.opsets.items():
+        model.opsets.setdefault(domain, version)
+    return copies
+
+
+def _as_floats(given: Value, wanted: Value) -> Value:
+    decoded = (user.output for user in given.users if user.is_op("DequantizeLinear"))
+    return given if given.dtype == wanted.dtype else next(decoded, given)
