@@ -11,7 +11,12 @@ from graphq.dialects import attribute
 from graphq.ir import Node, Value
 from graphq.numerics import QParams
 from graphq.passes.qdq.requantize import drop_requantize
-from graphq.passes.qdq.weights import store_quantized_weight, transposed_grid
+from graphq.passes.qdq.weights import (
+    reshape_stored_codes,
+    store_quantized_weight,
+    transpose_stored_codes,
+    transposed_grid,
+)
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
 
@@ -131,6 +136,8 @@ def move_integers() -> Rewrite:
     return Rewrite(
         drop_requantize,
         store_quantized_weight,
+        transpose_stored_codes,  # a weight that stays a constant can be checked for saturation
+        reshape_stored_codes,
         sink_dequantize,
         transpose_channels,
         pool_codes_globally,

@@ -95,3 +95,11 @@ def test_a_quantizer_rises_to_the_layer():
 )
 def test_what_would_change_values_or_add_work_stays(before):
     assert declines(move_integers(), before)
+
+
+@pytest.mark.parametrize("move", ["Transpose(d)", "Reshape(d, shape)"])
+def test_a_stored_weight_stays_a_constant(move):
+    """Behind a node, nothing could tell whether its codes saturate."""
+    codes = np.arange(16, dtype=np.uint8).reshape(2, 8)
+    before = model(X, f"d = DQ(codes, g) y = {move}", codes=codes, **CONSTANTS)
+    assert ops(rewritten(move_integers(), before)) == "DQ"
