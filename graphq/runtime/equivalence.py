@@ -23,6 +23,7 @@ _ULPS_OF_THE_LARGEST = {2: 4, 4: 32}
 _NOISE_MARGIN = 3
 _LARGEST_MODEL_FOR_A_SECOND_OPINION = 1 << 22
 _LACKS_SUPPORT = re.compile("implement|support", re.IGNORECASE)
+_INTEGER_KERNEL = re.compile("Integer|QLinear")
 _PRODUCT = re.compile("Conv|Gemm|MatMul")
 
 _APPROXIMATED = {
@@ -45,11 +46,19 @@ class Baseline:
     """A model's outputs on some feeds, to hold others to. Raises `CannotRun` if nothing can run it.
 
     Models run unoptimized and on one thread, so that only their own graphs can make them differ.
+    An integer kernel that saturates on this processor is a difference only if `saturation_counts`.
     """
 
-    def __init__(self, model: Model, feeds: Iterable[Feed], *, by_reference: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        feeds: Iterable[Feed],
+        *,
+        by_reference: bool = False,
+        saturation_counts: bool = False,
+    ) -> None:
         self.model, self.feeds = model, list(feeds)
-        self._by_reference = by_reference
+        self._by_reference, self._saturation_counts = by_reference, saturation_counts
         self._accepted: tuple[Model, list[dict[str, Array]]] | None = None
         try:
             self.outputs = self._run(model)
@@ -84,7 +93,7 @@ class Baseline:
     def moved_to(self, other: Model) -> Baseline:
         """The baseline of another model on the same feeds. The one just compared is not run again."""
         if self._accepted is None or self._accepted[0] is not other:
-            return Baseline(other, self.feeds)
+            return Baseline(other, self.feeds, saturation_counts=self._saturation_counts)
         moved = copy.copy(self)
         vars(moved).pop("_reference_twin", None)
         (moved.model, moved.outputs), moved._accepted = self._accepted, None
@@ -120,6 +129,10 @@ class Baseline:
 
     def _is_the_runtimes_doing(self, other: Model, keeps: Tolerance, inner_steps: bool) -> bool:
         """ONNX Runtime skips float16 roundings, orders a product's sum by its shape, and can saturate one."""
+        if self._saturation_counts and any(
+            _INTEGER_KERNEL.search(x.op.name) for x in other.graph.all_nodes()
+        ):
+            return False
         quirky = any(
             _PRODUCT.search(node.op.name)
             or any(value.dtype == np.float16 for value in (*node.dependencies, *node.outputs))

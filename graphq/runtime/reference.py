@@ -6,15 +6,23 @@ from contextlib import contextmanager
 
 import numpy as np
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_23
 
 from graphq.ir import Array, Model
 from graphq.runtime.session import CannotRun, Feed
 
+_FIRST_OPSET_WITH_DEQUANTIZE = 19
+
+
+class DequantizeLinear(DequantizeLinear_23):
+    """The reference lacks the earlier versions, which only take fewer types. It goes by the class's name."""
+
 
 class ReferenceSession:
     def __init__(self, model: Model) -> None:
+        older = [DequantizeLinear] if model.opsets.get("", 0) < _FIRST_OPSET_WITH_DEQUANTIZE else []
         with _refusing("load"):
-            self._evaluator = ReferenceEvaluator(model.to_onnx())
+            self._evaluator = ReferenceEvaluator(model.to_onnx(), new_ops=older)
 
     def run(self, feed: Feed) -> dict[str, Array]:
         with _refusing("run"), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from graphq.runtime.session import CannotRun, Feed
 _GENERATED_FEEDS = 3
 _MOST_OUTPUT_BYTES = 256 << 20
 """The outputs on every sample are held from one pass to the next."""
+
+_measure = partial(Baseline, saturation_counts=True)
 
 
 class _Snapshot(NamedTuple):
@@ -83,7 +86,7 @@ class Verify(Observer):
             return
         after = model.copy()
         if mismatch := baseline.mismatch(after, keeps, inner_steps=True):
-            witness = Baseline(before.model, [mismatch.feed])
+            witness = _measure(before.model, [mismatch.feed])
             raise CheckError(_accusation(step, before.model, witness, keeps, mismatch.reason))
         self._latest = fingerprint, baseline.moved_to(after)
         self.checked += 1
@@ -107,12 +110,12 @@ class Verify(Observer):
             samples = read_samples(self._samples, model)
         except InputError:  # a pass has changed the model's inputs
             return None
-        [outputs] = Baseline(model, samples[:1]).outputs
+        [outputs] = _measure(model, samples[:1]).outputs
         room = max(_MOST_OUTPUT_BYTES // max(sum(x.nbytes for x in tensors_of(outputs)), 1), 1)
         if room < len(samples):
             self._note(f"not checked: all but {room} of the {len(samples)} samples, whose outputs are large")
         chosen = np.linspace(0, len(samples) - 1, min(room, len(samples))).astype(int)
-        return Baseline(model, [samples[int(index)] for index in chosen])
+        return _measure(model, [samples[int(index)] for index in chosen])
 
     def _note(self, line: str) -> None:
         if line not in self.unchecked:
@@ -122,11 +125,11 @@ class Verify(Observer):
 def _on_generated_inputs(model: Model) -> Baseline:
     feeds = generate_inputs(model, _GENERATED_FEEDS)
     with contextlib.suppress(CannotRun):
-        return Baseline(model, feeds)
+        return _measure(model, feeds)
     for feed in feeds[:-1]:  # the model may not take every size for its open dimensions
         with contextlib.suppress(CannotRun):
-            return Baseline(model, [feed])
-    return Baseline(model, feeds[-1:])
+            return _measure(model, [feed])
+    return _measure(model, feeds[-1:])
 
 
 def _is_random(node: Node) -> bool:

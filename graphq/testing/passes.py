@@ -21,15 +21,17 @@ from graphq.testing.site import GENERATORS, any_node
 from graphq.testing.trial import Failure, compare, crash
 
 
-def check_pass(step: Pass | str, *, examples: Iterable[GivenExample] = (), count: int = 100) -> None:
+def check_pass(
+    step: Pass | str, *, examples: Iterable[GivenExample] = (), count: int = 100, idempotent: bool = True
+) -> None:
     """Raise `AssertionError`, with a shrunk counterexample, if the pass misbehaves on a random graph.
 
     It must leave a valid graph, keep the outputs within its `keeps`, say so if it changes the model,
-    and change nothing on a second run. The `count` graphs favour the operators that its rules or its
-    code name. `examples` are tried first: each is a model, or a pair of one and its inputs.
+    and, if `idempotent`, change nothing on a second run. The `count` graphs favour the operators that
+    its rules or its code name. `examples` are tried first: each is a model, or a pair of one and its inputs.
     """
     __tracebackhide__ = True
-    check = _PassCheck(step)
+    check = _PassCheck(step, idempotent)
     failure = next(filter(None, map(check.attempt, map(given_example, examples))), None)
     failure = failure or check.try_random("onnx", count)
     if not (failure or check.changed):
@@ -62,8 +64,9 @@ def _same_but_for_names(before: Model, after: Model) -> bool:
 
 
 class _PassCheck:
-    def __init__(self, step: Pass | str) -> None:
+    def __init__(self, step: Pass | str, idempotent: bool) -> None:
         [self.step] = Pipeline([step]).passes
+        self._idempotent = idempotent
         self.accepted = self.changed = 0
         self.refusal: InputError | None = None
 
@@ -81,7 +84,9 @@ class _PassCheck:
         try:
             changed = manager.apply(after)
             written, again = to_bytes(after), after.copy()
-            changed_again = changed and (manager.apply(again) or to_bytes(again) != written)
+            changed_again = (
+                changed and self._idempotent and (manager.apply(again) or to_bytes(again) != written)
+            )
         except InputError as refusal:
             self.refusal = refusal
             return None

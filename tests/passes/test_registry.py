@@ -18,6 +18,9 @@ pytestmark = pytest.mark.filterwarnings("error:rule .* (holds in opset|should ex
 
 NAMES = [name for name, entry in registered().items() if entry.factory.__module__.startswith("graphq.")]
 
+MOVES_AGAIN = {"weights-rounded"}
+"""Like TensorFlow's tool, it moves values to the middles of buckets, which narrows their range each time."""
+
 
 def quick_and_thorough(quick, thorough):
     return pytest.mark.parametrize("count", [quick, pytest.param(thorough, marks=pytest.mark.slow)])
@@ -49,7 +52,8 @@ class OnGeneratedData(Pass):
 @quick_and_thorough(10, 40)
 @pytest.mark.parametrize("name", NAMES)
 def test_pass_keeps_its_claims(name, count):
-    check_pass(OnGeneratedData(name) if "data" in registered()[name].options else name, count=count)
+    step = OnGeneratedData(name) if "data" in registered()[name].options else name
+    check_pass(step, count=count, idempotent=name not in MOVES_AGAIN)
 
 
 @quick_and_thorough(10, 35)

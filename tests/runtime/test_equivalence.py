@@ -4,6 +4,7 @@ import pytest
 from graphq.rewrite import EXACT, ROUNDING, steps
 from graphq.runtime import CannotRun
 from graphq.runtime.inputs import generate_inputs
+from graphq.runtime.reference import ReferenceSession
 from graphq.testing import assert_equivalent
 from graphq.testing.text import as_model
 
@@ -72,6 +73,12 @@ def test_the_reference_runs_what_onnx_runtime_cannot():
     signature = "(int16[N] x) => (int16[N] y)"
     assert_equivalent(model("y = Relu(x)", "", signature), model("y = Max(x, z)", "int16 z = {0}", signature))
     differ(model("y = Relu(x)", "", signature), model("y = Abs(x)", "", signature), "instead of 0")
+
+
+def test_the_reference_dequantizes_in_old_opsets_too():
+    text = model("y = DequantizeLinear(x, s)", "float s = {0.5}", "(uint8[N] x) => (float[N] y)")
+    session = ReferenceSession(as_model(text.replace("21", "13")))
+    assert session.run({"x": np.uint8([3])})["y"].tolist() == [1.5]
 
 
 def test_a_model_that_nothing_runs_is_no_evidence():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects.qdq import QUANTIZE
+from graphq.ir import Array
 from graphq.numerics import QParams, code_range
 from graphq.testing import signatures
 from graphq.testing.site import Site, Sizes, generator
@@ -13,6 +14,8 @@ from graphq.testing.site import Site, Sizes, generator
 _SCALES = (1, 0.5, 0.1, 0.25, 0.02, 2, 0.0078125, 0.037, 6 / 255)
 _CODES = signatures.dtypes("uint8 int8 uint8 int8 uint8 int8 int16 uint16")
 _BLOCK = 2
+_FIRST_OPSET_WITH_AXES = 13
+_FIRST_OPSET_WITH_HALVES = 19
 
 
 @generator("QuantizeLinear", "DequantizeLinear")
@@ -43,13 +46,13 @@ def quantizer(site: Site) -> None:
 
 
 def _float_type(site: Site) -> np.dtype[Any]:
-    if site.op != QUANTIZE and site.wanted.dtype is not None and site.opset >= 19:
-        return site.wanted.dtype if site.wanted.dtype == np.float16 else np.dtype(np.float32)
-    allowed = signatures.common(signatures.FLOATS[: 1 + (site.opset >= 19)], site.possible(0))
-    halves = site.opset >= 19 and site.grower.favourite != np.float32  # their only other float type
-    return np.dtype(
-        np.float16 if halves and (site.op != QUANTIZE or np.dtype(np.float16) in allowed) else np.float32
-    )
+    """float16 stands in for every favourite type that a quantizer does not take."""
+    single, half = signatures.FLOATS[:2]
+    if site.op == QUANTIZE:
+        halves = site.grower.favourite != single and half in site.possible(0)
+    else:
+        halves = site.grower.favourite != single if site.wanted.dtype is None else site.wanted.dtype == half
+    return half if halves and site.opset >= _FIRST_OPSET_WITH_HALVES else single
 
 
 def _code_type(site: Site) -> np.dtype[Any]:
@@ -87,8 +90,9 @@ def _grid(site: Site, shape: Sizes, floats: np.dtype[Any], codes: np.dtype[Any])
 
 def _new_grid(site: Site, shape: Sizes, floats: np.dtype[Any], codes: np.dtype[Any]) -> QParams:
     long_axes = [axis for axis, size in enumerate(shape) if size > 1 and (axis == 1 or site.is_free("axis"))]
-    axis, block_size, entries = None, 0, ()  # type: tuple[int | None, int, Sizes]
-    if long_axes and site.opset >= 13 and site.chance(0.25):
+    axis, block_size = None, 0
+    entries: Sizes = ()
+    if long_axes and site.opset >= _FIRST_OPSET_WITH_AXES and site.chance(0.25):
         axis = site.choose(long_axes)
         entries = (shape[axis],)
         if site.is_free("block_size") and site.chance(0.15):
@@ -101,7 +105,7 @@ def _new_grid(site: Site, shape: Sizes, floats: np.dtype[Any], codes: np.dtype[A
     return QParams(scale.astype(floats), _zero_points(site, entries, codes), axis, block_size)
 
 
-def _zero_points(site: Site, shape: Sizes, codes: np.dtype[Any]) -> np.ndarray[Any, Any]:
+def _zero_points(site: Site, shape: Sizes, codes: np.dtype[Any]) -> Array:
     if codes.itemsize > 2:
         return np.zeros(shape, codes)
     least, greatest = code_range(codes)
