@@ -7,7 +7,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -81,6 +81,11 @@ def flush_to_disk(file: BinaryIO) -> None:
     """Some file systems report a full disk only now."""
     file.flush()
     os.fsync(file.fileno())
+
+
+def using_temporary_folder() -> AbstractContextManager[None]:
+    """Around writing scratch files: a full disk becomes a refusal that says which one."""
+    return _writing(f"to the temporary folder {tempfile.gettempdir()} (TMPDIR chooses another)")
 
 
 @contextmanager

@@ -27,6 +27,9 @@ class _Commands(click.Group):
         except GraphqError as error:
             click.echo("\n".join([f"graphq: {error}", *getattr(error, "__notes__", [])]), err=True)
             ctx.exit(1 if isinstance(error, CheckError) else 2)
+        except MemoryError:
+            click.echo("graphq: out of memory", err=True)
+            ctx.exit(2)
         except KeyboardInterrupt:  # click would exit with 1, which means a failed check
             click.echo("graphq: interrupted", err=True)
             ctx.exit(_SIGNALLED + signal.SIGINT)

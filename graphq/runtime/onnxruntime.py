@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 
 from graphq.errors import InputError
+from graphq.files import using_temporary_folder
 from graphq.formats.onnx import to_bytes, write_with_side_file
 from graphq.ir import Array, Model
 from graphq.runtime.session import CannotRun, Feed
@@ -89,7 +90,7 @@ def _staged(model: Model) -> Iterator[bytes | str]:
         return
     with tempfile.TemporaryDirectory(prefix="graphq-", ignore_cleanup_errors=True) as folder:
         path, side = Path(folder, "model.onnx"), Path(folder, "weights")
-        with path.open("wb") as file, side.open("wb") as side_file:
+        with using_temporary_folder(), path.open("wb") as file, side.open("wb") as side_file:
             write_with_side_file(model, file, side_file, side.name)
         yield str(path)
 

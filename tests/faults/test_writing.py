@@ -8,14 +8,18 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 import graphq
 from graphq.files import replacing, write_bytes
 from graphq.formats.onnx import storage
+from graphq.formats.samples import read_samples
+from graphq.runtime import open_session
 from tests.formats.onnx.weighted import adding, save_external, weights_of
 
 resource = pytest.importorskip("resource", reason="these faults are made with POSIX calls")
@@ -89,16 +93,32 @@ def test_a_fault_at_any_step_leaves_the_earlier_files_or_the_new_model(fault, re
     assert failing >= 4
 
 
-def test_a_disk_that_fills_up(rewrite):
-    path, save = rewrite()
-    before, limits = contents(path.parent), resource.getrlimit(resource.RLIMIT_FSIZE)
+@contextmanager
+def running_out_of_disk(message):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
     try:
-        with pytest.raises(graphq.GraphqError, match=r"cannot write .*model\.onnx.*: File too large"):
-            save()
+        with pytest.raises(graphq.GraphqError, match=f"^cannot write .*{message}.*: File too large"):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_disk_that_fills_up(rewrite):
+    path, save = rewrite()
+    before = contents(path.parent)
+    with running_out_of_disk("model.onnx"):
+        save()
     assert contents(path.parent) == before
+
+
+def test_a_temporary_folder_that_fills_up(monkeypatch):
+    monkeypatch.setattr("graphq.runtime.onnxruntime._LARGEST_MODEL_PASSED_IN_MEMORY", 0)
+    model = graphq.load(adding(1, 2))
+    with running_out_of_disk("TMPDIR"):
+        open_session(model)
+    with running_out_of_disk("TMPDIR"):
+        read_samples(iter([np.ones((20_000, 1))]), model)
 
 
 def python(code, **options):

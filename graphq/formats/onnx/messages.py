@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, SupportsInt, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -109,6 +109,11 @@ def decode_plain_attribute(proto: AttributeProto) -> Any:
     return proto
 
 
+def attribute_type(declared: onnx.defs.OpSchema.Attribute) -> int:
+    """As `AttributeProto.type` numbers it."""
+    return int(cast(SupportsInt, declared.type))
+
+
 def encode_plain_attribute(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> AttributeProto:
     """The schema settles what Python leaves open: whether 1 is a float, or what an empty list holds."""
     if isinstance(value, AttributeProto):
@@ -117,7 +122,7 @@ def encode_plain_attribute(name: str, value: Any, schema: onnx.defs.OpSchema | N
         proto.name = name
         return proto
     declared = schema.attributes.get(name) if schema else None
-    kind: Any = int(declared.type) if declared else None
+    kind: Any = attribute_type(declared) if declared else None
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, str):

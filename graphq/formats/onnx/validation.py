@@ -12,6 +12,7 @@ from onnx import AttributeProto
 from graphq import limits
 from graphq.dialects.onnx import schema
 from graphq.errors import InputError
+from graphq.formats.onnx.messages import attribute_type
 from graphq.ir import Function, Graph, Node, Op
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
@@ -58,7 +59,7 @@ def _signature(op: Op, version: int) -> _Signature | None:
         range(known.min_input, known.max_input + 1),
         range(known.min_output, known.max_output + 1),
         frozenset(index for index, formal in enumerate(known.inputs) if formal.option == _OPTIONAL),
-        {name: int(attribute.type) for name, attribute in known.attributes.items()},
+        {name: attribute_type(attribute) for name, attribute in known.attributes.items()},
         frozenset(name for name, attribute in known.attributes.items() if attribute.required),
     )
 
@@ -76,7 +77,8 @@ def check_functions(graph: Graph, functions: Sequence[Function]) -> None:
                         f"node {node.label!r} has more inputs or outputs than the function {node.op}"
                     )
                 callees[body][callee] += 1
-    calls: nx.DiGraph[Graph] = nx.from_dict_of_lists(callees, nx.DiGraph)
+    calls: nx.DiGraph[Graph] = nx.DiGraph()
+    calls.add_edges_from((body, callee) for body, called in callees.items() for callee in called)
     if not nx.is_directed_acyclic_graph(calls):
         raise InputError(f"the function {nx.find_cycle(calls)[0][0].name!r} calls itself")
     sizes: dict[Graph, int] = {}

@@ -15,6 +15,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from graphq.errors import InputError
+from graphq.files import using_temporary_folder
 from graphq.ir import Array
 
 
@@ -72,9 +73,10 @@ class Spool:
 
     def append(self, source: IO[bytes]) -> int:
         """Copy the rest of `source`, and give the offset at which it starts."""
-        offset = self.stream.seek(0, io.SEEK_END)
-        shutil.copyfileobj(source, self.stream)
-        self.stream.flush()
+        with using_temporary_folder():
+            offset = self.stream.seek(0, io.SEEK_END)
+            shutil.copyfileobj(source, self.stream)
+            self.stream.flush()
         return offset
 
 
