@@ -108,7 +108,7 @@ class Layer:
     def from_matrices(self, matrices: Array) -> Array:
         if self.is_conv:
             return matrices.swapaxes(1, 2).reshape(self.shape)
-        return matrices[0].T if self.channel_axis == 0 else matrices[0]
+        return (matrices.swapaxes(1, 2) if self.channel_axis == 0 else matrices).squeeze(0)
 
     @property
     def bias(self) -> tuple[Node, int] | None:

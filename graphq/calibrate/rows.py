@@ -88,8 +88,8 @@ class RowSamples:
             due = round(self._seen * self._rows_per_sample) - (chunks[-1][2] if chunks else 0)
             if due > 0 and (x := values[reading.value]).size:
                 rows = reading.pick(x, due, self._random[reading])
-                if not np.isfinite(rows.sum()):
-                    rows = rows[np.isfinite(rows).all(1)]
+                if not (finite := np.isfinite(rows).all(1)).all():
+                    rows = rows[finite]
                 rows = rows.astype(_STORED)
                 offset = self._file.seek(0, 2)
                 self._file.write(rows.tobytes())

@@ -58,7 +58,7 @@ class QParams:
         A symmetric grid reaches `limit` codes to either side of the type's middle; by default as
         far as the type allows.
         """
-        least, greatest = code_range(dtype)
+        least, greatest = code_range(np.dtype(dtype))
         low, high = np.minimum(low, 0, dtype=np.float64), np.maximum(high, 0, dtype=np.float64)
         if symmetric:
             middle = (least + greatest + 1) // 2

@@ -116,7 +116,9 @@ def _plan_weight(
         wanted.correct_bias = (
             False  # the error's mean is multiplied by each token's scale, so it is no constant
         )
-    grid = weight_grid(layer, weight, wanted, settings.target, input_grid and float(input_grid.scale))
+    grid = weight_grid(
+        layer, weight, wanted, settings.target, float(input_grid.scale) if input_grid else None
+    )
     # Codes that suit one reader's inputs would not suit the others, and the weight is stored once.
     sample = rows.of(layer) if rows is not None and layer.owns_weight else None
     return plan_weight(layer, weight, grid, wanted, settings.target, sample)

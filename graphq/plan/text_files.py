@@ -44,4 +44,4 @@ def _check_version(message: Stored, where: str) -> None:
 def _words(schema: FileDescriptor) -> list[str]:
     fields = [field for message in schema.message_types_by_name.values() for field in message.fields]
     values = [value for field in fields if field.enum_type for value in field.enum_type.values]
-    return [word.name for word in (*fields, *values)]
+    return [field.name for field in fields] + [value.name for value in values]

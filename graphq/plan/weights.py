@@ -8,7 +8,7 @@ import numpy as np
 
 from graphq.calibrate.layers import Layer
 from graphq.ir import Array, Tensor
-from graphq.numerics import QParams
+from graphq.numerics import QParams, code_range
 from graphq.numerics.saturation import safe_magnitudes, without_saturation
 from graphq.plan.recipe import code_dtype
 from graphq.plan.rounding import compensated_codes
@@ -79,6 +79,8 @@ def plan_weight(
     """`rows` are samples of what the layer multiplies. Without them, weights round to the nearest code."""
 
     def safe(codes: Array) -> Array:
+        if wanted.symmetric and grid.dtype.kind == "i":
+            codes = np.maximum(codes, -code_range(grid.dtype)[1])  # TensorRT, for one, has no -128
         leaves_room = must_leave_room(layer, grid.dtype, target)
         return without_saturation(codes, layer.pair_axis) if leaves_room else codes
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from graphq.ir import Model
+from graphq.passes.probes import own_noise
 from graphq.passes.qdq import saturating_layers
 from graphq.plan import Settings
 from graphq.plan.recipe import load_recipe
@@ -64,10 +66,12 @@ class IntegerJob:
         if layers < 2 or (before := health_db(judge.compare(self._model))) >= COLLAPSED_DB:
             return
         suspects = self._ranked()[: max(1, int(layers * _SHARE_REPAIRED))]
+
+        def reaches(goal: float, model: Model) -> bool:
+            return health_db(judge.compare(model)) >= goal
+
         for goal in (POOR_DB, COLLAPSED_DB):
-            if chosen := self._fewest(
-                suspects, lambda model, goal=goal: health_db(judge.compare(model)) >= goal
-            ):  # type: ignore[misc]
+            if chosen := self._fewest(suspects, partial(reaches, goal)):
                 self._raise(chosen, "raised to repair a collapse")
                 self._notes.append(
                     f"The first result had collapsed, to {before:.1f} dB. "
@@ -84,8 +88,10 @@ class IntegerJob:
         for name in build.stored_only:
             report.float_layers[name] += "; only its weight is stored in 8 bits"
         report.recipe = recipe_text(recipe, build)
-        self._describe_given_layers(report)
-        if mode == "dynamic" and build.plan.layers:
+        has_own_ranges = self._describe_given_layers(report)
+        if mode == "dynamic" and not build.plan.layers and has_own_ranges:
+            report.mode = "static"
+        elif mode == "dynamic" and build.plan.layers:
             reason = "" if self._samples else "Without data the mode is dynamic. "
             report.notes.append(f"{reason}The ranges of activations are found as the model runs.")
         if build.settings.opset > 13:
@@ -94,7 +100,8 @@ class IntegerJob:
             )
         return Result(self._model, report)
 
-    def _describe_given_layers(self, report: Report) -> None:
+    def _describe_given_layers(self, report: Report) -> bool:
+        """Those that the model had quantized already. Says whether there are any."""
         given = [node.label for node in self._prepared.graph.all_nodes() if has_integer_weight(node)]
         report.layers |= dict.fromkeys(given, ("the model's own ranges",))
         if self._build.settings.target.saturates and (at_risk := saturating_layers(self._prepared)):
@@ -104,6 +111,7 @@ class IntegerJob:
                 "as uint8, which is safe but slower. The onnxruntime and integer targets apply it; "
                 "--target onnxruntime-vnni keeps int8."
             )
+        return bool(given)
 
     def _rebuild(self, settings: Settings) -> None:
         self._build = Build.decide(self._prepared, settings, self._evidence)
@@ -125,7 +133,10 @@ class IntegerJob:
             with showing_progress(None):
                 return 10 ** -max(health_db(judge.compare(build.model(names))) / 10, -3)
 
-        return rank_layers(dict.fromkeys(build.quantized, 1.0), output_noise)
+        own = own_noise(
+            build.balanced, self._model, samples[:2], provider=self._evidence.provider, fused=fused
+        )
+        return rank_layers({name: own.get(name, 0.0) for name in build.quantized}, output_noise)
 
     def _fewest(self, ranked: Sequence[str], good: Callable[[Model], bool]) -> list[str] | None:
         build = self._build

@@ -112,7 +112,7 @@ def _recipe(
     if mode is not None and mode not in modes:
         raise InputError(f"the modes for an ONNX model are {', '.join(modes)}, not {mode!r}")
     if mode is not None:
-        recipe.mode = Recipe.Mode.Value(mode.upper())
+        recipe.MergeFrom(Recipe(mode=mode.upper()))
     elif not recipe.HasField("mode"):
         recipe.mode = Recipe.STATIC if calibrated else Recipe.DYNAMIC
     if target is not None:

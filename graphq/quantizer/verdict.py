@@ -39,7 +39,7 @@ def check(result: Result, original: Model, judge: Judge | None, *, held_out: boo
     report.comparison = judge.compare(result.model)
     count = report.comparison.samples
     kind = "not calibrated on" if held_out else "also calibrated on"
-    report.check = f"checked on {count} sample{'s' if count > 1 else ''}, {kind}"
+    report.check = f"checked on {count} batch{'es' if count > 1 else ''}, {kind}"
     allowance = _FOUR_BIT_ALLOWANCE_DB if report.mode == "weights4" else 0
     for output in report.comparison:
         if (health := output_health_db(output) + allowance) < POOR_DB:

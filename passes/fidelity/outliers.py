@@ -85,7 +85,7 @@ def _foldable_gain(value: Value, readers: list[Node]) -> tuple[tuple[Node, int],
         if node.is_op("Add") and (bias := _vector_operand(node)) is not None:
             scaled = node.input(1 - bias)
             product = scaled.made_by("Mul") if scaled.sole_user is node else None
-            gain = product and _vector_operand(product)
+            gain = _vector_operand(product) if product else None
             return None if product is None or gain is None else ((product, gain), (node, bias))
         if not (node.is_op("Reshape", "Flatten") and _width(node.input(0)) == _width(value) is not None):
             break

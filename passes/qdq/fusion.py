@@ -8,8 +8,10 @@ def runs_in_float(result: Value) -> bool:
     """Whether the runtime would dequantize the operands of the layer with this result on every call."""
     layer, reader = result.producer, result.sole_user
     assert layer is not None
-    if reader is not None and reader.is_op("Relu", "Clip") and _is_quantized(reader.output):
+    if reader is not None and reader.is_op("Relu", "Clip") and reader.output.users:
         return True  # it takes the clamp for part of the layer, and gives up when that cannot be absorbed
+    if len(result.users) > 1 and any(user.is_op("QuantizeLinear") for user in result.users):
+        return True  # no kernel gives its result both as codes and in float
     if layer.is_op("Conv"):
         return not (_is_quantized(result) and _takes_bias(layer.optional_input(2), result))
     if layer.is_op("Gemm"):

@@ -50,7 +50,7 @@ LAYERS = [
 
 def layer(shape, body, quantized=False, dtype=np.uint8):
     zero = 120 if dtype == np.uint8 else -8
-    ending = "r = Q(t, out) y = DQ(r, out)" if quantized else "y = Identity(t)"
+    ending = "r = Q(t, out) y = DQ(r, out)" if quantized else "y = Abs(t)"
     grids = {**grid("act", 0.02, zero, dtype), **grid("out", STEP, zero, dtype)}
     return model(f"float[{shape}] x", f"q = Q(x, act) a = DQ(q, act) {body} {ending}", **grids, **CONSTANTS)
 

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+import graphq
+from graphq.formats import to_bytes
+from graphq.quantizer import BudgetError
+from graphq.quantizer.budget import fewest_to_raise
+from graphq.quantizer.sensitivity import rank_layers
+from tests.quantizer.models import build, kernels, mlp, random_weight, residual_network, samples, sqnr
+
+
+def fragile(offset):
+    """Six layers, of which the fourth reads a small signal on a large offset that varies by row."""
+    weights = {f"W{i}": (32, 32) for i in range(6)}
+    cancelling = random_weight((32, 32), 9)
+    weights["W3"] = cancelling - cancelling.mean(0)
+    return build(
+        """(float[N,32] x, float[N,1] level) => (float[N,32] y) {
+            [l0] a = MatMul(x, W0)  [l1] b = MatMul(a, W1)  [l2] c = MatMul(b, W2)
+            lift = Mul(level, offset)  lifted = Add(c, lift)
+            [l3] d = MatMul(lifted, W3)  [l4] e = MatMul(d, W4)  [l5] y = MatMul(e, W5)
+        }""",
+        offset=np.float32(offset),
+        **weights,
+    )
+
+
+def test_a_budget_raises_only_the_layer_that_breaks_it():
+    proto = fragile(20)
+    assert graphq.quantize(proto, samples(proto)).report.sqnr_db < 27
+    result = graphq.quantize(proto, samples(proto), min_sqnr=29)
+    assert result.report.float_layers == {"l3": "raised to meet the budget"}
+    assert result.report.sqnr_db >= 29
+    assert "not calibrated on" in result.report.check
+
+
+def test_a_collapse_is_repaired_unasked():
+    proto = fragile(300)
+    result = graphq.quantize(proto, samples(proto))
+    assert result.report.float_layers == {"l3": "raised to repair a collapse"}
+    assert "l3" in result.report.notes[0]
+    assert sqnr(proto, result.model, samples(proto, seed=1)) > 25
+    assert to_bytes(graphq.quantize(proto, samples(proto), recipe=result.report.recipe).model) == to_bytes(
+        result.model
+    )
+
+
+def test_a_budget_that_cannot_be_met_gives_the_closest():
+    with pytest.raises(BudgetError, match=r"closest result has \d+\.\d dB, where 150 dB") as raised:
+        graphq.quantize(mlp(), samples(mlp()), min_sqnr=150)
+    assert len(raised.value.closest.report.layers) == 1
+
+
+def test_the_budget_can_be_in_the_users_own_metric():
+    proto = fragile(20)
+    tests = samples(proto, seed=5)
+
+    def score(model):
+        return 1 - 10 ** (-sqnr(proto, model, tests) / 10)
+
+    result = graphq.quantize(proto, samples(proto), metric=score, max_drop=0.0015)
+    assert list(result.report.float_layers) == ["l3"]
+    assert score(result.model) >= 1 - 0.0015
+
+
+def test_a_budget_needs_a_sample_to_confirm_on():
+    with pytest.raises(graphq.GraphqError, match="kept out of calibration"):
+        graphq.quantize(mlp(), np.ones((1, 32), np.float32), min_sqnr=20)
+
+
+def test_the_runtime_does_not_quantize_a_convolution_that_was_left_in_float():
+    proto = residual_network()
+    model = graphq.quantize(proto, samples(proto), recipe='layers { name: "inner" exclude: true }').model
+    assert kernels(model)["QLinearConv"] == 3
+
+
+def test_ranking_finds_the_culprits_in_few_runs():
+    harm = {f"l{i}": 1e-6 for i in range(128)} | {"l17": 1e-2, "l90": 2e-3}
+    runs = []
+
+    def output_noise(names):
+        runs.append(names)
+        return sum(harm[name] for name in names)
+
+    assert rank_layers(dict.fromkeys(harm, 1.0), output_noise)[:2] == ["l17", "l90"]
+    assert len(runs) < 32
+
+
+@pytest.mark.parametrize(("needed", "raised"), [("a", ["a"]), ("bf", ["b", "f"]), ("g", ["g"]), ("z", None)])
+def test_layers_that_do_not_help_are_not_raised(needed, raised):
+    assert fewest_to_raise("abcdefg", lambda names: set(needed) <= set(names)) == raised
