@@ -163,6 +163,8 @@ def set_attr_tensor(
 ) -> None:
     """If `shape` has room for more values than are given, the last one repeats."""
     kind = decode_dtype(_type_code(dtype))
+    if kind is None:
+        raise InputError(f"graphq cannot make a tensor of the type {dtype}")
     array = np.array(value).astype(kind)
     if shape is not None:
         spare = int(np.prod(shape)) - array.size

@@ -22,6 +22,9 @@ SMALLEST_WIDTH = 2.0**-40
 LARGEST_OVERSHOOT = 64
 """TensorFlow's Requantize overflows on a value that is 128 times the width of its range away."""
 
+BATCH_NORM_REACH = 2**20
+"""To either side of zero, of the quantized batch norm's results, whatever its operands."""
+
 _LEAST_EXCESS = 0.25
 """So that no balanced weight is more than three quarters of a step off."""
 
@@ -32,7 +35,7 @@ class Range(NamedTuple):
 
     @classmethod
     def of(cls, low: ArrayLike, high: ArrayLike) -> Range:
-        return cls(*(np.asarray(end, np.float32).reshape(())[()] for end in (low, high)))
+        return cls(np.float32(np.asarray(low).item()), np.float32(np.asarray(high).item()))
 
     @classmethod
     def covering(cls, low: float, high: float) -> Range:

@@ -55,7 +55,8 @@ def quantize_graphdef(
     if data is not None and mode == "eightbit":
         _keep_fetchable(fed_tensors(result.model, data))
     if mode == "eightbit":
-        run_pass(eightbit(judge and judge.coded_samples(), input_range, fallback_range), result.model)
+        samples = None if judge is None else judge.coded_samples()
+        run_pass(eightbit(samples, input_range, fallback_range), result.model)
         _describe_kernels(result, calibrated=judge is not None)
     else:
         run_pass(eightbit_weights() if mode == "weights" else weights_rounded(), result.model)

@@ -30,13 +30,17 @@ def steps_at(model: Model, name: str, shape: tuple[int, ...], feed: Feed) -> Ite
 
 def _tf_steps(scratch: Model, name: str, feed: Feed) -> Iterator[Array]:
     """TensorFlow finds its ranges as it runs, so they are made the outputs."""
+
+    def step(node: Node, bits: int) -> Array:
+        scratch.graph.set_outputs(node.dependencies[1:3], [Port("low"), Port("high")])
+        ends = open_session(scratch).run(feed)
+        return np.asarray((ends["high"] - ends["low"]).max() / (2**bits - 1))
+
     for node in list(_sources(_output(scratch, name))):
         if node.is_op(*_TF_RANGES, domain="tf"):
-            scratch.graph.set_outputs(node.dependencies[1:3], [Port("low"), Port("high")])
-            ends = open_session(scratch).run(feed)
-            yield np.asarray(
-                (ends["high"] - ends["low"]).max() / (2 ** (attribute(node, "num_bits") or 8) - 1)
-            )
+            yield step(node, attribute(node, "num_bits") or 8)
+            if wide := node.input(0).made_by("Requantize", domain="tf"):
+                yield step(wide, 32)
 
 
 def _output(model: Model, name: str) -> Value:

@@ -8,7 +8,17 @@ from graphq.dialects import attribute
 from graphq.dialects.tf import QINT32, QUINT8
 from graphq.ir import Value
 from graphq.numerics import ROUNDING, steps
-from graphq.passes.tensorflow.codes import Coded, add, dequantize, dequantized, lossy_rewrite, stem_of, tf
+from graphq.numerics.tf_eightbit import BATCH_NORM_REACH
+from graphq.passes.tensorflow.codes import (
+    Coded,
+    add,
+    constant_range,
+    dequantize,
+    dequantized,
+    lossy_rewrite,
+    stem_of,
+    tf,
+)
 from graphq.passes.tensorflow.coverage import concat_axis, obstacle
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 from graphq.rewrite.builder import Input
@@ -47,16 +57,32 @@ def quantize_matmul(b: Builder, x: Value, w: Value) -> Value | Skip:
     return _lowered(b, *_pair(x, w), Toutput=QINT32)
 
 
-@rule(tf.any_of("Conv2D", "BiasAdd")(dequantized("x"), dequantized("w"), **v._), keeps=steps(1))
-def quantize_conv_or_bias(b: Builder, x: Value, w: Value) -> Value | Skip:
-    """f(Dequantize(x), Dequantize(w)) = Dequantize(Requantize(QuantizedF(x, w))), for Conv2D and BiasAdd."""
+@rule(tf.Conv2D(dequantized("x"), dequantized("w"), **v._), keeps=steps(1))
+def quantize_conv(b: Builder, x: Value, w: Value) -> Value | Skip:
+    """Conv2D(Dequantize(x), Dequantize(w)) = Dequantize(Requantize(QuantizedConv2D(x, w)))"""
     return _lowered(b, *_pair(x, w), out_type=QINT32)
 
 
-@rule(tf.BatchNormWithGlobalNormalization(*dequantized("operands"), **v._), keeps=steps(1))
+@rule(tf.BiasAdd(dequantized("x"), dequantized("bias"), **v._), keeps=steps(2))
+def quantize_bias_add(b: Builder, x: Value, bias: Value) -> Value | Skip:
+    """BiasAdd(Dequantize(x), Dequantize(bias)) = Dequantize(Requantize(QuantizedBiasAdd(x, bias)))
+
+    Unlike a product, the sum is rounded to its 32 bits too, whose steps may be the coarser.
+    """
+    return _lowered(b, *_pair(x, bias), out_type=QINT32)
+
+
+@rule(tf.BatchNormWithGlobalNormalization(*dequantized("operands"), **v._), keeps=steps(2))
 def quantize_batch_norm(b: Builder, operands: list[Value]) -> Value | Skip:
     """The batch norm of the earliest graphs has a kernel that takes all five operands as codes."""
-    return _lowered(b, *(part for operand in operands for part in Coded.behind(operand)), out_type=QINT32)
+    coded = [Coded.behind(operand) for operand in operands]
+    ranges = (constant_range(low, high) for _, low, high in coded)
+    x, mean, _, beta, gamma = (float(np.abs(ends).max()) if ends else 1 for ends in ranges)
+    if (x + mean) * max(gamma, 1) > (BATCH_NORM_REACH - beta) * abs(
+        b.root.attrs.get("variance_epsilon", 0)
+    ) ** 0.5:
+        return Skip("the result may lie outside the kernel's fixed range")
+    return _lowered(b, *(part for operand in coded for part in operand), out_type=QINT32)
 
 
 @rule(tf.any_of("Relu", "MaxPool")(dequantized("x"), **v._), keeps=ROUNDING)
@@ -90,7 +116,8 @@ def use_eightbit_kernels() -> Rewrite:
     return lossy_rewrite(
         "use-eightbit-kernels",
         quantize_matmul,
-        quantize_conv_or_bias,
+        quantize_conv,
+        quantize_bias_add,
         quantize_batch_norm,
         quantize_maximum,
         quantize_relu6_or_average,

@@ -95,8 +95,8 @@ def _quantized_at_run_time(b: Builder, value: Value) -> Coded:
     if value.producer is not None and (learned := learned_range(value.producer)) is not None:
         low, high = range_constants(b, f"{stem}_{name}", learned)
     else:
-        shape = b.constant(np.int32([-1]), hint=f"{stem}_reshape_dims")
-        axes = b.constant(np.int32([0]), hint=f"{stem}_reduction_dims")
+        shape = b.constant([-1], np.int32, hint=f"{stem}_reshape_dims")
+        axes = b.constant([0], np.int32, hint=f"{stem}_reduction_dims")
         flat = add(b, f"{stem}_reshape_{name}", "Reshape", value, shape).output
         low, high = (add(b, f"{stem}_{end.lower()}_{name}", end, flat, axes).output for end in ("Min", "Max"))
     quantizer = add(b, f"{stem}_quantize_{name}", "QuantizeV2", value, low, high, T=QUINT8, mode=MIN_FIRST)

@@ -42,7 +42,8 @@ def set_range(quantizer: Node, low: Value, high: Value) -> None:
 
 def is_measured(node: Node) -> bool:
     """Whether the node is a quantizer whose range is found anew on every run."""
-    return node.is_op(*QUANTIZERS, domain=DOMAIN) and constant_range(*wanted_range(node)) is None
+    is_quantizer = node.is_op(*QUANTIZERS, domain=DOMAIN) and len(node.inputs) >= 3
+    return is_quantizer and constant_range(*wanted_range(node)) is None
 
 
 def sole_reader(node: Node) -> Node | None:

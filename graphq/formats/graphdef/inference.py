@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+
 from graphq.dialects import Trait, attribute, has_trait
 from graphq.dialects.tf_signatures import FIXED_TYPES, SIGNATURES
 from graphq.ir import Dim, Node, Shape, Type
@@ -14,14 +16,18 @@ def infer_types(node: Node) -> Sequence[Type]:
     signature = SIGNATURES.get(node.op.name)
     kinds = signature.result_kinds(node.attrs) if signature else []
     known = {**operand_dtypes(node), **FIXED_TYPES}
-    dtypes = [known[kind] if kind in known else attribute(node, kind) for kind in kinds]
+    dtypes = [known[kind] if kind in known else _stated_dtype(node, kind) for kind in kinds]
     try:
         shapes = _shapes(node)
     except (TypeError, LookupError, ValueError, ZeroDivisionError):  # a shape or an attribute is missing
         shapes = []
-    return [Type(dtype, shape) for _, dtype, shape in zip_longest(node.outputs, dtypes, shapes)][
-        : len(node.outputs)
-    ]
+    found = [Type(*pair) for pair in zip_longest(dtypes, shapes)]
+    return (found + [Type()] * len(node.outputs))[: len(node.outputs)]
+
+
+def _stated_dtype(node: Node, name: str) -> np.dtype[Any] | None:
+    stated = attribute(node, name)
+    return np.dtype(stated) if isinstance(stated, np.dtype | type) else None
 
 
 def operand_dtypes(node: Node) -> dict[str, Any]:

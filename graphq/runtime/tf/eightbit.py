@@ -8,14 +8,13 @@ import numpy as np
 from graphq.dialects.tf import QINT32, QUINT8
 from graphq.ir import Array
 from graphq.numerics.fake_quant import fake_quant
-from graphq.numerics.tf_eightbit import Range, round_half_away
+from graphq.numerics.tf_eightbit import BATCH_NORM_REACH, Range, round_half_away
 from graphq.runtime.tf.layers import avg_pool, conv2d, global_batch_norm, matmul, max_pool
 
 _UNITS = 2**31
 """To either side of zero, in a 32-bit result."""
 
 _BIAS_ADD_HEADROOM = 2**17
-_BATCH_NORM_REACH = 2**20
 
 
 def _check_coding(dtype: np.dtype[Any], mode: str, axis: int) -> None:
@@ -75,12 +74,12 @@ def _bias_add(x: Array, bias: Array, *ends: Array, **_: Any) -> list[Any]:
 
 def _batch_norm(*operands: Array, **attrs: Any) -> list[Any]:
     floats = [Range.of(*operands[at + 1 : at + 3]).dequantize(operands[at]) for at in range(0, 15, 3)]
-    return _spread(global_batch_norm(*floats, **attrs), _BATCH_NORM_REACH)
+    return _spread(global_batch_norm(*floats, **attrs), BATCH_NORM_REACH)
 
 
 def _clipped(ceiling: float) -> Callable[..., list[Any]]:
     def kernel(codes: Array, low: Array, high: Array, **_: Any) -> list[Any]:
-        return [np.clip(codes, *Range.of(low, high).quantize(np.float32([0, ceiling]))), low, high]
+        return [np.clip(codes, *Range.of(low, high).quantize(np.array([0, ceiling], np.float32))), low, high]
 
     return kernel
 
@@ -92,7 +91,7 @@ def _avg_pool(codes: Array, low: Array, high: Array, **attrs: Any) -> list[Any]:
 def _concat(axis: Array, *operands: Array) -> list[Any]:
     count = len(operands) // 3
     parts, lows, highs = (operands[at : at + count] for at in range(0, 3 * count, count))
-    joint = Range.of(min(0, *lows), max(highs))
+    joint = Range.of(np.min(lows, initial=0), np.max(highs))
     recoded = [
         codes if span == joint else joint.quantize(span.dequantize(codes))
         for codes, span in zip(parts, map(Range.of, lows, highs), strict=True)
