@@ -20,9 +20,11 @@ class DequantizeLinear(DequantizeLinear_23):
 
 class ReferenceSession:
     def __init__(self, model: Model) -> None:
-        older = [DequantizeLinear] if model.opsets.get("", 0) < _FIRST_OPSET_WITH_DEQUANTIZE else []
+        is_old = model.opsets.get("", 0) < _FIRST_OPSET_WITH_DEQUANTIZE
         with _refusing("load"):
-            self._evaluator = ReferenceEvaluator(model.to_onnx(), new_ops=older)
+            self._evaluator = ReferenceEvaluator(
+                model.to_onnx(), new_ops=[DequantizeLinear] if is_old else []
+            )
 
     def run(self, feed: Feed) -> dict[str, Array]:
         with _refusing("run"), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
