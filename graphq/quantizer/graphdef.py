@@ -49,15 +49,14 @@ def quantize_graphdef(
     try:
         judge = None if data is None else _FedJudge(original, data, input_range)
     except CannotRun as error:
-        if mode == "eightbit":
+        if input_range:
             raise
-        refusal = error
-    if data is not None and mode == "eightbit":
-        _keep_fetchable(fed_tensors(result.model, data))
+        refusal = error  # calibration may still work, if the operator comes after the last layer
     if mode == "eightbit":
-        samples = None if judge is None else judge.coded_samples()
+        _keep_fetchable([] if data is None else fed_tensors(result.model, data))
+        samples = data if judge is None else judge.coded_samples()
         run_pass(eightbit(samples, input_range, fallback_range), result.model)
-        _describe_kernels(result, calibrated=judge is not None)
+        _describe_kernels(result, calibrated=data is not None)
     else:
         run_pass(eightbit_weights() if mode == "weights" else weights_rounded(), result.model)
         _describe_weights(result, original)

@@ -12,7 +12,8 @@ from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
 from graphq.passes.tensorflow.codes import MIN_FIRST
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader
 from graphq.pipeline import Pass
-from graphq.runtime.tf import fed_by
+from graphq.runtime.taps import open_taps
+from graphq.runtime.tf.feeding import starting_at
 
 
 @dataclass
@@ -24,7 +25,7 @@ class FreezeRanges(Pass):
 
     def apply(self, model: Model) -> bool:
         graph = model.graph
-        ranges = self._choose(fed_by(model, self.data)) if any(map(is_measured, graph.nodes)) else {}
+        ranges = self._choose(starting_at(model, self.data)) if any(map(is_measured, graph.nodes)) else {}
         for node in graph.nodes:
             if node.name in ranges:
                 low, high = ranges[node.name]
@@ -36,6 +37,9 @@ class FreezeRanges(Pass):
         taps = {node: _unrounded(node) for node in watched.graph.nodes if is_measured(node)}
         needed = {node: _rectified(node, value) for node, value in taps.items()}
         names = dict.fromkeys(value.name for value in (*taps.values(), *needed.values()))
+        if not names:
+            return {}
+        open_taps(watched, names)  # an operator that cannot run explains more than samples that do not fit
         statistics = collect_statistics(watched, read_samples(self.data, watched), names)
         ranges = {}
         for node, value in taps.items():
@@ -47,7 +51,8 @@ class FreezeRanges(Pass):
 
 def _unrounded(quantizer: Node) -> Value:
     if quantizer.op.name == "QuantizeV2":
-        return quantizer.input(0)
+        # Not the operand itself: nobody is advised to feed a tensor that is also being fetched.
+        return quantizer.graph.add(Op(DOMAIN, "Identity"), quantizer.inputs[:1]).output
     return quantizer.graph.add(Op(DOMAIN, "Dequantize"), quantizer.inputs[:3], {"mode": MIN_FIRST}).output
 
 

@@ -60,6 +60,14 @@ def test_an_operator_that_cannot_run_is_named_with_the_tensor_to_feed(quantize):
     assert "not checked: graphq cannot run Mfcc" in outcome.output
 
 
+def test_one_that_follows_the_last_layer_only_prevents_the_check(quantize):
+    net = Net()
+    net.Mfcc("y", net.MatMul("product", net.input("x", None, 8), normal(8, 4)))
+    outcome, result = quantize(net.proto, x=normal(64, 8))
+    assert "not checked: graphq cannot run Mfcc" in outcome.output
+    assert "RequantizationRange" not in ops(result)
+
+
 @pytest.mark.parametrize(("fed", "width", "measured"), [("features", 8, 0), ("hidden", 16, 2)])
 def test_samples_may_be_of_an_inner_tensor(quantize, fed, width, measured):
     outcome, result = quantize(network(front_end=True), **{fed: normal(64, width)})

@@ -15,9 +15,15 @@ def fed_tensors(model: Model, data: SampleSource) -> list[Value]:
     return [value for value in named if value is not None and value.producer and not value.is_output]
 
 
-def fed_by(model: Model, data: SampleSource) -> Model:
-    """A copy that starts where the samples do. Raises `CannotRun` if an unknown operator is still needed."""
+def starting_at(model: Model, data: SampleSource) -> Model:
+    """A copy whose inputs include the tensors that the samples name."""
     fed = model.copy()
     feed_at(fed, [value.name for value in fed_tensors(model, data)])
+    return fed
+
+
+def fed_by(model: Model, data: SampleSource) -> Model:
+    """Such a copy, or `CannotRun` if its outputs still need an unknown operator."""
+    fed = starting_at(model, data)
     NumpySession(fed)
     return fed

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects import attribute_defaults
+from graphq.dialects.tf import QUINT8
 from graphq.errors import InputError, suggest
 from graphq.formats.graphdef import find_tensor
 from graphq.ir import Array, Model, Node, Value
@@ -92,6 +93,8 @@ class NumpySession:
         known: dict[Node | Value, Any] = {}
         for name, array in feed.items():
             value = self._tensor(name)
+            if value.dtype == QUINT8 and np.asarray(array).dtype.kind == "f":
+                raise CannotRun(f"{name!r} takes eight-bit codes, not floats")
             known[value] = np.asarray(array, value.dtype)
         nodes = _needed(self._graph.nodes, wanted.values(), known)
         reads = Counter([*wanted.values(), *(value for node in nodes for value in node.inputs)])
