@@ -1,6 +1,7 @@
 """Calibrators watch tensors and pick `amax`, the magnitude of a symmetric grid's largest code."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class HistogramCalibrator:
     ) -> None:
         if axis is not None:
             raise UnsupportedAxis("a histogram covers a whole tensor; for channels, see calibrate_weights")
-        check_positive(num_bins=num_bins)
+        check_at_least(1, num_bins=num_bins)
         self._largest_code = largest_code(num_bits, unsigned)
         self._num_bits, self._unsigned = num_bits, unsigned
         self._num_bins, self._skip_zeros = num_bins, skip_zeros
@@ -139,10 +140,11 @@ class HistogramCalibrator:
     ) -> Array | None:
         """By "entropy", "mse" or "percentile". The first two try every `stride`th bin from `start_bin`."""
         check_method(method, ("entropy", "mse", "percentile"), percentile)
-        check_positive(stride=stride)
+        check_at_least(1, stride=stride)
+        check_at_least(0, start_bin=start_bin)
         if self._calib_hist is None:
             return None
-        options = (self._largest_code, percentile, max(start_bin, 0), stride)
+        options = (self._largest_code, percentile, start_bin, stride)
         return threshold(method, self._calib_hist, np.asarray(self._width), *options)[()]
 
     def reset(self) -> None:
@@ -189,10 +191,10 @@ def threshold(
     return np.asarray(position * width, np.float32)
 
 
-def largest_code(num_bits: int, unsigned: bool) -> int:
-    if num_bits not in range(2 - unsigned, 17):
-        raise InputError(f"num_bits must be an integer from {2 - unsigned} to 16, not {num_bits}")
-    return (1 << (num_bits - 1 + unsigned)) - 1
+def largest_code(num_bits: object, unsigned: bool) -> int:
+    if not isinstance(num_bits, Integral) or num_bits not in range(2 - unsigned, 17):
+        raise InputError(f"num_bits must be an integer from {2 - unsigned} to 16, not {num_bits!r}")
+    return (1 << (int(num_bits) - 1 + bool(unsigned))) - 1
 
 
 def check_method(method: str, known: tuple[str, ...], percentile: float) -> None:
@@ -202,7 +204,7 @@ def check_method(method: str, known: tuple[str, ...], percentile: float) -> None
         check_percentile(percentile)
 
 
-def check_positive(**options: int) -> None:
+def check_at_least(least: int, **options: object) -> None:
     for name, number in options.items():
-        if number < 1:
-            raise InputError(f"{name} must be at least 1, not {number}")
+        if not isinstance(number, Integral) or int(number) < least:
+            raise InputError(f"{name} must be at least {least}, and an integer, not {number!r}")

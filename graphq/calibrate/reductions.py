@@ -53,7 +53,10 @@ def bin_indices(values: Array, width: Array | float) -> Array:
 
 class _ArrayBatch:
     def __init__(self, x: Any) -> None:
-        array = np.asarray(x)
+        try:
+            array = np.asarray(x)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"cannot calibrate on this {type(x).__name__}: {error}") from error
         if not np.can_cast(array.dtype, np.float64, "same_kind"):
             raise InputError(f"cannot calibrate on values of type {array.dtype}")
         self._array = array if array.dtype.kind == "f" else array.astype(np.float64)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,8 +15,6 @@ from graphq.errors import InputError
 from graphq.files import PathLike, naming, read_bytes, write_bytes
 from graphq.formats.models import ModelSource, load
 from graphq.protos import statistics_pb2
-
-__all__ = ["fingerprint", "load_statistics", "save_statistics"]
 
 _FORMAT = "graphq.statistics"
 _VERSION = 1
@@ -31,9 +30,9 @@ def save_statistics(statistics: Statistics, path: PathLike) -> None:
         model_fingerprint=statistics.fingerprint,
         samples=statistics.samples,
         values=[_encode(name, statistics[name]) for name in sorted(statistics)],
-        value_count=len(statistics),
+        checksum=0,
     )
-    write_bytes(path, proto.SerializeToString(deterministic=True))
+    write_bytes(path, _sealed(proto.SerializeToString(deterministic=True)))
 
 
 def load_statistics(paths: PathLike | Iterable[PathLike], model: ModelSource | None = None) -> Statistics:
@@ -53,6 +52,11 @@ def load_statistics(paths: PathLike | Iterable[PathLike], model: ModelSource | N
     return merged
 
 
+def _sealed(content: bytes) -> bytes:
+    """With its last four bytes, the field `checksum`, set to match the rest."""
+    return content[:-4] + zlib.crc32(content[:-4]).to_bytes(4, "little")
+
+
 def _parse(content: bytes) -> Statistics:
     if not _OPENING.startswith(content[: len(_OPENING)]):
         raise InputError("not a statistics file; `graphq calibrate` writes those")
@@ -62,7 +66,7 @@ def _parse(content: bytes) -> Statistics:
         raise InputError(_DAMAGED) from error
     if proto.version > _VERSION:
         raise InputError(f"the statistics file has version {proto.version}, which needs a newer graphq")
-    if not proto.HasField("value_count") or proto.value_count != len(proto.values):
+    if not proto.HasField("checksum") or content != _sealed(content):
         raise InputError(_DAMAGED)
     return Statistics({x.name: _decode(x) for x in proto.values}, proto.samples, proto.model_fingerprint)
 

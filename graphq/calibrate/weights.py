@@ -3,7 +3,7 @@
 import numpy as np
 from onnx.inliner import inline_local_functions
 
-from graphq.calibrate.calibrators import check_method, check_positive, largest_code, threshold
+from graphq.calibrate.calibrators import check_at_least, check_method, largest_code, threshold
 from graphq.calibrate.layers import Layer, find_layers
 from graphq.calibrate.reductions import bin_indices
 from graphq.errors import InputError
@@ -28,7 +28,7 @@ def calibrate_weights(
     one per tensor is a scalar. A weight that layers share takes its channels from the first of them.
     """
     check_method(method, ("max", "mse", "percentile"), percentile)
-    check_positive(num_bins=num_bins)
+    check_at_least(1, num_bins=num_bins)
     ranges: dict[str, Array] = {}
     for layer in progress(find_layers(_with_plain_weights(load(model))), "Calibrating weights"):
         if (name := layer.stored.name) in ranges:
@@ -53,6 +53,11 @@ def _with_plain_weights(model: Model) -> Model:
         raise InputError("calibrate_weights takes an ONNX model, not a TensorFlow graph")
     if model.functions:
         model = load(inline_local_functions(model.to_onnx()))
+    for weight in model.graph.inputs:
+        if weight.default is not None:  # older exporters list every weight as an input
+            stored, name = model.graph.constant(weight.default), weight.name
+            weight.name, stored.name = stored.name, name
+            model.graph.replace(weight, stored)
     for node in model.graph.all_nodes():
         if node.is_op("Identity"):
             node.graph.replace(node.output, node.input(0))

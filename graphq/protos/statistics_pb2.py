@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egraphq/protos/statistics.proto\x12\x11graphq.statistics\"\xb5\x01\n\nStatistics\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x19\n\x11model_fingerprint\x18\x03 \x01(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12/\n\x06values\x18\x05 \x03(\x0b\x32\x1f.graphq.statistics.Distribution\x12\x19\n\x0bvalue_count\x18\xff\x0f \x01(\rH\x00\x88\x01\x01\x42\x0e\n\x0c_value_count\"|\n\x0c\x44istribution\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03low\x18\x02 \x01(\x02\x12\x0c\n\x04high\x18\x03 \x01(\x02\x12\x0f\n\x07has_nan\x18\x04 \x01(\x08\x12\x14\n\x0chas_infinity\x18\x05 \x01(\x08\x12\x0c\n\x04\x62ins\x18\x06 \x03(\r\x12\x0e\n\x06\x63ounts\x18\x07 \x03(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egraphq/protos/statistics.proto\x12\x11graphq.statistics\"\xaf\x01\n\nStatistics\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x19\n\x11model_fingerprint\x18\x03 \x01(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12/\n\x06values\x18\x05 \x03(\x0b\x32\x1f.graphq.statistics.Distribution\x12\x16\n\x08\x63hecksum\x18\xff\x0f \x01(\x07H\x00\x88\x01\x01\x42\x0b\n\t_checksum\"|\n\x0c\x44istribution\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03low\x18\x02 \x01(\x02\x12\x0c\n\x04high\x18\x03 \x01(\x02\x12\x0f\n\x07has_nan\x18\x04 \x01(\x08\x12\x14\n\x0chas_infinity\x18\x05 \x01(\x08\x12\x0c\n\x04\x62ins\x18\x06 \x03(\r\x12\x0e\n\x06\x63ounts\x18\x07 \x03(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'graphq.protos.statistics_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STATISTICS']._serialized_start=54
-  _globals['_STATISTICS']._serialized_end=235
-  _globals['_DISTRIBUTION']._serialized_start=237
-  _globals['_DISTRIBUTION']._serialized_end=361
+  _globals['_STATISTICS']._serialized_end=229
+  _globals['_DISTRIBUTION']._serialized_start=231
+  _globals['_DISTRIBUTION']._serialized_end=355
 # @@protoc_insertion_point(module_scope)

@@ -7,20 +7,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Statistics(_message.Message):
-    __slots__ = ("format", "version", "model_fingerprint", "samples", "values", "value_count")
+    __slots__ = ("format", "version", "model_fingerprint", "samples", "values", "checksum")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
-    VALUE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     format: str
     version: int
     model_fingerprint: str
     samples: int
     values: _containers.RepeatedCompositeFieldContainer[Distribution]
-    value_count: int
-    def __init__(self, format: _Optional[str] = ..., version: _Optional[int] = ..., model_fingerprint: _Optional[str] = ..., samples: _Optional[int] = ..., values: _Optional[_Iterable[_Union[Distribution, _Mapping]]] = ..., value_count: _Optional[int] = ...) -> None: ...
+    checksum: int
+    def __init__(self, format: _Optional[str] = ..., version: _Optional[int] = ..., model_fingerprint: _Optional[str] = ..., samples: _Optional[int] = ..., values: _Optional[_Iterable[_Union[Distribution, _Mapping]]] = ..., checksum: _Optional[int] = ...) -> None: ...
 
 class Distribution(_message.Message):
     __slots__ = ("name", "low", "high", "has_nan", "has_infinity", "bins", "counts")

@@ -216,3 +216,18 @@ def test_a_value_on_an_edge_belongs_to_the_upper_bin(num_bins):
 def test_mse_avoids_thresholds_that_would_give_only_zeros():
     x = np.append(np.full(100_000, 2.0**-25), 2.0**-23)
     assert fed(HistogramCalibrator(num_bits=2), x).compute_amax("mse") > 2.0**-24
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: HistogramCalibrator(8.0), "num_bits"),
+        (lambda: HistogramCalibrator(num_bins=2e3), "num_bins"),
+        (lambda: HistogramCalibrator().compute_amax("mse", stride=1.5), "stride"),
+        (lambda: HistogramCalibrator().compute_amax("mse", start_bin=-1), "start_bin"),
+        (lambda: MaxCalibrator().collect([np.ones(1), np.ones(2)]), "this list"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, words):
+    with pytest.raises(GraphqError, match=words):
+        call()

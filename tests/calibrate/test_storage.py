@@ -1,3 +1,4 @@
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,14 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
             load_statistics(path)
 
 
+def test_a_file_changed_anywhere_is_refused(tmp_path):
+    content, path = VERSION_1.read_bytes(), tmp_path / "changed.stats"
+    for at in range(len(content)):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :])
+        with pytest.raises(GraphqError, match=r"changed\.stats: "):
+            load_statistics(path)
+
+
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
@@ -62,6 +71,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
 def test_unsound_files(tmp_path, edit, words):
     proto = statistics_pb2.Statistics.FromString(VERSION_1.read_bytes())
     edit(proto)
+    proto.checksum = zlib.crc32(proto.SerializeToString()[:-4])
     (tmp_path / "stats").write_bytes(proto.SerializeToString())
     with pytest.raises(GraphqError, match=words):
         load_statistics(tmp_path / "stats")

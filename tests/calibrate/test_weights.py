@@ -87,3 +87,9 @@ def test_refusals():
         calibrate_weights(NET, "entropy")
     with pytest.raises(GraphqError, match="'w' holds NaN"):
         calibrate_weights(model_of("y = MatMul(x, w)", {"w": np.float32([[np.nan]])}))
+
+
+def test_a_weight_that_is_also_an_input():
+    model = model_of("y = MatMul(x, w)", {"w": np.float32([[1, -2]])})
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [1, 2]))
+    assert {name: x.tolist() for name, x in calibrate_weights(model, "max").items()} == {"w": [[1, 2]]}
