@@ -129,7 +129,7 @@ def layer_of(node: Node) -> Layer | None:
         return None
     for index in (1, 0) if node.is_op("Gemm", "MatMul") else (1,):
         value, perm = node.input(index), None
-        while (carrier := value.made_by("Cast", "Transpose")) is not None:
+        while (carrier := value.made_by("Cast", "Transpose")) is not None and _is_float(value):
             value = carrier.input(0)
             if carrier.is_op("Transpose"):
                 step = carrier.attrs.get("perm") or range(value.rank or 0)[::-1]
@@ -159,8 +159,13 @@ def find_lookups(model: Model) -> list[Node]:
     return lookups
 
 
+def _is_float(value: Value) -> bool:
+    """A value whose type is not known yet may be."""
+    return value.dtype is None or "float" in value.dtype.name
+
+
 def _is_float_constant(value: Value) -> bool:
-    return value.const is not None and value.const.size > 0 and "float" in value.const.dtype.name
+    return value.const is not None and value.const.size > 0 and _is_float(value)
 
 
 def _read_once(value: Value) -> bool:

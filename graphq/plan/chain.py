@@ -21,11 +21,25 @@ def integer_chain(model: Model, layers: Sequence[Layer], settings: Settings) -> 
     """Each value that all its readers get on a grid, and the value whose range sets that grid."""
     chain = _between(model, layers, settings) if settings.target.quantize_results else _shortcuts(layers)
     if settings.recipe.integer_io:
-        interface = (x for x in (*model.graph.inputs, *model.graph.outputs) if x.dtype == np.float32)
-        chain = {
-            x: x for x in interface if not _is_quantized(x) and not x.made_by("DequantizeLinear")
-        } | chain
+        chain = {x: x for x in (*model.graph.inputs, *model.graph.outputs) if _needs_grid(x)} | chain
     return chain
+
+
+def result_maker(value: Value) -> Node | None:
+    """The node under whose name a recipe fixes the value's range: a Relu or Clip counts as part of it."""
+    if (activation := value.made_by("Relu", "Clip")) is not None:
+        return activation.input(0).producer or activation
+    return value.producer
+
+
+def _needs_grid(value: Value) -> bool:
+    """Whether an input or output is a float that some node makes or reads, with no quantizer yet.
+
+    An input that is returned as it is has one name for both ends, and so can have no node between them.
+    """
+    in_use = value.producer is not None or (bool(value.users) and not value.is_output)
+    has_grid = _is_quantized(value) or value.made_by("DequantizeLinear") is not None
+    return value.dtype == np.float32 and in_use and not has_grid
 
 
 def _between(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[Value, Value]:
@@ -91,4 +105,4 @@ def _shortcuts(layers: Sequence[Layer]) -> dict[Value, Value]:
     inputs = (
         layer.input for layer in layers if layer.is_conv and not layer.input.made_by("DequantizeLinear")
     )
-    return {value: value for value in inputs if _any_user([value], is_residual)}
+    return {value: value for value in inputs if not value.is_output and _any_user([value], is_residual)}

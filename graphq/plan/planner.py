@@ -14,7 +14,7 @@ from graphq.calibrate.statistics import Statistics
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Model, Tensor, Value
 from graphq.numerics import QParams
-from graphq.plan.chain import integer_chain
+from graphq.plan.chain import integer_chain, result_maker
 from graphq.plan.input_forms import token_scaled
 from graphq.plan.recipe import Settings, code_dtype
 from graphq.plan.selection import EXCLUDED, NO_RANGE, select_layers
@@ -113,9 +113,8 @@ def _plan_weight(
     if not np.isfinite([weight.min(), weight.max()]).all():
         return None
     if token_scaled(layer.input):
-        wanted.correct_bias = (
-            False  # the error's mean is multiplied by each token's scale, so it is no constant
-        )
+        # The error's mean is multiplied by each token's scale, so it is no constant.
+        wanted.correct_bias = False
     grid = weight_grid(
         layer, weight, wanted, settings.target, float(input_grid.scale) if input_grid else None
     )
@@ -184,9 +183,7 @@ class _Grids:
 
     def of_result(self, value: Value) -> QParams | None:
         """Its readers' settings decide, since a layer's settings are about what it reads."""
-        producer = value.producer
-        if producer is not None and producer.is_op("Relu", "Clip"):
-            producer = producer.input(0).producer or producer
+        producer = result_maker(value)
         own = self._settings.shared_by([producer] if producer else [])
         wanted = self._settings.shared_by(value.users).activations
         if own.HasField("result_range"):

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphq.calibrate.layers import LAYER_OPS
 from graphq.errors import InputError, suggest
 from graphq.files import PathLike
 from graphq.ir import Model, Node
@@ -88,7 +89,7 @@ class Settings:
     def shared_by(self, nodes: Iterable[Node]) -> Override:
         """What applies to any of the nodes, for something that they have in common."""
         nodes = list(nodes)
-        return self._merged(x for x in self.recipe.layers if any(self._matches(x, node) for node in nodes))
+        return self._merged(x for x in self.recipe.layers if any(self.matches(x, node) for node in nodes))
 
     @property
     def opset(self) -> int:
@@ -105,9 +106,9 @@ class Settings:
         for override in self.recipe.layers:
             for op in (op for op in override.op_type if op not in ops):
                 raise InputError(f"the recipe's op_type {op!r} matches no node{suggest(op, ops)}")
-            eligible = [node for node in nodes if self._matches(Override(op_type=override.op_type), node)]
+            eligible = [node for node in nodes if self.matches(Override(op_type=override.op_type), node)]
             for pattern in override.name:
-                if not any(_is_named(node, pattern) for node in eligible):
+                if not any(self._is_named(node, pattern) for node in eligible):
                     nearest = suggest(pattern, (node.label for node in eligible))
                     raise InputError(f"the recipe's name {pattern!r} matches no node{nearest}")
 
@@ -119,10 +120,15 @@ class Settings:
     def _op(self, node: Node) -> str:
         return self._ops.get(node.label, node.op.name)
 
-    def _matches(self, override: Override, node: Node) -> bool:
+    def matches(self, override: Override, node: Node) -> bool:
         if override.op_type and self._op(node) not in override.op_type:
             return False
-        return not override.name or any(_is_named(node, pattern) for pattern in override.name)
+        return not override.name or any(self._is_named(node, pattern) for pattern in override.name)
+
+    def _is_named(self, node: Node, pattern: str) -> bool:
+        """A result lends its node its name, unless that is a layer's: decisions are saved under those."""
+        results = (x.name for x in node.outputs if self._ops.get(x.name) not in (*LAYER_OPS, "Gather"))
+        return any(x == pattern or fnmatch.fnmatchcase(x, pattern) for x in (node.name, *results) if x)
 
     def _merged(self, overrides: Iterable[Override]) -> Override:
         merged = Override()
@@ -154,8 +160,3 @@ def _validate_range(fixed: Range) -> None:
         raise InputError(
             f"the recipe's range from {fixed.min:g} to {fixed.max:g} needs a finite min below its max"
         )
-
-
-def _is_named(node: Node, pattern: str) -> bool:
-    names = (node.name, *(value.name for value in node.outputs))
-    return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names if name)

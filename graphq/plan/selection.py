@@ -10,7 +10,7 @@ from graphq.plan.recipe import Settings
 EXCLUDED = "the recipe excludes it"
 BYPASS = "it carries outlier channels round an integer layer"
 NO_KERNEL = "the target has no integer kernel for it"
-NO_RANGE = "it needs a range, and there is no sample to take one from"
+NO_RANGE = "it needs a calibrated range, and has none"
 NO_WEIGHT = "it has no stored weight"
 
 

@@ -42,9 +42,13 @@ class Budget:
             raise InputError("metric and max_drop go together")
         if min_sqnr is not None and not math.isfinite(min_sqnr):
             raise InputError(f"the least SQNR must be a finite number of dB, not {min_sqnr}")
-        if metric is not None and max_drop is not None:
-            return cls(min_sqnr, metric, float(metric(model.copy())) - max_drop)
-        return None if min_sqnr is None else cls(min_sqnr)
+        if metric is None or max_drop is None:
+            return None if min_sqnr is None else cls(min_sqnr)
+        if not 0 <= max_drop < math.inf:
+            raise InputError(f"max_drop must be a finite number from 0 up, not {max_drop}")
+        if not math.isfinite(score := _score(metric, model)):
+            raise InputError(f"the metric must give the float model a finite score, not {score}")
+        return cls(min_sqnr, metric, score - max_drop)
 
     def shortfall(self, model: Model, judge: Judge | None) -> str | None:
         """By how much the model misses the budget, in words; None if it does not."""
@@ -54,9 +58,17 @@ class Budget:
             and not (sqnr := judge.compare(model).sqnr_db) >= self.min_sqnr
         ):
             return f"{sqnr:.1f} dB, where {self.min_sqnr:g} dB are asked for"
-        if self.metric is not None and not (score := float(self.metric(model.copy()))) >= self.min_score:
+        if self.metric is not None and not (score := _score(self.metric, model)) >= self.min_score:
             return f"a score of {score:.6g}, where {self.min_score:.6g} is asked for"
         return None
+
+
+def _score(metric: Callable[[Model], float], model: Model) -> float:
+    score = metric(model.copy())
+    try:
+        return float(score)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the metric must return one number, not a {type(score).__name__}") from None
 
 
 def fewest_to_raise(ranked: Sequence[str], suffices: Callable[[Collection[str]], bool]) -> list[str] | None:

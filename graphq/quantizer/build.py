@@ -14,6 +14,7 @@ from graphq.passes.quantize import InsertQuantizers
 from graphq.passes.weights import Weights
 from graphq.pipeline import Pass, PassManager
 from graphq.plan import Balance, Plan, Settings, blind_balance, calibrated_plan, choose_balance, make_plan
+from graphq.plan.chain import result_maker
 from graphq.plan.selection import NO_KERNEL, NO_RANGE
 from graphq.protos.recipe_pb2 import Target
 from graphq.runtime import Feed
@@ -54,19 +55,31 @@ class Build:
 
     @property
     def quantized(self) -> list[str]:
-        """The names of the layers and lookups in the plan."""
-        return [*self.plan.layers, *self.plan.lookups]
+        """The names of the layers and lookups that lose precision."""
+        return [*self.plan.layers, *self.plan.lookups, *self.stored_only]
 
     @property
     def stored_only(self) -> list[str]:
         """The layers that must compute in float, but need not take a float's room in the file."""
         return [name for name, reason in self.plan.floats.items() if reason in (NO_KERNEL, NO_RANGE)]
 
+    @property
+    def unused_result_ranges(self) -> list[str]:
+        """What the recipe names, where it fixes the range of results that all stay in float."""
+        values = self.balanced.values()
+        makers = [node for name in self.plan.results if (node := result_maker(values[name]))]
+        return [
+            ", ".join([*override.op_type, *override.name]) or "every node"
+            for override in self.settings.recipe.layers
+            if override.HasField("result_range")
+            and not any(self.settings.matches(override, node) for node in makers)
+        ]
+
     def model(self, only: Collection[str] | None = None) -> Model:
         plan = self.plan if only is None else self.plan.restricted_to(only, self.balanced, self.settings)
         passes = [InsertQuantizers(plan=plan), *_finishing(self.settings)]
-        if self.stored_only:
-            passes.append(Weights(only=self.stored_only, fold_at_load=True))
+        if stored := [name for name in self.stored_only if only is None or name in only]:
+            passes.append(Weights(only=stored, fold_at_load=True))
         return PassManager(passes).run(self.balanced)
 
 

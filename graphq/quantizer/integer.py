@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from graphq.calibrate.layers import find_layers
 from graphq.ir import Model
 from graphq.passes.probes import own_noise
 from graphq.passes.qdq import saturating_layers
 from graphq.plan import Settings
 from graphq.plan.recipe import load_recipe
-from graphq.plan.selection import has_integer_weight
+from graphq.plan.selection import NO_RANGE, has_integer_weight
 from graphq.progress import showing_progress
 from graphq.quantizer.budget import Budget, fewest_to_raise
 from graphq.quantizer.build import Build, Evidence
@@ -25,6 +26,8 @@ from graphq.runtime.inputs import generate_inputs
 _RANKING_SAMPLES = 4
 _SHARE_REPAIRED = 1 / 3
 """Unasked, no more of the layers than this go back to float."""
+
+_UNUSED_RANGE = "The recipe's result_range for {} has no effect: no such result is quantized."
 
 
 class IntegerJob:
@@ -85,19 +88,25 @@ class IntegerJob:
         own = {node.label for node in self._prepared.graph.all_nodes()}
         floats = {name: reason for name, reason in build.plan.floats.items() if name in own} | self._raised
         report = Report(mode, build.settings.target_name, treatments(build), floats, notes=list(self._notes))
-        for name in build.stored_only:
+        for name in {*build.stored_only} - {layer.name for layer in find_layers(self._model)}:
             report.float_layers[name] += "; only its weight is stored in 8 bits"
         report.recipe = recipe_text(recipe, build)
         has_own_ranges = self._describe_given_layers(report)
         if mode == "dynamic" and not build.plan.layers and has_own_ranges:
             report.mode = "static"
-        elif mode == "dynamic" and build.plan.layers:
+        elif mode == "dynamic":
             reason = "" if self._samples else "Without data the mode is dynamic. "
-            report.notes.append(f"{reason}The ranges of activations are found as the model runs.")
-        if build.settings.opset > 13:
+            report.notes.append(f"{reason}Matrix products find their inputs' ranges as the model runs.")
+            if NO_RANGE in build.plan.floats.values():
+                report.notes.append("The static mode, with --data, makes more layers compute in integers.")
+        if self._evidence.statistics is not None:
             report.notes.append(
-                "ONNX Runtime has no 16-bit kernels: it runs those layers in float, and slowly."
+                "Statistics give only ranges. With --data alone, graphq also moves outliers "
+                "and fits the rounding of weights, which is often more accurate."
             )
+        report.warnings += map(_UNUSED_RANGE.format, build.unused_result_ranges)
+        if build.settings.opset > 13:
+            report.notes.append("ONNX Runtime has no 16-bit kernels, so those layers run slowly in it.")
         return Result(self._model, report)
 
     def _describe_given_layers(self, report: Report) -> bool:

@@ -82,9 +82,20 @@ def quantize(
             original, data, wanted, budget=budget, statistics=statistics, provider=provider
         )
         _hold_to(budget, result, judge)
-        if wanted.integer_io and not run_pass(IntegerIO(), result.model):  # last, as it cannot be compared
-            result.report.warnings.append("No input or output could be made an integer.")
+        if wanted.integer_io:  # last, as the result can then no longer be compared
+            _make_interface_integer(result)
         return result
+
+
+def _make_interface_integer(result: Result) -> None:
+    graph, warnings = result.model.graph, result.report.warnings
+    if not run_pass(IntegerIO(), result.model):
+        warnings.append("No input or output could be made an integer.")
+        return
+    outputs = {port.name: value for port, value in zip(graph.ports, graph.outputs, strict=True)}
+    interface = {value.name: value for value in graph.inputs} | outputs
+    if floats := [name for name, x in interface.items() if x.dtype is not None and x.dtype.kind == "f"]:
+        warnings.append(f"These inputs and outputs could not be made integers: {', '.join(floats)}.")
 
 
 def _refuse(kind: str, **options: object) -> None:

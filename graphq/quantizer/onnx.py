@@ -55,7 +55,9 @@ def quantize_onnx(
         result = job.result(mode)
     else:
         result = _shrunk(original, calibration or samples, mode, settings)
-    check(result, original, judge, held_out=bool(held_out))
+    if calibration and not any(array.any() for feed in calibration for array in feed.values()):
+        result.report.warnings.append("Every sample is all zeros, so real inputs will be far off the ranges.")
+    check(result, original, judge, held_out=bool(held_out) if statistics is None else None)
     return result, judge
 
 

@@ -15,6 +15,12 @@ _LARGEST_LOADED_BYTES = 512 << 20
 _FOUR_BIT_ALLOWANCE_DB = 8
 """Language models work well at an SQNR that would be a fault with 8 bits."""
 
+_SAMPLE_KINDS = {
+    True: "not calibrated on",
+    False: "also calibrated on",
+    None: "which the statistics may include",
+}
+
 _ADVICE = {
     "static": "Set a budget with --min-sqnr, or find the cause with `graphq debug`.",
     "dynamic": "Use the static mode, set a budget with --min-sqnr, or find the cause with `graphq debug`.",
@@ -22,10 +28,15 @@ _ADVICE = {
 }
 
 
-def check(result: Result, original: Model, judge: Judge | None, *, held_out: bool) -> None:
-    """Fill in the report. A result that fails where the original runs is an error."""
+def check(result: Result, original: Model, judge: Judge | None, *, held_out: bool | None) -> None:
+    """Fill in the report. A result that fails where the original runs is an error.
+
+    `held_out` says whether the judge's samples were kept out of calibration; None if that is unknown.
+    """
     report = result.report
-    if not report.layers:
+    if not report.layers and report.float_layers and report.mode in ("static", "dynamic"):
+        report.warnings.append("No layer computes in integers, so the result is no faster.")
+    elif not report.layers:
         report.warnings.append("Nothing was quantized: the model has no layer that this mode can take.")
     if judge is None:
         report.check = f"not checked: there are no samples{_loading(result.model, original)}"
@@ -36,10 +47,12 @@ def check(result: Result, original: Model, judge: Judge | None, *, held_out: boo
     if (obstacle := judge.obstacle()) is not None:
         report.check = f"not checked: {obstacle}"
         return
+    if not judge.compare(result.model).outputs:
+        report.check = "not checked: it runs, but no output holds numbers to compare"
+        return
     report.comparison = judge.compare(result.model)
     count = report.comparison.samples
-    kind = "not calibrated on" if held_out else "also calibrated on"
-    report.check = f"checked on {count} batch{'es' if count > 1 else ''}, {kind}"
+    report.check = f"checked on {count} batch{'es' if count > 1 else ''}, {_SAMPLE_KINDS[held_out]}"
     allowance = _FOUR_BIT_ALLOWANCE_DB if report.mode == "weights4" else 0
     for output in report.comparison:
         if (health := output_health_db(output) + allowance) < POOR_DB:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from graphq.runtime.session import Session, open_session
 
 _FEWEST_WORDS = 1000
 """Scores along a sequence count as a language model's from this many on."""
+
+_HIGHEST_MASK = -1e4
+"""Masked scores are set to this or less. Real values so low differ between the models, and still count."""
 
 
 @dataclass(frozen=True)
@@ -87,17 +92,32 @@ class _Meter:
         self._divergence = 0.0
         self._is_discrete = self.measured = False
 
-    def add(self, wanted: Array, got: Array) -> None:
-        if not isinstance(wanted, np.ndarray | np.generic) or wanted.dtype.kind in "OSU":
+    def add(self, wanted: Any, got: Any) -> None:
+        """Sequences and maps count by the numbers that they hold; text does not count."""
+        if isinstance(wanted, dict):
+            self._add_array(np.array([*wanted.values()]), np.array([got.get(key, np.nan) for key in wanted]))
+        elif isinstance(wanted, list) and len(wanted) != len(got):
+            self._add_mismatch()
+        elif isinstance(wanted, list):
+            for pair in zip(wanted, got, strict=True):
+                self.add(*pair)
+        elif isinstance(wanted, np.ndarray | np.generic) and wanted.dtype.kind not in "OSU":
+            self._add_array(np.asarray(wanted), np.asarray(got))
+
+    def _add_mismatch(self) -> None:
+        self.measured = True
+        self._error.noise = self._error.largest = math.inf
+
+    def _add_array(self, wanted: Array, got: Array) -> None:
+        if wanted.shape != got.shape:
+            self._add_mismatch()
             return
         self.measured = True
-        if wanted.shape != got.shape:
-            self._error.noise = self._error.largest = math.inf
-            return
         if wanted.dtype.kind in "iub":
             self._is_discrete = True
             self._rows += wanted.size
             self._agreeing += int((wanted == got).sum())
+        signal = _unmasked(wanted, got)
         scores = wanted.ndim >= 2 and wanted.shape[-1] > 1 and wanted.dtype.kind == "f" and wanted.size > 0
         words = scores and wanted.ndim == 3 and wanted.shape[-1] >= _FEWEST_WORDS
         if scores and self._maker in ("Softmax", "LogSoftmax"):
@@ -111,7 +131,7 @@ class _Meter:
             self._add_scores(wanted, got)
             if words:  # softmax ignores what a row has in common, and a language model's rows share a lot
                 wanted, got = (x - x.mean(-1, keepdims=True) for x in (wanted, got))
-        self._error.add(wanted, got)
+        self._error.add(wanted[signal], got[signal])
 
     def _add_scores(self, wanted: Array, got: Array) -> None:
         self._rows += wanted[..., 0].size
@@ -126,6 +146,14 @@ class _Meter:
         return OutputError(
             name, self._error.sqnr, self._error.largest, agreement, divergence, self._is_discrete
         )
+
+
+def _unmasked(wanted: Array, got: Array) -> Array | EllipsisType:
+    """An index of all but the masks that both outputs hold, whose power would drown any error."""
+    if wanted.dtype.kind != "f" or float(wanted.min(initial=0)) > _HIGHEST_MASK:
+        return ...
+    kept: Array = (wanted > _HIGHEST_MASK) | (wanted != got)
+    return kept
 
 
 def _log_softmax(scores: Array) -> Array:

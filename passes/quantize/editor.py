@@ -38,7 +38,12 @@ class Editor:
             b.replace([node.output], [self._dynamic_product(b, layer, codes, weight.grid)])
             return
         set_operand(b, node, 1 - layer.weight_index, self._on_grid(b, layer.input, plan.input))
-        set_operand(b, node, layer.weight_index, b.DQ(codes, weight.grid))
+        dequantized = b.DQ(codes, weight.grid)
+        is_outer = layer.stored.graph is not b.graph
+        if is_outer and plan.input.dtype.itemsize > 1 and self._target.operators != Target.QDQ:
+            # ONNX Runtime would repack the codes for a weight-only kernel, and fail to find them from here.
+            dequantized = b.Sum(dequantized)
+        set_operand(b, node, layer.weight_index, dequantized)
         if (bias := node.optional_input(2)) is not None and not self._target.float_bias:
             scale = plan.input.scale * weight.grid.scale
             grid = QParams(scale, np.zeros(scale.shape, np.int32), None if weight.grid.per_tensor else 0)

@@ -14,7 +14,7 @@ from graphq.rewrite import ROUNDING, Builder, Rewrite, Skip, op, rule, v
 @rule(
     op.Gemm(
         v.x.dtype(np.float32),
-        v.w.constant(),
+        v.w,
         v.c.optional(),
         alpha=v.alpha,
         beta=v.beta,
@@ -28,12 +28,16 @@ def normalize_gemm(
     b: Builder, x: Value, w: Value, c: Value | None, alpha: float, beta: float, flip: int, transB: int
 ) -> Value | Skip:
     """alpha A'B + beta C = A'(alpha B) + (beta C), and a C that is no stored vector is added after."""
-    assert w.const is not None
-    width = w.const.shape[0 if transB else 1]
+    if (layer := layer_of(b.root)) is None or layer.weight_index != 1:
+        return Skip("the Gemm's right operand is no stored weight")
+    width = layer.shape[0 if transB else 1]
     is_vector = c is not None and c.const is not None and c.const.shape == (width,)
     if alpha == 1 and not flip and (c is None or (is_vector and beta == 1)):
         return Skip("the Gemm is in normal form")
-    operands = b.Transpose(x, perm=[1, 0]) if flip else x, w if alpha == 1 else w.numpy() * np.float32(alpha)
+    operands = (
+        b.Transpose(x, perm=[1, 0]) if flip else x,
+        w if alpha == 1 else layer.weight() * np.float32(alpha),
+    )
     if c is None or beta == 0:
         return b.Gemm(*operands, transB=transB or None)
     if c.const is not None and c.const.size in (1, *c.const.shape[-1:]):

@@ -117,6 +117,32 @@ def test_gemm_attributes():
     holds(build(text, W=SQUARE, B=(1, 16), W2=SQUARE), 2)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"mode": "dynamic"}, {"recipe": "activations { type: UINT16 }"}], ids=str
+)
+def test_gemm_attributes_in_float16(options):
+    text = """(float16[16,N] x) => (float16[N,16] y) { y = Gemm<alpha=0.5, beta=2.0, transA=1>(x, W, B) }"""
+    proto = build(text, W=random_weight(SQUARE).astype(np.float16), B=np.ones((1, 16), np.float16))
+    assert sqnr(proto, graphq.quantize(proto, samples(proto), **options).model, samples(proto)) > 35
+
+
+def test_16_bit_inputs_in_a_loop():
+    text = """<int64 two = {2}> { y = Loop(two, , x) <body = step (int64 i, bool go, float[N,16] h)
+        => (bool again, float[N,16] next) { again = Identity(go)  next = MatMul(h, W) }> }"""
+    proto = build(ROWS + text, W=SQUARE)
+    data = samples(proto)
+    model = graphq.quantize(proto, data, recipe="activations { type: INT16 }").model
+    assert sqnr(proto, model, data) > 35
+
+
+@pytest.mark.parametrize("target", ["openvino", "tensorrt"])
+def test_a_shortcut_that_is_an_input_and_an_output(target):
+    text = "(float[N,4,6,6] x) => (float[N,4,6,6] y, float[N,4,6,6] x) { a = Conv(x, W)  y = Add(a, x) }"
+    proto = build(text, W=POINTWISE)
+    model = graphq.quantize(proto, samples(proto), target=target).model
+    assert sqnr(proto, model, samples(proto), fused=False) > 25
+
+
 def test_weights_inside_branches_are_stored_once():
     text = """(float[N,16] x, bool flag) => (float[N,16] y) { y = If(flag) <
         then_branch = yes () => (float[N,16] a) { a = MatMul(x, W) },
