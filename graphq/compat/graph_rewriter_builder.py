@@ -33,21 +33,27 @@ _log = logging.getLogger(__name__)
 
 
 def build(
-    config: ConfigSource,
+    config: ConfigSource | None = None,
     quant_overrides_config: ConfigSource | None = None,
     is_training: bool = True,
     is_export: bool = False,
+    *,
+    graph_rewriter_config: ConfigSource | None = None,
 ) -> Callable[[ModelSource], Any]:
     """The rewrite that a config describes. A config is a message, its text, or the path of a text file.
 
-    An evaluation graph is never delayed, so it is the same with `is_export` as without.
+    `graph_rewriter_config` is TensorFlow's name for `config`. An evaluation graph is never delayed, so
+    it is the same with `is_export` as without.
     """
+    configs = [x for x in (config, graph_rewriter_config) if x is not None]
+    if len(configs) != 1:
+        raise InputError("build takes one config, as `config` or as `graph_rewriter_config`")
     if isinstance(quant_overrides_config, bool):
         raise InputError("the second argument is quant_overrides_config; pass is_training by keyword")
-    settings = read_config(config)
+    settings = read_config(configs[0])
     overrides = None if quant_overrides_config is None else read_overrides(quant_overrides_config)
 
-    def rewrite(graph: ModelSource) -> Any:
+    def rewrite(graph: Any = None) -> Any:
         if settings.weight_bits != 8 or settings.activation_bits != 8:
             raise InputError("Only 8bit quantization is supported; the passes allow 2 to 16 bits")
         if overrides is not None:
@@ -116,6 +122,9 @@ def summarize_collection(
 
 def _rewritten(graph: ModelSource | None, step: Pass) -> Any:
     if graph is None or hasattr(graph, "as_graph_def"):
-        raise InputError("graphq cannot edit a live TensorFlow graph; pass input_graph=graph.as_graph_def()")
+        raise InputError(
+            "graphq cannot edit a live or default TensorFlow graph; pass graph.as_graph_def(), "
+            "and use the GraphDef that is returned"
+        )
     model = PassManager([step]).run(graph)
     return type(graph).FromString(to_bytes(model)) if isinstance(graph, Message) else model

@@ -35,19 +35,24 @@ class FoldTrainableBatchNorm(Pass):
             return False
         parameters = Parameters(model)
         in_scope = [node for node in model.graph.nodes if node.label.startswith(self.prefix)]
-        if names := ", ".join(node.label for node in in_scope if _uses_batch_statistics(node, parameters)):
-            warnings.warn(
-                f"batch norm that uses each batch's statistics is not folded into the weights: {names}. "
-                "The weight ranges learned here will not fit an evaluation graph, which folds it; "
-                "end the training with fixed statistics",
-                stacklevel=1,
-            )
         changed = False
         for product in in_scope:
             found = _Normalized.after(product) if is_one_of(product, *PRODUCTS) else None
             if found is not None and all(x in parameters for x in (product.input(1), *found.operands)):
                 changed |= found.fold()
         return changed
+
+
+def warn_of_batch_statistics(model: Model, prefix: str) -> None:
+    parameters = Parameters(model)
+    in_scope = (node for node in model.graph.all_nodes() if node.label.startswith(prefix))
+    if names := ", ".join(node.label for node in in_scope if _uses_batch_statistics(node, parameters)):
+        warnings.warn(
+            f"batch norm that uses each batch's statistics is not folded into the weights: {names}. "
+            "The weight ranges learned here will not fit an evaluation graph, which folds it; "
+            "end the training with fixed statistics",
+            stacklevel=1,
+        )
 
 
 def _uses_batch_statistics(node: Node, parameters: Parameters) -> bool:
@@ -58,6 +63,8 @@ def _uses_batch_statistics(node: Node, parameters: Parameters) -> bool:
 
 
 def _is_in_training_mode(node: Node) -> bool:
+    if is_one_of(node, "BatchNormalization"):
+        return bool(node.attrs.get("training_mode"))
     return is_one_of(node, *FUSED_BATCH_NORMS) and bool(attribute(node, "is_training"))
 
 

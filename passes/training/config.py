@@ -1,5 +1,6 @@
 """Reading the configs, alone or out of a pipeline file whose other messages graphq does not know."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import TypeAlias, TypeVar
@@ -34,12 +35,16 @@ def read_overrides(source: ConfigSource) -> QuantOverrides:
 
 def _read(source: ConfigSource, message: M, block: str) -> M:
     if isinstance(source, Message):
+        if block in source.DESCRIPTOR.fields_by_name and not source.HasField(block):
+            raise InputError(f"the config has no {block} block")
         inner = getattr(source, block, source)
         if inner.DESCRIPTOR.name != message.DESCRIPTOR.name:
             raise InputError(f"expected a {message.DESCRIPTOR.name}, not a {source.DESCRIPTOR.name}")
         message.MergeFromString(inner.SerializePartialToString())
         return message
-    if isinstance(source, str) and "{" in source:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a config's message, text or path, not {type(source).__name__}")
+    if isinstance(source, str) and "{" in source and not os.path.isfile(source):  # noqa: PTH113 (Path refuses long text)
         return _parse(source, message, block)
     content = read_bytes(source)
     with naming(source):

@@ -11,9 +11,9 @@ from graphq.numerics import LOSSY
 from graphq.numerics.fake_quant import BIT_WIDTHS
 from graphq.passes.prepare import Inline, UpgradeOpset, fold_batch_norm
 from graphq.passes.training import onnx
-from graphq.passes.training.batch_norm import FoldTrainableBatchNorm
+from graphq.passes.training.batch_norm import FoldTrainableBatchNorm, warn_of_batch_statistics
 from graphq.passes.training.graphdef import FakeQuantNodes
-from graphq.passes.training.layers import PRODUCTS, find_layers
+from graphq.passes.training.layers import PRODUCTS, before_reads, find_layers
 from graphq.passes.training.placement import Site, find_sites, is_float32
 from graphq.passes.training.quantizers import FAKE_QUANT, is_one_of
 from graphq.passes.training.scopes import Rerouting, Scope
@@ -74,6 +74,7 @@ class InsertFakeQuant(Pass):
             [Inline(), fold_batch_norm()] if model.format == "onnx" else [FoldTrainableBatchNorm(prefix)]
         )
         changed = [run_pass(step, model) for step in folding]
+        warn_of_batch_statistics(model, prefix)
         _warn_of_unquantized_layers(model, prefix)
 
         def sites() -> list[Site]:
@@ -121,9 +122,7 @@ class InsertFakeQuant(Pass):
 
 def _is_under_control_flow(weight: Value) -> bool:
     """There a weight comes through an Enter or a Switch, or is a Const that waits for one."""
-    while weight.producer is not None and is_one_of(weight.producer, "Identity", "ReadVariableOp"):
-        weight = weight.producer.input(0)
-    return is_one_of(weight.producer, "Const", "Enter", "RefEnter", "RefSwitch", "Switch")
+    return is_one_of(before_reads(weight).producer, "Const", "Enter", "RefEnter", "RefSwitch", "Switch")
 
 
 def _warn_of_unquantized_layers(model: Model, prefix: str) -> None:

@@ -62,6 +62,13 @@ def find_layers(model: Model) -> list[Layer]:
     return [_layer(node, parameters) for node in products if node.input(1) in parameters]
 
 
+def before_reads(value: Value) -> Value:
+    """The variable, or other tensor, that this value is a plain copy of."""
+    while value.producer is not None and is_one_of(value.producer, "Identity", "ReadVariableOp"):
+        value = value.producer.input(0)
+    return value
+
+
 def other_operand(node: Node, value: Value) -> Value:
     return node.input(1 if unquantized(node.input(0)) is value else 0)
 

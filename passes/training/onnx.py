@@ -4,12 +4,14 @@ The codes are unsigned, as FakeQuant's are, so the runtime's fused kernels canno
 """
 
 from collections.abc import Iterable, Sequence
+from posixpath import dirname, join
 
 import numpy as np
 import onnx
 
+from graphq.dialects.qdq import qparams_of
 from graphq.formats.samples import SampleSource, read_samples
-from graphq.ir import Model, Value
+from graphq.ir import Model, Node, Value
 from graphq.numerics import code_range
 from graphq.numerics.fake_quant import NudgedRange, covering_range, nudge, symmetric_ratio
 from graphq.passes.training.graphdef import DECAY
@@ -70,6 +72,25 @@ def tracking_pair(scope: Scope, x: Value, bits: int, narrow: bool, symmetric: bo
     zero_point = scope.add("Floor", scope.add("Sub", first + 0.5, scope.add("Div", low, scale)))
     to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(_code_type(bits)))
     return _pair(scope, x, scale, scope.add("Cast", zero_point, to=to, name="zero_point"))
+
+
+def covered_range(quantizer: Node) -> tuple[str, float, float, int] | None:
+    """What a QuantizeLinear with a stored grid reads, and the range and the width of its codes."""
+    x, grid = quantizer.input(0), qparams_of(quantizer)
+    if grid is None:
+        return None
+    first, last = code_range(grid.dtype)
+    codes = np.array([first, last])
+    clip = x.made_by("Clip")
+    is_own = clip is not None and clip.label == join(dirname(quantizer.label), "Clip") and grid.per_tensor
+    ends = [end.numpy() for end in clip.dependencies[1:] if end.const is not None] if clip and is_own else []
+    if clip is not None and len(ends) == 2:  # as `fixed_pair` writes it
+        x, codes = clip.input(0), grid.quantize(np.array(ends))
+    elif x.const is not None:  # it needs no Clip, so only its codes show the width
+        codes = np.append(grid.quantize(x.numpy()), grid.zero_point)
+    least, greatest = int(codes.min()), int(codes.max())
+    low, high = ((code - grid.zero_point.astype(np.int64)) * grid.scale for code in (least, greatest))
+    return x.name, float(low.min()), float(high.max()), (greatest - first).bit_length()
 
 
 def _always_fits(x: Value, grid: NudgedRange) -> bool:

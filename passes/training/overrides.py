@@ -1,6 +1,8 @@
 """Fake quantizers with fixed ranges, on the tensors that a config names."""
 
 import math
+import re
+import warnings
 from dataclasses import dataclass
 from posixpath import dirname, join
 
@@ -13,12 +15,15 @@ from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.training import onnx
 from graphq.passes.training.graphdef import FakeQuantNodes
 from graphq.passes.training.insertion import check_settings, refuse_optimizers
-from graphq.passes.training.layers import find_layers
+from graphq.passes.training.layers import VARIABLES, before_reads, find_layers
 from graphq.passes.training.placement import is_float32
-from graphq.passes.training.quantizers import is_quantized
+from graphq.passes.training.quantizers import is_one_of, is_quantized, unquantized
 from graphq.passes.training.scopes import Rerouting, Scope
 from graphq.pipeline import Pass, run_pass
 from graphq.protos.quant_overrides_pb2 import QuantConfig, QuantOverrides
+
+_FIXED_QUANTIZERS = "FakeQuantWithMinMaxArgs", "QuantizeLinear"
+_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
 
 
 @dataclass
@@ -53,27 +58,39 @@ class OverrideRanges(Pass):
 
     def _targets(self, model: Model) -> dict[Value, tuple[QuantConfig, int]]:
         """The tensors that are yet to be quantized, with the width of each."""
-        graph, weights = model.graph, {layer.weight for layer in find_layers(model)}
+        graph, weights = model.graph, list(dict.fromkeys(layer.weight for layer in find_layers(model)))
         named = model.values() | {port.name: x for port, x in zip(graph.ports, graph.outputs, strict=True)}
         named |= {node.name: node.output for node in graph.all_nodes() if node.name and node.outputs}
         targets: dict[Value, tuple[QuantConfig, int]] = {}
         for config in self.overrides.quant_configs:
             name = config.op_name
             value = named.get(name) or named.get(name.removesuffix(":0"))
+            ran_before = any(f"{_scope(config)}/{op}" in named for op in _FIXED_QUANTIZERS)
             if value is None:
-                # After an earlier run the operation may be gone: a batch norm, folded since.
-                if any(
-                    f"{_scope(config)}/{op}" in named for op in ("FakeQuantWithMinMaxArgs", "QuantizeLinear")
-                ):
+                if ran_before:  # the operation was a batch norm, and has been folded since
                     continue
                 raise InputError(f"the override's op_name {name!r} is not in the graph{suggest(name, named)}")
-            if not is_float32(value):
-                raise InputError(f"the override of {name!r} needs a float32 tensor, not {value.type}")
-            if value in targets:
-                raise InputError(f"{name!r} has two overrides")
-            if not is_quantized(value):
-                targets[value] = config, config.weight_bits if value in weights else config.activation_bits
+            for x in _tensors(name, value, weights):
+                if x in targets:
+                    raise InputError(f"{name!r} has two overrides")
+                if not is_quantized(x):
+                    targets[x] = config, config.weight_bits if x in weights else config.activation_bits
+                elif not ran_before:
+                    warnings.warn(
+                        f"{name!r} has a quantizer already, so its override is not used", stacklevel=1
+                    )
         return targets
+
+
+def _tensors(name: str, value: Value, weights: list[Value]) -> list[Value]:
+    """A variable stands for what layers read of it, since its other readers update or save it."""
+    if is_one_of(value.producer, *VARIABLES):
+        if reads := [x for x in weights if before_reads(unquantized(x)) is value]:
+            return reads
+        raise InputError(f"{name!r} is a variable, and no layer's weight; name the operation that reads it")
+    if not is_float32(value):
+        raise InputError(f"the override of {name!r} needs a float32 tensor, not {value.type}")
+    return [value]
 
 
 def _scope(config: QuantConfig) -> str:
@@ -86,6 +103,8 @@ def _check(config: QuantConfig) -> None:
             raise InputError("only fixed ranges are supported; set fixed_range: true")
         if not config.quant_op_name:
             raise InputError("quant_op_name is missing")
+        if not _NODE_NAME.fullmatch(config.quant_op_name):
+            raise InputError(f"quant_op_name {config.quant_op_name!r} cannot name a node")
         if not -math.inf < config.min < config.max < math.inf:
             raise InputError(f"min ({config.min:g}) must be below max ({config.max:g}), and both finite")
         check_settings(config.delay, weight_bits=config.weight_bits, activation_bits=config.activation_bits)

@@ -1,4 +1,4 @@
-"""After training: reading the ranges that a GraphDef has learned, and making constants of its variables."""
+"""After training: reading the ranges that a model has learned, and making constants of its variables."""
 
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,7 @@ from graphq.formats.graphdef import keep_outputs
 from graphq.ir import Array, Graph, Model, Node, Value
 from graphq.numerics import LOSSY
 from graphq.passes.training.layers import VARIABLES
+from graphq.passes.training.onnx import covered_range
 from graphq.passes.training.quantizers import FAKE_QUANT, is_delay, is_one_of
 from graphq.pipeline import Pass, register
 
@@ -29,7 +30,7 @@ _GIVE_THE_VARIABLE = "Assign", "AssignAdd", "AssignSub", "ReadVariableOp"
 
 @dataclass(frozen=True)
 class LearnedRange:
-    """One FakeQuant node. `low` and `high` are before nudging."""
+    """One fake quantizer. A FakeQuant node's `low` and `high` are before nudging. NaN is not known."""
 
     scope: str
     tensor: str
@@ -42,9 +43,10 @@ class LearnedRange:
 
 
 def learned_ranges(source: ModelSource, values: Values | None = None) -> list[LearnedRange]:
-    """The range of each FakeQuant node of a GraphDef; over all channels, if it has one for each.
+    """The range of each FakeQuant node or Q/DQ pair; over all channels, if it has one for each.
 
-    A range that is held in variables has their `values`, or without those their initial ones.
+    A range that is held in variables has their `values`, or without those their initial ones. A pair
+    that takes each batch's own range has none, and is left out.
     """
     model, given = load(source), _read(values)
 
@@ -52,15 +54,19 @@ def learned_ranges(source: ModelSource, values: Values | None = None) -> list[Le
         while value.producer is not None and is_one_of(value.producer, "Identity", *_GIVE_THE_VARIABLE):
             value = value.producer.input(0)
         if value.producer is not None and is_one_of(value.producer, *VARIABLES):
-            return _contents(value.producer, given)
+            if given is not None:
+                return _contents(value.producer, given)
+            value = _initial(value.producer) or value
         return np.asarray(np.nan) if value.const is None else value.numpy()
 
     ranges = []
-    for node in model.graph.nodes:
-        if is_one_of(node, *FAKE_QUANT):
+    for node in model.graph.all_nodes():
+        scope = dirname(node.label) or node.label
+        if is_one_of(node, "QuantizeLinear") and (covered := covered_range(node)):
+            ranges.append(LearnedRange(scope, *covered))
+        elif is_one_of(node, *FAKE_QUANT):
             bounds = [*map(bound, node.dependencies[1:])] or [attribute(node, "min"), attribute(node, "max")]
             low, high = float(np.min(bounds[0])), float(np.max(bounds[1]))
-            scope = dirname(node.label) or node.label
             ranges.append(LearnedRange(scope, node.input(0).name, low, high, attribute(node, "num_bits")))
     return ranges
 
@@ -125,12 +131,15 @@ def _store(variable: Node, contents: Array) -> None:
     constant.name = name
 
 
+def _initial(variable: Node) -> Value | None:
+    assigns = (x for x in variable.output.users if is_one_of(x, "Assign", "AssignVariableOp"))
+    return next((x.input(1) for x in assigns if x.input(1).const is not None), None)
+
+
 def _contents(variable: Node, given: Mapping[str, ArrayLike] | None) -> Array:
     name, shape = variable.name, variable.attrs.get("shape")
     if given is None:
-        assigns = (x for x in variable.output.users if is_one_of(x, "Assign", "AssignVariableOp"))
-        initial = next((x.input(1) for x in assigns if x.input(1).const is not None), None)
-        if initial is None:
+        if (initial := _initial(variable)) is None:
             raise InputError(f"the variable {name!r} has no constant initial value; pass the trained values")
         return initial.numpy()
     key = next((key for key in (name, f"{name}:0", variable.attrs.get("shared_name")) if key in given), None)

@@ -133,6 +133,7 @@ def test_a_second_run_adds_nothing(kind, op_name, is_training):
             "not in the graph; did you mean 'test_graph/add_ab'",
         ),
         ((config(), overrides(min=6)), r"min \(6\) must be below max \(6\)"),
+        ((config(), overrides(quant_op_name="act quant")), "'act quant' cannot name a node"),
         ((config(), overrides(activation_bits=1)), "activation_bits must be from 2 to 16"),
     ],
 )
@@ -157,3 +158,42 @@ def test_the_habits_of_the_older_builder_get_a_message():
         builder.build(config(), True)
     with pytest.raises(ValueError, match=r"as_graph_def\(\)"):
         builder.create_training_graph()
+    with pytest.raises(ValueError, match=r"as_graph_def\(\)"):
+        builder.build(config())()
+
+
+def test_the_config_has_either_name():
+    assert builder.build(graph_rewriter_config=config())(layer()) == builder.build(config=config())(layer())
+    with pytest.raises(ValueError, match="takes one config"):
+        builder.build()
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_an_override_of_a_variable_reaches_the_layer_that_reads_it(storage):
+    rewrite = builder.build(config(), overrides(op_name="dense/w", quant_op_name="q", max=1), False)
+    once = rewrite(layer(storage))
+    assert set(quantizers(once)) == {"dense/q", ACTIVATION}
+    np.testing.assert_allclose(
+        in_graphq(once)("dense/MatMul", x=np.eye(2, dtype="f"))[0], [[1, 0], [0.25, 1]], atol=2e-3
+    )
+    assert nodes(rewrite(once)) == nodes(once)
+
+
+def test_an_override_of_another_variable_is_refused():
+    with pytest.raises(ValueError, match="'dense/b' is a variable, and no layer's weight"):
+        builder.build(config(), overrides(op_name="dense/b"))(layer())
+
+
+def test_an_override_of_a_quantized_tensor_is_named_in_a_warning():
+    before = builder.create_eval_graph(layer())
+    with pytest.warns(UserWarning, match="'dense/Relu' has a quantizer already"):
+        after = builder.build(config(), overrides(op_name="dense/Relu"), is_training=False)(before)
+    assert nodes(after) == nodes(before)
+
+
+def test_a_range_without_a_value_does_not_stop_the_rewrite():
+    net = Net()
+    ends = [net.add("VariableV2", end, dtype=X.dtype, shape=()) for end in ("low", "high")]
+    net.dense("dense", net.add("FakeQuantWithMinMaxVars", "own/quantizer", net.input(), *ends))
+    ranges = builder.summarize_collection("quant_vars", builder.build(config())(net.proto))
+    assert {x.scope: np.isnan(x.low) for x in ranges} == {"own": True, WEIGHTS: False, ACTIVATION: False}

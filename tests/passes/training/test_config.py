@@ -72,3 +72,13 @@ def test_field_numbers_and_defaults_are_those_of_existing_configs():
     named = [("op_name", ""), ("quant_op_name", ""), ("fixed_range", False), ("min", -6), ("max", 6)]
     assert fields(Quantization) == [(n, *x) for n, x in enumerate([*widths, ("symmetric", False)], 1)]
     assert fields(QuantConfig) == [(n, *x) for n, x in enumerate([*named, *widths], 1)]
+
+
+def test_a_brace_in_a_files_name_does_not_make_it_text(tmp_path):
+    (path := tmp_path / "{run}.config").write_text(BLOCK)
+    assert read_config(str(path)) == EXPECTED
+
+
+def test_another_kind_of_source_is_refused():
+    with pytest.raises(InputError, match="message, text or path, not dict"):
+        read_config({"delay": 1})

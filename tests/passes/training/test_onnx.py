@@ -5,7 +5,7 @@ import pytest
 import graphq
 from graphq.compat.graph_rewriter_builder import build
 from graphq.numerics.fake_quant import covering_range, fake_quant
-from graphq.passes.training import InsertFakeQuant
+from graphq.passes.training import InsertFakeQuant, learned_ranges
 from graphq.runtime import open_session
 from tests.passes.qdq.models import floats, model, ops
 
@@ -83,3 +83,20 @@ def test_a_float16_layer_is_named_in_a_warning():
     before = model("float16[N,6] x", "y = MatMul(x, w)", w=W.astype(np.float16))
     with pytest.warns(UserWarning, match="not float32 are not fake-quantized: y"):
         assert not InsertFakeQuant().apply(before)
+
+
+@pytest.mark.parametrize("bits", [4, 8, 12])
+def test_the_summary_has_the_stored_ranges(bits):
+    step = InsertFakeQuant(weight_bits=bits, activation_bits=bits, data=[{"x": X}])
+    after = rewritten(step, dense())
+    found = {entry.scope: (entry.low, entry.high, entry.bits) for entry in learned_ranges(after)}
+    assert found == {
+        "weights_quant": pytest.approx((W.min(), W.max(), bits), abs=float(np.ptp(W)) / 2**bits),
+        "act_quant": pytest.approx((0, output(after).max(), bits)),
+    }
+
+
+def test_batch_norm_in_training_mode_is_named_in_a_warning():
+    body = "p = MatMul(x, w) y, mean, variance = BatchNormalization<training_mode = 1>(p, v, b, b, v)"
+    with pytest.warns(UserWarning, match="is not folded into the weights: y"):
+        assert InsertFakeQuant().apply(model("float[N,6] x", body, w=W, b=B, v=B**2 + 1))
