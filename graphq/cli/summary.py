@@ -29,15 +29,11 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
     before, after = sizes
     size = f"{decimal(before)} -> {decimal(after)} ({after / max(before, 1):.2f} of the size)"
     target = f" for {report.target}" if report.target else ""
-    console.print(
-        f"{path}: {size}, {report.mode} mode{target}",
-        soft_wrap=True,
-    )
+    console.print(f"{path}: {size}, {report.mode} mode{target}", soft_wrap=True)
     treatments = Counter(step for steps in report.layers.values() for step in steps)
-    console.print(
-        f"Quantized {len(report.layers)}: "
-        + ", ".join(f"{step} ({count})" for step, count in treatments.items())
-    )
+    if treatments:
+        counts = ", ".join(f"{step} ({count})" for step, count in treatments.items())
+        console.print(f"Quantized {len(report.layers)}: {counts}")
     by_reason: dict[str, list[str]] = {}
     for name, reason in report.float_layers.items():
         by_reason.setdefault(reason, []).append(name)

@@ -155,10 +155,13 @@ class _Grids:
         self._settings, self._statistics = settings, statistics
 
     def obstacle(self, layer: Layer) -> str | None:
-        """Why the layer's input cannot be quantized, if it cannot."""
+        """Why the layer cannot be quantized, if it cannot."""
         seen = self._statistics.get(layer.input.name)
         if seen is not None and not seen.empty and max(-seen.low, seen.high) >= _MASK_MAGNITUDE:
             return "its input holds a mask"
+        bias = layer.node.optional_input(2)
+        if bias is not None and not float(np.abs(bias.numpy()).max()) < _MASK_MAGNITUDE:
+            return "its bias holds a mask"
         finds_own_range = layer.node.is_op("Gemm", "MatMul") and layer.weight_index == 1
         if self.of_input(layer) is None and (
             not finds_own_range or self._settings.target.operators == Target.QDQ

@@ -68,6 +68,8 @@ def _shrunk(original: Model, samples: Sequence[Feed], mode: str, settings: Setti
     settings.require_matches(original)
     excluded = {node.label for node in original.graph.all_nodes() if settings[node].exclude}
     result = Result(original.copy(), Report(mode, recipe=recipe_text(recipe)))
+    if recipe.target:
+        result.report.notes.append(f"The {mode} mode is the same for every target.")
     for weight in shrink_weights(result.model, samples, mode=mode, excluded=excluded):
         if weight.changed:
             result.report.layers |= dict.fromkeys(weight.layers, (f"{weight.storage} weight",))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,8 @@ from graphq.runtime.session import Session, open_session
 _FEWEST_WORDS = 1000
 """Scores along a sequence count as a language model's from this many on."""
 
-_HIGHEST_MASK = -1e4
-"""Masked scores are set to this or less. Real values so low differ between the models, and still count."""
+_HIGHEST_MASK = -9000
+"""A mask adds -10000 or less to a score. Real values so low differ between the models, and still count."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class _Meter:
             self._is_discrete = True
             self._rows += wanted.size
             self._agreeing += int((wanted == got).sum())
-        signal = _unmasked(wanted, got)
+        unmasked = _unmasked(wanted, got)
         scores = wanted.ndim >= 2 and wanted.shape[-1] > 1 and wanted.dtype.kind == "f" and wanted.size > 0
         words = scores and wanted.ndim == 3 and wanted.shape[-1] >= _FEWEST_WORDS
         if scores and self._maker in ("Softmax", "LogSoftmax"):
@@ -130,8 +129,8 @@ class _Meter:
         elif scores and self._maker in ("Gemm", "MatMul", "Conv") and (wanted.ndim == 2 or words):
             self._add_scores(wanted, got)
             if words:  # softmax ignores what a row has in common, and a language model's rows share a lot
-                wanted, got = (x - x.mean(-1, keepdims=True) for x in (wanted, got))
-        self._error.add(wanted[signal], got[signal])
+                wanted, got = (_centred(x, unmasked) for x in (wanted, got))
+        self._error.add(*(x if unmasked is None else x[unmasked] for x in (wanted, got)))
 
     def _add_scores(self, wanted: Array, got: Array) -> None:
         self._rows += wanted[..., 0].size
@@ -148,12 +147,19 @@ class _Meter:
         )
 
 
-def _unmasked(wanted: Array, got: Array) -> Array | EllipsisType:
-    """An index of all but the masks that both outputs hold, whose power would drown any error."""
+def _unmasked(wanted: Array, got: Array) -> Array | None:
+    """All but the masks that both outputs hold, whose power would drown any error. None if there is none."""
     if wanted.dtype.kind != "f" or float(wanted.min(initial=0)) > _HIGHEST_MASK:
-        return ...
-    kept: Array = (wanted > _HIGHEST_MASK) | (wanted != got)
+        return None
+    kept: Array = (wanted > _HIGHEST_MASK) | ~np.isclose(wanted, got, rtol=1e-4)
     return kept
+
+
+def _centred(scores: Array, unmasked: Array | None) -> Array:
+    counted = np.isfinite(scores) if unmasked is None else unmasked
+    total = scores.sum(-1, keepdims=True, where=counted, dtype=np.float32)
+    centred: Array = scores - total / np.maximum(counted.sum(-1, keepdims=True, dtype=np.float32), 1)
+    return centred
 
 
 def _log_softmax(scores: Array) -> Array:

@@ -33,6 +33,20 @@ def test_masked_scores_do_not_flatter_an_output(mask):
     assert 30 < graphq.quantize(proto, samples(proto)).report.sqnr_db < 60
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -np.inf])
+def test_banned_words_do_not_flatter_a_language_model(mask):
+    text = "(float[N,T,16] x) => (float[N,T,1200] y) { a = MatMul(x, W)  y = Add(a, B) }"
+    proto = build(text, W=(16, 1200), B=np.where(np.arange(1200) % 100, 0, mask).astype(np.float32))
+    assert 30 < graphq.quantize(proto, samples(proto, 2)).report.sqnr_db < 60
+
+
+@pytest.mark.parametrize("mask", [-1e9, -np.inf])
+def test_a_mask_in_a_bias_is_not_quantized(mask):
+    text = "(float[N,4,6,6] x) => (float[N,4,6,6] y) { [masked] a = Conv(x, W, B)  y = Softmax<axis=1>(a) }"
+    proto = build(text, W=(4, 4, 1, 1), B=np.float32([0, 1, mask, 0]))
+    assert graphq.quantize(proto, samples(proto)).report.float_layers == {"masked": "its bias holds a mask"}
+
+
 def test_a_budget_raises_layers_that_only_store_an_8_bit_weight():
     text = "(float[N,4,6,6] x) => (float[N,4,6,6] y) { [up] a = ConvTranspose(x, T)  y = Conv(a, W) }"
     lopsided = random_weight((4, 4, 1, 1), 3) + np.float32([300, -300, 0, 0])[:, None, None, None]
