@@ -45,8 +45,8 @@ def fold_affine(b: Builder, node: Node, scale: Array | None, shift: Array | None
         return Skip("the scale or the bias would not be finite")
     if scale is not None:
         scaled = _scaled_weight(node, scale)
-        if dtype == np.float16 and not np.isfinite(scaled.numpy()).all():
-            return Skip("the weight would overflow float16")
+        if dtype == np.float16 and not _fits_float16(_weight(node), scaled):
+            return Skip("the weight would overflow or underflow float16")
         weight = b.constant(scaled, hint=weight.name)
     if offset is not None:
         bias = b.constant(offset, hint=bias.name if bias else f"{node.label}/bias")
@@ -56,6 +56,12 @@ def fold_affine(b: Builder, node: Node, scale: Array | None, shift: Array | None
     if node.attrs.get("beta", 1.0) != 1:
         return b.Gemm(node.input(0), weight, bias, **{**node.attrs, "beta": None})
     return b.like(node, node.input(0), weight, bias).output
+
+
+def _fits_float16(weight: Tensor, scaled: Tensor) -> bool:
+    """Small elements may become subnormal, since they lose no more than the largest does to rounding."""
+    before, after = (np.abs(tensor.numpy()).max(initial=0) for tensor in (weight, scaled))
+    return bool(np.isfinite(after) and after >= min(before, np.finfo(np.float16).tiny))
 
 
 def _weight(node: Node) -> Tensor:

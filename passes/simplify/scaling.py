@@ -97,6 +97,8 @@ def fold_constant_into_batch_norm(
     given = _along(term, gain.numpy().size, rank, trailing=rank - 2) if rank >= 2 else None
     if given is None or len(node.outputs) > 1:
         return Skip("the constant is not one number a channel, or the statistics are being trained")
+    if gain.dtype != term.dtype:
+        return Skip("the gain has another precision than the constant")
     scale, shift = (given, 0) if b.root.is_op("Mul") else (1, given)
     with np.errstate(all="ignore"):
         parts = [

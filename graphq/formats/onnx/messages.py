@@ -80,7 +80,7 @@ def _decode_dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     symbol = dim.dim_param
-    return symbol if isinstance(symbol, str) and symbol not in ("", "?", "-1", "None") else None
+    return symbol if isinstance(symbol, str) and symbol not in ("", "?", "*", "-1", "None") else None
 
 
 def encode_type(known: Type) -> onnx.TypeProto:

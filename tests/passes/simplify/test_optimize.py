@@ -77,3 +77,27 @@ def test_awkward_models_keep_their_outputs(step):
         assert_equivalent(folder / "model.onnx", model, [dict(np.load(min(folder.glob("eval/*.npz"))))])
         assert model.weight_bytes <= 2 * load(folder / "model.onnx").weight_bytes
         assert not step.apply(load(model.to_onnx())), folder.name
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool<kernel_shape=[2], strides=[3], pads=[0,1], ceil_mode=1>(x)",
+        "AveragePool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)",
+        "Resize(x, , scales)",
+        "Slice(x, last, largest, last, last)",
+    ],
+)
+def test_a_size_that_runtimes_compute_otherwise_is_not_folded(node):
+    constants = (
+        "float[3] scales = {1, 1, 0.7}, int64[1] last = {-1}, int64[1] largest = {9223372036854775807}"
+    )
+    size = 9 if node.startswith("MaxPool") else 10
+    text = f"(float[1,1,{size}] x) => (int64[3] y) <{constants}> {{ t = {node} y = Shape(t) }}"
+    assert ops(rewritten(optimize(), text)).endswith("Shape")
+
+
+@pytest.mark.parametrize("name", ["Expand", "Reshape"])
+def test_an_output_that_only_claims_the_inputs_symbols_is_still_computed(name):
+    text = f"(float[N,S] x, int64[T] target) => (float[N,S] y) {{ y = {name}(x, target) }}"
+    assert not optimize().apply(load(parse(text)))

@@ -68,3 +68,15 @@ def test_scales_merge_within_the_range_of_floats():
 def test_biases_merge_unless_they_round():
     assert_fires(scaling.merge_biases, twice("Add", "Add", 3, -1), "Add")
     assert_declines(scaling.merge_biases, twice("Add", "Add", 12582912, -12582912), "rounding")
+
+
+def test_a_scale_that_would_make_a_float16_weight_subnormal_stays():
+    weights = "float16[1,2] w = {8610, 8872}, float16 k = {30547}"  # 0.011 and 0.013 over 30,000, as bits
+    text = f"(float16[1,1] x) => (float16[1,2] y) <{weights}> {{ t = MatMul(x, w) y = Div(t, k) }}"
+    assert_declines(scaling.fold_scale_into_layer, text, "underflow")
+
+
+def test_a_constant_is_not_rounded_to_the_type_of_a_narrower_gain():
+    text = """(float[1,2,2] x, float16[2] G, float16[2] B, float[2] M, float[2] Variance, float C)
+        => (float[1,2,2] y) { t = BatchNormalization(x, G, B, M, Variance) y = Mul(t, C) }"""
+    assert_declines(scaling.fold_constant_into_batch_norm, text, "precision")

@@ -9,6 +9,7 @@ at run time is taken as meant, never as Reshape's 0 for "copy".
 import itertools
 from collections.abc import Sequence
 
+from graphq.formats.onnx.inference.disputes import agreed_shape
 from graphq.formats.onnx.inference.elements import result_elements
 from graphq.formats.onnx.inference.schemas import schema_types
 from graphq.formats.onnx.inference.shapes import result_shape
@@ -18,6 +19,8 @@ from graphq.ir.types import UNKNOWN
 
 __all__ = ["elements_of", "infer_types", "shape_of"]
 
+_SHAPED_BY_DATA = ("Expand", "Pad", "Reshape", "Slice", "Tile")
+
 
 def infer_types(node: Node) -> Sequence[Type]:
     known = _from_subgraphs(node) if node.subgraphs else schema_types(node)
@@ -25,7 +28,10 @@ def infer_types(node: Node) -> Sequence[Type]:
     # The symbolic rules rely on the operands and attributes that ONNX has just checked.
     if known and found and not node.op.domain and not node.subgraphs:
         shape = _merged(found[0].shape, result_shape(node))
+        shape = agreed_shape(node, shape)
         found[0] = Type(found[0].dtype, shape, result_elements(node, found[0].dtype, shape))
+        if node.is_op("MaxPool"):  # its indices are shaped like its values
+            found = [each._replace(shape=shape) for each in found]
     return [_with_symbols(each, value) for each, value in zip(found, node.outputs, strict=True)]
 
 
@@ -37,12 +43,20 @@ def _merged(standard: Shape | None, symbolic: Shape | None) -> Shape | None:
 
 def _with_symbols(found: Type, value: Value) -> Type:
     """Name each unknown size. The file's own word for it is often stale, so it is the last resort."""
-    shape = value.declared.shape if found.shape is None else found.shape
+    shape = _declared_shape(value) if found.shape is None else found.shape
     if shape is None or None not in shape:
         return found
     fresh_name = value.graph.context.fresh_name
     named = (fresh_name(f"{value.name}:{axis}") if dim is None else dim for axis, dim in enumerate(shape))
     return found._replace(shape=tuple(named))
+
+
+def _declared_shape(value: Value) -> Shape | None:
+    """Exporters reuse an input's symbols for an output, which would pass a change of shape off as none."""
+    shape, node = value.declared.shape, value.producer
+    if shape is None or node is None or not node.is_op(*_SHAPED_BY_DATA):
+        return shape
+    return tuple(dim if isinstance(dim, int) else None for dim in shape)
 
 
 def _from_subgraphs(node: Node) -> list[Type]:
