@@ -81,7 +81,9 @@ class Wiring(_DiGraph):
             if not waiting:
                 placed[pending.pop()] = None
             elif node in visited:
-                raise InputError(f"the graph has a cycle through {node.op} node {node.label!r}")
+                cycle = [each for each in pending[pending.index(node) :] if each in visited and each.origin]
+                maker = f", with a node made by {cycle[0].origin.made_by}" if cycle else ""
+                raise InputError(f"the graph has a cycle through {node.op} node {node.label!r}{maker}")
             else:
                 visited.add(node)
                 pending += reversed(waiting)

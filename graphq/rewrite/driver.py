@@ -17,6 +17,8 @@ from graphq.rewrite.rules import Rule
 
 _REWRITES_PER_NODE = 10
 _SPARE_REWRITES = 1000
+_MOST_GENERATIONS = 1000
+"""How often rules may rework nothing but their own results. It ends a loop early in a large graph."""
 _LONGEST_KEY = 8
 """A node with this many operands is offered every rule for its operator."""
 _RECENT = 100
@@ -114,6 +116,8 @@ class _Run:
         self._index = _Index(rules, graph.context.opsets)
         self._observers: Sequence[Observer] = active_observers.get()
         self._limit = limit or _REWRITES_PER_NODE * len(graph.all_nodes()) + _SPARE_REWRITES
+        self._most_generations = limit or _MOST_GENERATIONS
+        self._generations: dict[Node, int] = {}
         self._recent: deque[Rule] = deque(maxlen=_RECENT)
         self.rewrites = 0
 
@@ -144,9 +148,13 @@ class _Run:
         for observer in self._observers:
             if not observer.allow_rewrite(rule, node):
                 return None
-        self._count(rule)
+        generation = 1 + min([self._generations.pop(each, 0) for each in proposal.matched])
+        self._count(rule, node, generation)
         readers = [reader for value in proposal.old for reader in value.users]
-        return proposal.builder.replace(proposal.old, proposal.new) + readers
+        made = proposal.builder.replace(proposal.old, proposal.new)
+        for each in made:
+            self._generations[each] = generation
+        return made + readers
 
     def _offer_observed(self, rule: Rule, node: Node) -> list[Node] | None:
         started = time.perf_counter()
@@ -156,13 +164,15 @@ class _Run:
             observer.after_rule(rule, node, touched is not None, seconds)
         return touched
 
-    def _count(self, rule: Rule) -> None:
+    def _count(self, rule: Rule, node: Node, generation: int) -> None:
         self.rewrites += 1
         self._recent.append(rule)
-        if self.rewrites > self._limit:
+        if self.rewrites > self._limit or generation > self._most_generations:
             busiest = ", ".join(repr(each) for each, _ in Counter(self._recent).most_common(5))
+            place = node.origin.root if node.origin else node.label
             raise GraphqError(
-                f"rewriting does not end; after {self._limit} rewrites these still fire: {busiest}"
+                f"rewriting does not end at node {place!r}; "
+                f"after {self.rewrites - 1} rewrites these still fire: {busiest}"
             )
 
 

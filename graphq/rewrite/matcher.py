@@ -11,6 +11,7 @@ import numpy as np
 from graphq.dialects import Trait, attribute_defaults, has_trait
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, Node, Op, Tensor, Value
+from graphq.rewrite.guards import HasDtype, HasRank, HasShape
 from graphq.rewrite.patterns import (
     Call,
     Capture,
@@ -68,6 +69,11 @@ class Matcher:
             return (match,)
         if pattern.value is None:
             return self.fail(match, "{!r} is given where the pattern omits the operand", value)
+        if value is not None and value.const is not None and value.const.shape != pattern.value.shape:
+            shapes = list(value.const.shape), list(pattern.value.shape)
+            return self.fail(
+                match, "{!r} is not the constant {}: its shape is {}, not {}", value, pattern, *shapes
+            )
         return self.fail(match, "{!r} is not the constant {}", value, pattern)
 
     def _named(self, pattern: Named, value: Value, match: Match) -> Iterator[Match]:
@@ -78,7 +84,8 @@ class Matcher:
         # The structure comes first: a guard may have to infer types or decode a tensor.
         for found in self.value(pattern.inner, value, match):
             if not pattern.guard.holds(value):
-                self.fail(found, "{} must be {}, and {!r} is not", pattern.inner, pattern.guard, value)
+                actual = value.type if isinstance(pattern.guard, HasDtype | HasRank | HasShape) else "not"
+                self.fail(found, "{} must be {}, and {!r} is {}", pattern.inner, pattern.guard, value, actual)
                 return
             yield found
 

@@ -32,6 +32,7 @@ class Proposal(NamedTuple):
     """A replacement that is staged but not yet in the graph."""
 
     builder: Builder
+    matched: Sequence[Node]
     old: Sequence[Value]
     new: Sequence[Value]
 
@@ -105,7 +106,7 @@ class Rule:
         for staged in builder.staged:
             if staged.source is None:
                 check_node(staged)
-        return Proposal(builder, *zip(*changes, strict=True))
+        return Proposal(builder, match.nodes, *zip(*changes, strict=True))
 
     def __repr__(self) -> str:
         return f"rule {self.name} ({self.location})"

@@ -277,3 +277,37 @@ def test_a_wide_node_is_still_offered_its_rules():
 
     model = sketch(f"n = Neg(x)  y = Sum({'x, ' * 20} n)")
     assert operators(rewritten(model, subtract_last)) == ["Sum", "Sub"]
+
+
+def test_a_loop_is_stopped_as_early_in_a_large_graph():
+    nodes = " ".join(f"t{index + 1} = Sub(t{index}, x)" for index in range(500))
+    with pytest.raises(GraphqError, match="at node 't1'; after 1000 rewrites"):
+        Rewrite(subtract, add_negation).apply(sketch(f"t0 = Abs(x) {nodes} y = Abs(t500)"))
+
+
+def test_a_node_may_be_moved_past_any_number_of_others():
+    @rule(op.Neg(op.Sin(v.x)), keeps=EXACT)
+    def negate_first(b, x):
+        return b.Sin(b.Neg(x))
+
+    nodes = " ".join(f"t{index + 1} = Sin(t{index})" for index in range(1100))
+    model = sketch(f"t0 = Abs(x) {nodes} y = Neg(t1100)")
+    assert Rewrite(negate_first).apply(model)
+    assert operators(model)[:3] == ["Abs", "Neg", "Sin"]
+
+
+def test_a_rule_that_makes_a_cycle_is_named():
+    def read_own_reader(b, x):
+        return b.Sin(b.root.output.sole_user.output)
+
+    with pytest.raises(GraphqError, match=r"cycle .* made by read_own_reader"):
+        PassManager([Rewrite(replacing_abs(read_own_reader))]).run(sketch("a = Abs(x) y = Cos(a)")).to_onnx()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "ending"),
+    [(op.Mul(v.x, 0.5), "its shape is [1], not []"), (op.Mul(v.x.rank(3), v._), "%x is float32[2,3]")],
+)
+def test_an_explanation_says_what_was_found_instead(pattern, ending):
+    model = sketch("y = Mul(x, half)", stored="float[1] half = {0.5}")
+    assert explain(rule(pattern, keeps=EXACT)(lambda b, x: x), producer(model, "y")).endswith(ending)
