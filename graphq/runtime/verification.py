@@ -75,7 +75,11 @@ class Verify(Observer):
         if isinstance(step, Rewrite) and keeps != LOSSY:  # a rule that never fired excuses nothing
             keeps = max(before.claims, default=keeps)
         if (fault := _structural_fault(model)) and not _structural_fault(before.model):
-            raise CheckError(_accusation(step, before.model, None, keeps, fault))
+            # An earlier rewrite may have left a graph that looks valid, but does not run.
+            witness = None
+            with contextlib.suppress(CannotRun):
+                witness = None if keeps == LOSSY else self._baseline(before)
+            raise CheckError(_accusation(step, before.model, witness, keeps, fault))
         if keeps == LOSSY:
             self._note(f"not checked: the numbers after {step.name}, which promises no bound on them")
             return

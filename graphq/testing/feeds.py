@@ -111,7 +111,8 @@ def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: li
                 random.choice([x for x in _WIDE_INTEGERS if x < 2 ** (8 * like.itemsize - 1)], shape), float
             )
         case "extreme":
-            return among(normal, np.nan, np.inf, -np.inf)
+            largest = float(np.finfo(like.dtype).max) if like.dtype.kind == "f" else np.inf
+            return among(normal, np.nan, np.inf, -np.inf, largest)
     return normal
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 _DEEPEST_HELPER = 3
 _LONGEST_TABLE = 64
+_WIDEST_MARGIN = 0.01
+"""A number up to this may be the margin of a test for closeness, so values just inside it are tried."""
 
 
 class Hints(NamedTuple):
@@ -26,6 +28,8 @@ def hints_in(*sources: object) -> Hints:
     """From functions, their closures, and the constants and helpers of their own modules."""
     found = [literal for source in sources for literal in _literals(source, None, _DEEPEST_HELPER)]
     numbers = {float(x) for x in found if not isinstance(x, str) and abs(x) < 1e6}
+    margins = [x for x in numbers if 0 < x <= _WIDEST_MARGIN]
+    numbers |= {centre + 0.9 * max(margins) for centre in (0, 1, *numbers) if margins}
     return Hints(tuple(sorted(numbers)), tuple(sorted({x for x in found if isinstance(x, str)})))
 
 

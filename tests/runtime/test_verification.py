@@ -115,3 +115,12 @@ def test_it_says_why_it_cannot_check(last, why):
     verifier = verified([Rewrite(drop_double_negation)], model(f"a = Neg(x) b = Neg(a) y = {last}"))
     [line] = verifier.unchecked
     assert (verifier.checked, line.startswith("not checked: "), why in line) == (0, True, True)
+
+
+def test_the_first_rewrite_that_mixes_types_is_blamed_though_a_later_one_reaches_the_output():
+    @rule(op.Neg(v.x), keeps=EXACT)
+    def multiply_in_float64(b, x):
+        return b.Mul(np.array(-1.0), x) if b.root.output.is_output else b.Mul(x, np.array(-1.0))
+
+    with pytest.raises(CheckError, match="on Neg node 'a'"):
+        verified([Rewrite(multiply_in_float64)], model("a = Neg(x) y = Neg(a)"))

@@ -326,3 +326,13 @@ def commute_for_ever(b, x, y):
 @wrong(op.ReduceSum(v.x, v.axes.constant()), ROUNDING)
 def give_up_on_long_rows(b, x, axes):
     return b.ReduceMean(x, axes) if isinstance(x.shape[-1], int) and x.shape[-1] > 16 else None
+
+
+@wrong(op.Mul(v.x, v.c.constant(lambda c: np.isclose(c, 1, atol=1e-3)).rank(0)), keeps=ROUNDING)
+def drop_factor_within_a_wide_margin(b, x, c):
+    return x
+
+
+@wrong(op.Div(op.Mul(v.x, 2), 2))
+def cancel_a_doubling_that_overflows(b, x):
+    return x
