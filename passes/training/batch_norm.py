@@ -76,6 +76,7 @@ class _Normalized:
     unbiased: Value
     bias: Value | None
     norm: Node
+    """Of one that is spelt out, the last node."""
     operands: list[Value]
     """The norm's other operands."""
 
@@ -92,9 +93,13 @@ class _Normalized:
             return None
         if is_one_of(node, *BATCH_NORMS) and node.input(0) is value:
             return _Normalized(product, unbiased, bias, node, node.dependencies[1:])
-        if is_one_of(node, "Mul") and is_normalizing(scale := other_operand(node, value)):
-            return _Normalized(product, unbiased, bias, node, [scale])
-        return None
+        if not is_one_of(node, "Mul") or not is_normalizing(scale := other_operand(node, value)):
+            return None
+        if (shift := node.output.sole_user) is not None and is_one_of(shift, *ADDS):
+            offset = other_operand(shift, node.output)
+            if offset.rank == 1 and offset.shape == scale.shape:
+                return _Normalized(product, unbiased, bias, shift, [scale, offset])
+        return _Normalized(product, unbiased, bias, node, [scale])
 
     def fold(self) -> bool:
         product, norm, graph = self.product, self.norm, self.product.graph
@@ -127,8 +132,10 @@ class _Normalized:
         def add(op: str, *inputs: Value | float) -> Value:
             return scope.add(op, *inputs, name=f"fold/{op}")
 
-        if is_one_of(self.norm, "Mul"):  # spelt out: the Add that follows it stays, as the bias
-            return self.operands[0], self.bias and add("Mul", self.bias, self.operands[0])
+        if not is_one_of(self.norm, *BATCH_NORMS):
+            factor, *terms = self.operands
+            terms += [] if self.bias is None else [add("Mul", self.bias, factor)]
+            return factor, add("Add", *terms) if len(terms) == 2 else next(iter(terms), None)
         if is_one_of(self.norm, *FUSED_BATCH_NORMS):
             gain, offset, mean, variance = self.operands
             epsilon, has_gain = attribute(self.norm, "epsilon"), True

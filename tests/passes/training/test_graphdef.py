@@ -191,6 +191,7 @@ def test_batch_norm_with_fixed_statistics_is_folded_before_the_weights_are_quant
     )
     folded = rewritten(net, FoldTrainableBatchNorm())
     assert "bn/norm" not in nodes(folded)
+    assert nodes(folded)["y"].input == ["layer/add_fold"]
     np.testing.assert_allclose(start(folded)("y", x=x), start(net.proto)("y", x=x), atol=1e-4)
     assert quantizers(rewritten(net)) == {
         "layer/weights_quant": "layer/mul_fold",
