@@ -32,13 +32,14 @@ def to_text(model: Model, *, origins: bool = False) -> str:
     return "\n".join(lines)
 
 
-def node_text(node: Node) -> str:
+def node_text(node: Node, *, origins: bool = False) -> str:
     """One line, without the node's subgraphs."""
     operands = [_reference(value) for value in node.inputs]
     operands += [f"^{_quoted(control.label)}" for control in node.controls]
     operands += [f"{name}={_literal(attr)}" for name, attr in node.attrs.items() if not _graphs(attr)]
     call = f"{node.op}({', '.join(operands)})"
-    return f"{_definitions(node.outputs)} = {call}" if node.outputs else f"^{_quoted(node.label)} = {call}"
+    line = f"{_definitions(node.outputs)} = {call}" if node.outputs else f"^{_quoted(node.label)} = {call}"
+    return f"{line}  # {_origin_text(node.origin)}" if origins and node.origin else line
 
 
 def _graph_lines(graph: Graph, title: str, origins: bool) -> Iterator[str]:
@@ -46,10 +47,7 @@ def _graph_lines(graph: Graph, title: str, origins: bool) -> Iterator[str]:
     for value in graph.constants:
         yield f"{_INDENT}{_reference(value)} = {_literal(value.const)}"
     for node in graph.nodes:
-        line = _INDENT + node_text(node)
-        if origins and node.origin:
-            line += f"  # {_origin_text(node.origin)}"
-        yield line
+        yield _INDENT + node_text(node, origins=origins)
         for name, attr in node.attrs.items():
             for subgraph in _graphs(attr):
                 yield from (2 * _INDENT + inner for inner in _graph_lines(subgraph, name, origins))
