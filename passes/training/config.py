@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from graphq.errors import InputError
-from graphq.files import PathLike, naming, read_bytes
+from graphq.files import PathLike, naming
 from graphq.protos.graph_rewriter_pb2 import GraphRewriter, Quantization
 from graphq.protos.quant_overrides_pb2 import QuantOverrides
 
@@ -46,10 +47,9 @@ def _read(source: ConfigSource, message: M, block: str) -> M:
         raise InputError(f"expected a config's message, text or path, not {type(source).__name__}")
     if isinstance(source, str) and "{" in source and not os.path.isfile(source):  # noqa: PTH113 (Path refuses long text)
         return _parse(source, message, block)
-    content = read_bytes(source)
     with naming(source):
         try:
-            return _parse(content.decode("utf-8-sig"), message, block)
+            return _parse(Path(source).read_text("utf-8-sig"), message, block)
         except UnicodeDecodeError as error:
             raise InputError("the config is not UTF-8 text") from error
 

@@ -28,10 +28,10 @@ def test_every_form_gives_the_same_settings(source):
     assert read_config(source) == EXPECTED
 
 
-@pytest.mark.parametrize("kind", [str, lambda path: path])
-def test_a_pipeline_saved_on_windows_reads_the_same(tmp_path, kind):
+@pytest.mark.parametrize(("kind", "newline"), [(str, "\r\n"), (lambda path: path, "\r")])
+def test_a_pipeline_saved_on_another_system_reads_the_same(tmp_path, kind, newline):
     path = tmp_path / "pipeline.config"
-    path.write_text(PIPELINE, encoding="utf-8-sig", newline="\r\n")
+    path.write_text(PIPELINE, encoding="utf-8-sig", newline=newline)
     assert read_config(kind(path)) == EXPECTED
 
 
