@@ -38,6 +38,10 @@ class ChannelProfile:
         self.samples += 1
 
     @property
+    def rows_per_sample(self) -> float:
+        return self.rows / max(self.samples, 1)
+
+    @property
     def mean(self) -> Array:
         mean: Array = self._sums[0] / self.rows
         return mean

@@ -57,9 +57,10 @@ class _Reading:
             place = centre[:, None] + (tap - width // 2) * dilation
             inside &= (place >= 0) & (place < size)
             places.append(place.clip(0, size - 1))
-        patches: Array = np.moveaxis(x, 1, -1)[(batch[:, None], *places)]
-        patches[~inside] = 0
-        return patches.swapaxes(1, 2).reshape(len(batch), -1)
+        by_channel = x.swapaxes(0, 1).reshape(self.channels, -1)
+        patches: Array = by_channel.take(np.ravel_multi_index((batch[:, None], *places), positions), axis=1)
+        patches *= inside
+        return patches.swapaxes(0, 1).reshape(len(batch), -1)
 
 
 class RowSamples:

@@ -136,8 +136,7 @@ class QParams:
 
     def _for_arithmetic(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """As `broadcast`, with the zero point in a float type that holds every code."""
-        is_vector = len(shape) == 1 and self.axis is not None and not self.block_size
-        scale, zero_point = (self.scale, self.zero_point) if is_vector else self.broadcast(shape)
+        scale, zero_point = self.broadcast(shape)
         return scale, zero_point.astype(np.float32 if self.dtype.itemsize < 4 else np.float64)
 
     def _identity(self) -> tuple[object, ...]:

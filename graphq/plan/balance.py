@@ -46,7 +46,6 @@ def choose_balance(
         profiles |= {(x.name, 1): ChannelProfile(group.producers[0].shape[0]) for x in group.quantized}
     profiles |= {(site[0].input.name, -1): ChannelProfile(site[0].input_channels) for site in sites}
     samples = _enough_of(samples)
-    typical_size = sum(math.prod(layer.shape) for site in sites for layer in site) / max(len(sites), 1)
     balance = Balance()
     with RowSamples([site[0] for site in sites], len(samples), _ROWS) as rows:
         watchers = [(profiles.names, profiles.add), (rows.values, rows.add)]
@@ -55,13 +54,16 @@ def choose_balance(
             x for group in groups if (x := choose_equalization(group, profiles, settings))
         )
         equalized = {name for equalization in balance.equalizations for name in equalization.readers}
+        work = sum(
+            math.prod(x.shape) * profiles[x.input.name, -1].rows_per_sample for site in sites for x in site
+        )
         for site in progress(sites, "Balancing layers"):
             sample = rows.of(site[0])
             if sample is None or site[0].name in equalized:
                 balance.forms.append(blind_form(site, settings, calibrated=True))
             else:
                 balance.forms.append(
-                    choose_form(site, profiles[site[0].input.name, -1], sample, settings, typical_size)
+                    choose_form(site, profiles[site[0].input.name, -1], sample, settings, work / len(sites))
                 )
     return balance
 

@@ -58,7 +58,9 @@ def _carried(node: Node) -> list[Value]:
         return [node.input(0)]
     if node.is_op("Flatten") and node.attrs.get("axis", 1) == 1:
         return [node.input(0)] if node.input(0).made_by("GlobalAveragePool", "GlobalMaxPool") else []
-    return [node.input(0), node.input(1)] if node.is_op("Add") else []
+    if node.is_op("Add") and node.input(0).rank == node.input(1).rank:  # or channels would meet another axis
+        return [node.input(0), node.input(1)]
+    return []
 
 
 def _closed(values: list[Value], layers: dict[Node, Layer]) -> ChannelGroup | None:
@@ -82,11 +84,14 @@ def _closed(values: list[Value], layers: dict[Node, Layer]) -> ChannelGroup | No
     return group if group.readers and same_channels else None
 
 
+@np.errstate(all="ignore")
 def choose_equalization(
     group: ChannelGroup, profiles: ChannelProfiles, settings: Settings
 ) -> Equalization | None:
     nodes = [layer.node for layer in (*group.readers, *group.producers)]
     wanted = settings.shared_by(layer.node for layer in group.readers).activations
+    if any(layer.is_linear for layer in group.readers):
+        wanted.ClearField("outlier_strength")  # there it is about the layer's own input form
     seen = [profiles[value.name, 1] for value in group.quantized]
     if settings.shared_by(nodes).HasField("result_range") or not all(profile.rows for profile in seen):
         return None
@@ -107,8 +112,7 @@ def choose_equalization(
         )
         return float(10 * np.log10(noise)) + (0 if strength is None else _LEAST_GAIN_DB)
 
-    with np.errstate(all="ignore"):
-        best = min(strengths_to_try(wanted), key=cost)
+    best = min(strengths_to_try(wanted), key=cost)
     if best is None:
         return None
     producers, reading = (tuple(layer.name for layer in part) for part in (group.producers, group.readers))

@@ -22,17 +22,17 @@ _PRODUCTS_PER_ELEMENT = 14
 _PRODUCTS_PER_OPERATOR = 150_000
 """The same for starting an operator, about two microseconds."""
 
-_PRICE_DB = 16
+_PRICE_DB = 20
 """What taking as long again as a typical layer must gain, and less in proportion."""
 
-_GREATEST_PRICE_DB = 1.2
+_GREATEST_PRICE_DB = 1.5
 """For one operator. In a tiny model any operator costs as much as a layer, and yet very little."""
 
 _GOOD_ENOUGH_DB = 46
 """Noise this far below the signal is not worth another operator."""
 
-_CLIPPING_RISK = 30_000
-"""One row in n leaves a range seen on n rows, by about 50 steps: 12 * 50**2 times one channel's noise."""
+_CLIPPING_RISK = 12_000
+"""One row in n leaves a range seen on n rows, by about 30 steps: 12 * 30**2 times one channel's noise."""
 
 _LOUD_TOKEN = 4
 """A token counts for at most this many typical ones, as the next normalization will shrink it."""
@@ -50,9 +50,9 @@ class _Candidate(NamedTuple):
 
 
 def choose_form(
-    site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings, typical_size: float
+    site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings, typical_work: float
 ) -> InputForm:
-    """`typical_size` is the mean number of weights that read one input, by which time is reckoned."""
+    """`typical_work` is the mean number of products that a sample costs at one site."""
     wanted = settings.shared_by(layer.node for layer in site).activations
     plain = InputForm(tuple(layer.name for layer in site))
     weights = [WeightProfile.of(layer) for layer in site]
@@ -70,7 +70,7 @@ def choose_form(
                 costs.append(
                     (
                         10 * np.log10(noise + tokens.negligible)
-                        + _price_db(form, inputs, outputs, profile.rows / profile.samples, typical_size),
+                        + _price_db(form, inputs, outputs, profile.rows_per_sample, typical_work),
                         form,
                     )
                 )
@@ -85,15 +85,15 @@ def _float_channel_counts(wanted: Activations, inputs: int) -> Sequence[int]:
     return (0, *(count for count in _FLOAT_CHANNEL_COUNTS if count * _INPUTS_PER_FLOAT_CHANNEL <= inputs))
 
 
-def _price_db(form: InputForm, inputs: int, outputs: int, rows: float, typical_size: float) -> float:
+def _price_db(form: InputForm, inputs: int, outputs: int, rows: float, typical_work: float) -> float:
     """From the elements that the form's operators go over in each row, and from starting them."""
     operators: list[float] = [inputs for part in (form.scale, form.shift) if part is not None]
     if form.tokens:
         operators += [inputs, 1, inputs, outputs] + [inputs] * form.tokens.magnitudes
     if form.float_channels:
         operators += [1, outputs * (1 + len(form.float_channels) / 4), outputs]
-    products = _PRODUCTS_PER_ELEMENT * sum(operators) + _PRODUCTS_PER_OPERATOR * len(operators) / rows
-    return min(_PRICE_DB * products / typical_size, _GREATEST_PRICE_DB * len(operators))
+    products = _PRODUCTS_PER_ELEMENT * sum(operators) * rows + _PRODUCTS_PER_OPERATOR * len(operators)
+    return min(_PRICE_DB * products / typical_work, _GREATEST_PRICE_DB * len(operators))
 
 
 class _Tokens:

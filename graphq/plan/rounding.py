@@ -4,45 +4,59 @@ With the inputs' Gram matrix factored as (I + F) D (I + F)^T, F strictly upper t
 the weights is rounded after adding sum over j < k of F[j, k] * error[j]. This is GPTQ without the inverse.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from graphq.ir import Array
 from graphq.numerics import QParams
 
-_LARGEST_SPAN = 1536
-"""Only inputs within one span compensate for each other, which keeps the cost linear in their number."""
+_TOGETHER = 4
+"""Rows rounded in one step. They cannot make up for each other, but hundreds of later ones can."""
 
-_BATCH = 32
+_BATCH = 64
 _COLUMNS_AT_ONCE = 8192
 _LEAST_DAMPING = 0.005
 _SHRINKAGE = 0.25
 """Correlations seen in few rows are partly chance: the diagonal gains this much per input per row."""
 
 
-def compensated_codes(matrix: Array, rows: Array, grid: QParams) -> Array:
-    """Codes for `matrix` [inputs, outputs] on `grid` that keep `rows @ matrix` close, not each weight."""
+def compensated_codes(matrix: Array, rows: Array, grid: QParams, span: int = 1536) -> Array:
+    """Codes for `matrix` [inputs, outputs] on `grid` that keep `rows @ matrix` close, not each weight.
+
+    Only inputs within one `span` make up for each other, which keeps the cost linear in their number.
+    """
     codes = np.empty(matrix.shape, grid.dtype)
-    for span in np.array_split(np.arange(len(matrix)), -(-len(matrix) // _LARGEST_SPAN)):
-        inputs = rows[:, span[0] : span[-1] + 1]
+    for members in np.array_split(np.arange(len(matrix)), -(-len(matrix) // span)):
+        within = slice(members[0], members[-1] + 1)
+        inputs = rows[:, within]
         gram = inputs.T @ inputs
-        order = np.argsort(-gram.diagonal(), kind="stable")  # the busiest first, while there is most help
+        order = _order(gram.diagonal())
         feedback = _feedback(gram.take(order, 0).take(order, 1), len(rows))
         for start in range(0, matrix.shape[1], _COLUMNS_AT_ONCE):
             columns = slice(start, start + _COLUMNS_AT_ONCE)
-            part = np.ascontiguousarray(matrix[span[0] : span[-1] + 1, columns])[order]
-            codes[span[order], columns] = _round_in_turn(
-                part, feedback, _row_grids(grid, span[order], columns)
-            )
+            part = np.ascontiguousarray(matrix[within, columns])[order]
+            grid_of = partial(_part_of_grid, grid, members[order], columns)
+            codes[members[order], columns] = _round_in_turn(part, feedback, grid_of)
     return codes
 
 
-def _row_grids(grid: QParams, rows: Array, columns: slice) -> list[QParams]:
-    """The grid of each row of a matrix that has one scale, one for each column, or blocks of rows."""
+def _order(energy: Array) -> Array:
+    """The busiest first, while there is most help. Near equals may be twins, so they take different steps."""
+    rank = np.arange(len(energy))
+    spread = np.lexsort((rank % (_BATCH // _TOGETHER), rank // _BATCH))
+    return np.argsort(-energy, kind="stable")[spread]
+
+
+def _part_of_grid(grid: QParams, rows: Array, columns: slice, some: slice) -> QParams:
+    """Of a matrix that has one scale, one for each column, or one for each block of rows in each column."""
     if grid.per_tensor:
-        return [grid] * len(rows)
-    blocks = zip(np.atleast_2d(grid.scale), np.atleast_2d(grid.zero_point), strict=True)
-    grids = [QParams(scale[columns], zero_point[columns], axis=0) for scale, zero_point in blocks]
-    return [grids[row // grid.block_size if grid.block_size else 0] for row in rows]
+        return grid
+    if not grid.block_size:
+        return QParams(grid.scale[columns], grid.zero_point[columns], axis=1)
+    blocks = rows[some] // grid.block_size
+    return QParams(grid.scale[blocks, columns], grid.zero_point[blocks, columns], axis=0, block_size=1)
 
 
 def _feedback(gram: Array, rows: int) -> Array:
@@ -55,12 +69,15 @@ def _feedback(gram: Array, rows: int) -> Array:
     return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
 
 
-def _round_in_turn(matrix: Array, feedback: Array, grids: list[QParams]) -> Array:
+def _round_in_turn(matrix: Array, feedback: Array, grid_of: Callable[[slice], QParams]) -> Array:
     codes, errors = np.empty(matrix.shape, np.float32), np.empty(matrix.shape, np.float32)
+    step = _TOGETHER if len(matrix) > 2 * _BATCH else 1
     for start in range(0, len(matrix), _BATCH):
-        targets = matrix[start : start + _BATCH] + feedback[start : start + _BATCH, :start] @ errors[:start]
-        for k, target in enumerate(targets, start):
-            target += feedback[k, start:k] @ errors[start:k]
-            codes[k] = grids[k].round(target)
-            np.subtract(matrix[k], grids[k].dequantize(codes[k]), out=errors[k])
+        batch = slice(start, start + _BATCH)
+        targets = matrix[batch] + feedback[batch, :start] @ errors[:start]
+        for offset in range(0, len(targets), step):
+            done, now = slice(start, start + offset), slice(start + offset, start + offset + step)
+            grid = grid_of(now)
+            codes[now] = grid.round(targets[offset : offset + step] + feedback[now, done] @ errors[done])
+            errors[now] = matrix[now] - grid.dequantize(codes[now])
     return codes

@@ -1,8 +1,11 @@
 """`graphq quantize`: the main job."""
 
+from pathlib import Path
 from typing import Any
 
 import click
+
+from graphq.errors import InputError
 
 
 @click.command()
@@ -62,6 +65,8 @@ def quantize(
     from graphq.files import check_writable, write_bytes
 
     if save_recipe:
+        if Path(save_recipe).resolve() in (Path(output).resolve(), Path(source).resolve()):
+            raise InputError(f"{save_recipe} cannot hold both a model and the recipe")
         check_writable(save_recipe)
     with model_output(output) as write:
         model = read_model(source, outputs)

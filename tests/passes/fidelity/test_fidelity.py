@@ -110,3 +110,14 @@ def test_rounding_and_bias_make_up_for_the_weights_errors(without, least_gain):
         )
 
     assert measured("") - measured(without) > least_gain
+
+
+def test_channels_that_broadcast_onto_another_axis_are_not_equalized():
+    proto = build(
+        """(float[1,8,8,8] x) => (float[1,8,8,8] y) {
+            a = Conv(x, W)  mean = GlobalAveragePool(a)  row = Flatten(mean)  b = Add(a, row)  y = Conv(b, W2)
+        }""",
+        W=random_weight((8, 8, 1, 1)) * np.float32([100, *[1] * 7])[:, None, None, None],
+        W2=random_weight((8, 8, 1, 1), 1) / np.float32([100, *[1] * 7])[:, None, None],
+    )
+    assert not EqualizeChannels(samples(proto)).apply(graphq.load(proto))
