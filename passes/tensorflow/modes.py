@@ -10,6 +10,7 @@ from graphq.passes.tensorflow.fake_quant import (
 )
 from graphq.passes.tensorflow.lowering import use_eightbit_kernels
 from graphq.passes.tensorflow.measuring import RefineMeasuredRanges
+from graphq.passes.tensorflow.parameters import FoldParameters
 from graphq.passes.tensorflow.quantizers import InsertQuantizers, QuantizeInputs
 from graphq.passes.tensorflow.ranges import UseFallbackRange
 from graphq.passes.tensorflow.redundancy import remove_redundant_quantization
@@ -32,7 +33,12 @@ def eightbit(
     `input_range`, the float inputs become codes of that range. Without `strip_redundant`, every
     kernel's result goes through float. `balance` is as in eightbit-weights.
     """
-    steps: list[Pass] = [RequireFrozen(), remove_training_nodes(), fold_fake_quant_weights()]
+    steps: list[Pass] = [
+        RequireFrozen(),
+        FoldParameters(),
+        remove_training_nodes(),
+        fold_fake_quant_weights(),
+    ]
     if input_range is not None:
         steps.append(QuantizeInputs(input_range))
     steps += [InsertQuantizers(strip_redundant, balance), use_eightbit_kernels(), absorb_learned_ranges()]

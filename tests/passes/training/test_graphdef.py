@@ -250,3 +250,23 @@ def test_the_oldest_batch_norm_is_folded_too(has_gain):
     net.add("BatchNormWithGlobalNormalization", "y", y, *statistics, **attrs)
     folded = rewritten(net, FoldTrainableBatchNorm())
     np.testing.assert_allclose(in_graphq(folded)("y", x=x), in_graphq(net.proto)("y", x=x), atol=1e-4)
+
+
+def test_a_graph_frozen_by_tensorflow_2_folds_with_its_learned_ranges():
+    """Its output waits for every read, and Keras reshapes a bias before it adds it."""
+    net, x = Net("constant"), floats(9, 2)
+    weight = net.add("Identity", "w/read", net.constant("w", floats(2, 2)))
+    bias = net.add("Identity", "b/read", net.constant("b", floats(1, 2)))
+    y = net.add(
+        "BiasAdd",
+        "biased",
+        net.add("MatMul", "product", net.input(), weight),
+        net.add("Squeeze", "flat", bias),
+    )
+    net.add("Identity", "y", y, "^" + net.add("NoOp", "reads", f"^{weight}", f"^{bias}"))
+    frozen = graphq.PassManager([InsertFakeQuant(training=False), FreezeVariables()]).run(net.proto)
+    folded = graphq.PassManager(["eightbit"]).run(frozen)
+    ops = [node.op for node in nodes(folded).values()]
+    assert ops.count("QuantizeV2") == ops.count("Dequantize") == 1
+    assert not {"FakeQuantWithMinMaxVars", "RequantizationRange"} & set(ops)
+    np.testing.assert_allclose(in_graphq(folded)("y", x=x), in_graphq(frozen)("y", x=x), atol=3 * 6 / 255)
