@@ -11,6 +11,7 @@ from graphq.errors import InputError
 from graphq.formats import ModelSource, load
 from graphq.ir import Model
 from graphq.numerics import EXACT
+from graphq.passes.probes.layers import activation_of, bias_added_to
 from graphq.passes.probes.twins import Probe, Twin, attach_twins
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
@@ -70,11 +71,19 @@ class InsertProbes(Pass):
         b = Builder(probe.layer.node, self.name)
         diffs = b.Sub(got, twin)
         b.commit(diffs)
-        # A quantizer's result has a name that nobody has chosen, so the tensor goes by that of its floats.
-        tensor = result.quantizer.input(0) if result.quantizer else result.value
         grid = result.grid if result.scale is not None else None
         codes = (result.value.name, grid.scale.tolist(), grid.zero_point.tolist()) if grid else (None,) * 3
-        return RecordedProbe(probe.name, probe.layer.op, tensor.name, index, diffs.name, twin.name, *codes)
+        return RecordedProbe(
+            probe.name, probe.layer.op, _tensor_name(probe), index, diffs.name, twin.name, *codes
+        )
+
+
+def _tensor_name(probe: Probe) -> str:
+    """What the float model calls the layer's result, since that is what a deny list takes."""
+    value = (probe.original or probe.layer.node).output
+    if probe.layer.added_bias and (added := bias_added_to(value)):
+        value = added[0].output
+    return (activation_of(value) or value.producer or probe.layer.node).output.name
 
 
 def recorded_probes(model: Model) -> list[RecordedProbe]:

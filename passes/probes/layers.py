@@ -196,7 +196,9 @@ def _completed(layer: QuantizedLayer) -> QuantizedLayer:
     activation = activation_of(value)
     for user in (activation.output if activation else value).users:
         if user.is_op("QuantizeLinear") and _owns(user) and (grid := qparams_of(user)) is not None:
-            codes = Operand(user.output, user.input(1), user.optional_input(2), grid.axis)
+            # What the codes stand for is up to whoever decodes them.
+            decoder = next((x for x in user.output.users if x.is_op("DequantizeLinear")), user)
+            codes = Operand(user.output, decoder.input(1), decoder.optional_input(2), grid.axis)
             return replace(layer, result=codes, activation=activation)
     return layer
 

@@ -26,6 +26,8 @@ class Operand(NamedTuple):
     def floats(self, b: Builder) -> Value:
         if self.scale is None:
             return self.value
+        if (grid := self.grid) is not None:
+            return b.DQ(self.value, grid)
         return b.DequantizeLinear(self.value, self.scale, self.zero_point, axis=self.axis)
 
     @property
@@ -47,7 +49,7 @@ class Operand(NamedTuple):
             return None
         if scale.size == 1:
             return QParams(scale.reshape(()), np.asarray(zero_point.flat[0]))
-        return QParams(scale.ravel(), np.broadcast_to(zero_point.ravel(), scale.size), self.axis)
+        return QParams(scale.ravel(), np.resize(zero_point, scale.size), self.axis)
 
     @property
     def quantizer(self) -> Node | None:

@@ -13,7 +13,7 @@ import numpy as np
 from graphq.calibrate.layers import Layer, layer_of
 from graphq.dialects import Trait, has_trait
 from graphq.ir import Array, LazyTensor, Node, Tensor, Value
-from graphq.passes.probes.layers import QuantizedLayer
+from graphq.passes.probes.layers import QuantizedLayer, tail_of
 from graphq.passes.probes.operands import Operand, contents
 from graphq.passes.probes.pairing import float_weight, likeness, weight_shape
 from graphq.plan.input_forms import token_scaled
@@ -43,8 +43,11 @@ class Rescaling:
 
     def __init__(self) -> None:
         self._output_scales: dict[Node, Array] = {}
+        self._tails: set[Node] = set()
+        """Among these, a Mul brings integer sums to scale, and so changes no channel."""
 
     def originals(self, layer: QuantizedLayer, original: Node) -> Originals | None:
+        self._tails.update(tail_of(layer))
         found = layer_of(original)
         if found is None or layer.weight is None:
             return None
@@ -95,7 +98,7 @@ class Rescaling:
                     offset = offset + gain * bias
                 return gain * scale if scale is not None and len(scale) == channels else gain, offset
             if node.is_op("Mul") and constant is not None:
-                gain = gain * constant
+                gain = gain if node in self._tails else gain * constant
             elif node.is_op("Add"):
                 offset = offset if constant is None else offset + gain * constant
             elif not (_keeps_channels(node) or token_scaled(value)):

@@ -104,18 +104,24 @@ class _Twins:
         b, layer = self._b, self._layer
         result = layer.result.floats(b)
         got = result if layer.activation else self._activated(result)
-        for kind in kinds:
+        for kind in sorted(kinds, key=lambda kind: kind != Twin.LOCAL):
             if kind == Twin.ACCUMULATED:
                 pair = self._accumulated(got, grafted)
             elif kind == Twin.SIMULATED and layer.op == "Gather" and layer.weight and not layer.weight.codes:
                 pair = got, got
-            elif kind == Twin.EXACT and not self.probe.own_inputs and Twin.LOCAL in kinds:
-                continue
+            elif Twin.LOCAL in self.probe.pairs and self._is_local(kind):
+                pair = self.probe.pairs[Twin.LOCAL]
             else:
                 pair = got, self._twin(kind, shared)
             if pair is not None:
                 b.commit(*pair)
                 self.probe.pairs[kind] = pair
+
+    def _is_local(self, kind: Twin) -> bool:
+        """Whether this kind of twin would repeat the local one."""
+        if kind == Twin.EXACT:
+            return not self.probe.own_inputs
+        return not any(x and x.stored is not None and x.is_quantized for x in self._layer.operands)
 
     def _twin(self, kind: Twin, shared: dict[Tensor, Value]) -> Value:
         b, layer = self._b, self._layer

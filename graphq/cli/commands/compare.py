@@ -1,0 +1,34 @@
+"""`graphq compare`: what a change to a model has cost and gained."""
+
+import click
+
+
+@click.command()
+@click.argument("float_source", metavar="FLOAT")
+@click.argument("other_source", metavar="OTHER")
+@click.option(
+    "--data", required=True, metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
+)
+@click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
+@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def compare(
+    float_source: str, other_source: str, data: str, outputs: str | None, provider: str | None, as_json: bool
+) -> None:
+    """Measure OTHER against FLOAT: each output's error and agreement, the size and the latency."""
+    from graphq.cli.findings import comparison_fields, print_comparison
+    from graphq.cli.streams import read_model
+    from graphq.cli.summary import stored_bytes, to_json
+    from graphq.debug.timing import compare_timed
+    from graphq.formats.samples import read_samples
+    from graphq.runtime.tf import fed_by
+
+    reference, other = read_model(float_source, outputs), read_model(other_source, outputs)
+    sizes = stored_bytes(float_source, reference), stored_bytes(other_source, other)
+    if reference.format == other.format == "graphdef":
+        reference, other = fed_by(reference, data), fed_by(other, data)
+    comparison, latency = compare_timed(reference, other, read_samples(data, reference), provider)
+    if as_json:
+        click.echo(to_json(comparison_fields(comparison, latency, sizes)))
+    else:
+        print_comparison(comparison, latency, sizes)

@@ -1,0 +1,76 @@
+"""`graphq debug`: why a quantized model is wrong, and why it is not faster."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphq.errors import InputError
+
+
+@click.command()
+@click.argument("float_source", metavar="FLOAT")
+@click.argument("quantized_source", metavar="QUANTIZED")
+@click.option(
+    "--data", required=True, metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
+)
+@click.option("--csv", metavar="FILE", help="Write a row for every layer.")
+@click.option("--report", metavar="FILE.html", help="Write a page with charts, which needs no network.")
+@click.option("--save-recipe", metavar="FILE", help="Write the advice as a recipe for `graphq quantize`.")
+@click.option(
+    "--top", type=click.IntRange(0), default=10, metavar="N", help="Print this many layers (10); 0 for all."
+)
+@click.option(
+    "--layer-samples",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Measure the layers on this many samples (from 4 to 16). The outputs are compared on all.",
+)
+@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def debug(
+    float_source: str,
+    quantized_source: str,
+    csv: str | None,
+    report: str | None,
+    save_recipe: str | None,
+    top: int,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Find the layers in which QUANTIZED, from any tool, loses accuracy or speed, and name the causes."""
+    from graphq.cli import findings as show
+    from graphq.cli.streams import read_model
+    from graphq.cli.summary import stored_bytes, to_json
+    from graphq.debug import diagnose
+    from graphq.debug.report import check_report, findings_page
+    from graphq.files import check_writable, write_bytes
+
+    taken = [Path(source).resolve() for source in (float_source, quantized_source, options["data"])]
+    for path in filter(None, (csv, report, save_recipe)):
+        if Path(path).resolve() in taken:
+            raise InputError(f"{path} is named twice, and would be overwritten")
+        taken.append(Path(path).resolve())
+        check_writable(path)
+    if report:
+        check_report(report)
+    reference, quantized = read_model(float_source), read_model(quantized_source)
+    sizes = stored_bytes(float_source, reference), stored_bytes(quantized_source, quantized)
+    findings = diagnose(reference, quantized, **options)
+    if not findings.layers and not findings.unpaired:
+        raise InputError(
+            f"{quantized_source} has no quantized layer. The float model comes first; "
+            "to measure any other change, use `graphq compare`"
+        )
+    page = findings_page(findings, quantized_source, sizes) if report else ""
+    contents = show.layers_csv(findings.ranked), page.encode(), findings.recipe.encode()
+    for target, content in zip((csv, report, save_recipe), contents, strict=True):
+        if target:
+            write_bytes(target, content)
+    assert findings.comparison is not None and findings.latency is not None
+    figures = findings.comparison, findings.latency, sizes
+    if as_json:
+        click.echo(to_json(show.comparison_fields(*figures) | show.findings_fields(findings)))
+    else:
+        show.print_comparison(*figures)
+        show.print_findings(findings, top)

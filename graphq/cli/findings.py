@@ -1,0 +1,109 @@
+"""The debugger's findings, for a person, a spreadsheet or a program."""
+
+import dataclasses
+import io
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from rich.filesize import decimal
+
+from graphq.cli import terminal
+from graphq.cli.summary import comparison_table
+from graphq.debug import Findings
+from graphq.debug.causes import Cause
+from graphq.debug.layers import LayerFinding
+from graphq.debug.tables import write_csv
+from graphq.debug.timing import Latency
+from graphq.debug.wording import decibels, kernel_summary, listed, milliseconds
+from graphq.runtime.comparison import Comparison
+
+_MOST_LINES_SHOWN = 3
+_WIDEST_PARAGRAPH = 100
+_SHARES = ("weights", "rounding", "clipping", "saturation")
+
+
+def print_comparison(comparison: Comparison, latency: Latency, sizes: tuple[int, int]) -> None:
+    console, (before, after) = terminal.console(), sizes
+    console.print(comparison_table(comparison))
+    console.print(f"\nSamples  {comparison.samples}")
+    console.print(
+        f"Size     {decimal(before)} -> {decimal(after)} ({after / max(before, 1):.2f} of the size)"
+    )
+    times = f"{milliseconds(latency.float_seconds)} -> {milliseconds(latency.seconds)}"
+    console.print(f"Latency  {times} ({latency.ratio:.2f} of the time)")
+
+
+def comparison_fields(comparison: Comparison, latency: Latency, sizes: tuple[int, int]) -> dict[str, Any]:
+    return {
+        "sqnr_db": comparison.sqnr_db,
+        **dataclasses.asdict(comparison),
+        "float_bytes": sizes[0],
+        "bytes": sizes[1],
+        "latency": dataclasses.asdict(latency),
+    }
+
+
+def findings_fields(findings: Findings) -> dict[str, Any]:
+    return {
+        "layer_samples": findings.layer_samples,
+        "layers": [dataclasses.asdict(layer) for layer in findings.ranked],
+        "unpaired": findings.unpaired,
+        "causes": [dataclasses.asdict(cause) for cause in findings.causes],
+        "recipe": findings.recipe,
+    }
+
+
+def print_findings(findings: Findings, top: int) -> None:
+    console = terminal.console()
+    if layers := findings.ranked[: top or None]:
+        console.print(f"Kernels  {kernel_summary(findings.layers)}")
+        count = len(findings.layers)
+        which = "The layers" if len(layers) == count else f"The worst {len(layers)} of {count} layers"
+        console.print(f"\n{which} by their own error, on {findings.layer_samples} of the samples:\n")
+        headings = ["Layer", "Operator", "Own", "Accumulated", "Due to", "Kernel"]
+        console.print(terminal.table(headings, map(_row, layers)))
+    if findings.unpaired:
+        console.print(f"\nNot paired with a float layer, so not measured: {', '.join(findings.unpaired)}")
+    for cause in findings.causes:
+        _print_cause(cause)
+    if findings.causes:
+        console.print("\n--save-recipe FILE writes these lines for `graphq quantize FLOAT --recipe FILE`.")
+    else:
+        console.print("\nNo known cause of error or of slowness was found.")
+
+
+def layers_csv(layers: Sequence[LayerFinding]) -> bytes:
+    headings = ["layer", "op", "own_sqnr_db", "accumulated_sqnr_db", *_SHARES, "kernel", "integer_kernel"]
+    rows = (
+        [x.name, x.op, x.own_sqnr_db, x.accumulated_sqnr_db, *dataclasses.astuple(x.shares)]
+        + ([x.kernel.op, x.kernel.is_integer] if x.kernel else [None, None])
+        for x in layers
+    )
+    write_csv(text := io.StringIO(), headings, rows)
+    return text.getvalue().encode()
+
+
+def _row(layer: LayerFinding) -> list[object]:
+    shares = sorted(dataclasses.asdict(layer.shares).items(), key=lambda item: -item[1])
+    due = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.05)
+    return [
+        layer.name,
+        layer.op,
+        decibels(layer.own_sqnr_db),
+        decibels(layer.accumulated_sqnr_db),
+        due,
+        layer.kernel or "unknown",
+    ]
+
+
+def _print_cause(cause: Cause) -> None:
+    console = terminal.console()
+    console.print(f"\n{cause.title}", style="bold")
+    width = min(console.width, _WIDEST_PARAGRAPH)
+    console.print(textwrap.fill(cause.explanation, width, initial_indent="  ", subsequent_indent="  "))
+    console.print(f"  In {listed(cause.layers)}.", soft_wrap=True)
+    for line in cause.recipe[:_MOST_LINES_SHOWN]:
+        console.print(f"    {line}", style="cyan", soft_wrap=True)
+    if len(cause.recipe) > _MOST_LINES_SHOWN:
+        console.print(f"    # and {len(cause.recipe) - _MOST_LINES_SHOWN} more", style="cyan")

@@ -1,0 +1,268 @@
+"""Known causes of a wrong or a slow model, in plain words, each with the recipe lines that mend it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from graphq.calibrate.layers import LAYER_OPS, layer_of
+from graphq.debug.advice import SAFE_TARGET, Adviser
+from graphq.debug.layers import LayerFinding, Survey
+from graphq.debug.masks import masked_values
+from graphq.debug.meters import LayerMeter, TensorMeter, channel_peaks, unevenness
+from graphq.ir import Model
+
+_EIGHT_BITS = "activations { type: UINT8 } weights { type: INT8 }"
+
+_RUINED_DB = 6
+_FAULTY_DB = 20
+_SOUND_DB = 35
+_OUTLYING_CHANNEL = 16
+_OUTLYING_TOKEN = 8
+_UNEVEN_PARTS = 16
+_UNUSED_RANGE = 4
+"""The last four are ratios: 16 leaves the typical value four bits of the eight."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    """A fixed word for programs, such as "saturation"."""
+    title: str
+    explanation: str
+    layers: tuple[str, ...]
+    """The worst first."""
+    recipe: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Suspect:
+    layer: LayerFinding
+    meter: LayerMeter
+    inherits_ruin: bool
+    """Whether the model has collapsed before this layer, whose ranges then say nothing about it."""
+
+    @property
+    def sqnr_db(self) -> float:
+        return math.inf if self.layer.own_sqnr_db is None else self.layer.own_sqnr_db
+
+    @property
+    def has_weight(self) -> bool:
+        return self.layer.op in LAYER_OPS and self.meter.probe.layer.weight is not None
+
+
+def find_causes(survey: Survey, reference: Model, adviser: Adviser) -> list[Cause]:
+    """Those that ruin a model come first, and those that only slow it last."""
+    before = (x.accumulated_sqnr_db for x in survey.layers)
+    ruined = itertools.accumulate((x is not None and x < _RUINED_DB for x in before), max, initial=False)
+    suspects = sorted(map(_Suspect, survey.layers, survey.meters, ruined), key=lambda x: x.sqnr_db)
+    case = _Case(suspects, reference, adviser)
+    checks = (
+        case.saturation, case.mask, case.concat, case.narrow_range, case.wide_range, case.coarse_weights,
+        case.outlier_tokens, case.outlier_channels, case.outliers_in_results, case.risk_of_saturation,
+        case.dequantized_weights,
+    )  # fmt: skip
+    return [cause for check in checks if (cause := check()) is not None]
+
+
+class _Case:
+    def __init__(self, suspects: Sequence[_Suspect], reference: Model, adviser: Adviser) -> None:
+        self._suspects, self._adviser = suspects, adviser
+        self._masked = masked_values(reference)
+
+    def saturation(self) -> Cause | None:
+        if not (found := self._where(_saturates)):
+            return None
+        text = (
+            "On x86 CPUs without VNNI, 8-bit kernels add pairs of products in 16 bits, and these weights "
+            f"are large enough to overflow them. The worst layer falls to {found[0].sqnr_db:.1f} dB. "
+            "Weights must leave room, as they do for this target, or with reduce_range=True in ONNX "
+            "Runtime's quantizer."
+        )
+        return _cause("saturation", "Kernel saturation", text, found, [SAFE_TARGET])
+
+    def risk_of_saturation(self) -> Cause | None:
+        if self._where(_saturates) or not (found := self._where(lambda x: x.meter.can_saturate)):
+            return None
+        text = (
+            "No harm was measured here, but these weights are large enough to overflow the 16-bit sums of "
+            "the 8-bit kernels on x86 CPUs without VNNI. If the model may run on one, they must leave "
+            "room."
+        )
+        return _cause("saturation-risk", "A risk of kernel saturation", text, found, [SAFE_TARGET])
+
+    def mask(self) -> Cause | None:
+        if not (found := self._where(self._quantizes_mask)):
+            return None
+        text = (
+            "These values hold an attention mask, whose huge negative numbers share no 8-bit grid with the "
+            "scores. If the range covers the mask, every score rounds to zero; if not, the mask is clipped "
+            "and padding leaks into attention. Leave them in float, and quantize only layers with weights."
+        )
+        return _cause(
+            "mask", "A quantized mask", text, found, self._lines(found, "exclude: true") or [SAFE_TARGET]
+        )
+
+    def concat(self) -> Cause | None:
+        if not (found := self._where(lambda x: x.meter.part_ratio >= _UNEVEN_PARTS)):
+            return None
+        text = (
+            f"One part of a Concat is {max(x.meter.part_ratio for x in found):,.0f} times as large as "
+            "another, as boxes are beside scores, and on their common grid the small part is rounded away. "
+            "Leave the Concat in float, with the layers that read it."
+        )
+        joins = [x.meter.concat for x in found if x.meter.concat is not None]
+        readers = [user for node in joins for user in node.output.users if user.is_op(*LAYER_OPS)]
+        names = [node.label for node in (*joins, *readers)] + [x.layer.name for x in found]
+        lines = self._adviser.lines(names, "exclude: true")
+        return _cause("concat", "A Concat of very different ranges", text, found, lines)
+
+    def narrow_range(self) -> Cause | None:
+        if not (found := self._faulty(lambda x: x.layer.shares.clipping > 0.5 and not x.inherits_ruin)):
+            return None
+        text = (
+            f"Values lie outside the chosen range and are clipped, down to {found[0].sqnr_db:.1f} dB. The "
+            "calibration samples were unlike these, or the method cut off too much. Calibrate on samples "
+            "like these, and keep their extremes."
+        )
+        return _cause("clipping", "A range that is too narrow", text, found, self._ranges(found, "MINMAX"))
+
+    def wide_range(self) -> Cause | None:
+        coarse = self._faulty(lambda x: x.layer.shares.rounding > 0.5 and not x.inherits_ruin)
+        found = [x for x in coarse if _unused(x.meter) >= _UNUSED_RANGE]
+        if not found:
+            return None
+        text = (
+            f"The chosen range is {max(_unused(x.meter) for x in found):,.0f} times as wide as the values, "
+            "so few of its levels are used. A rare extreme in the calibration samples does this."
+        )
+        return _cause("wide-range", "A range that is too wide", text, found, self._ranges(found, "MSE"))
+
+    def coarse_weights(self) -> Cause | None:
+        far = self._faulty(lambda x: x.layer.shares.weights > 0.5)
+        if not (found := self._where(lambda x: x in far or _wastes_weight_codes(x))):
+            return None
+        text = (
+            "The stored weights are far from the float model's. Their scale is wrong, or one scale serves "
+            "channels of very different sizes. Quantize them again, with a scale for each channel."
+        )
+        lines = self._lines(found, "weights { granularity: PER_CHANNEL }")
+        return _cause("weights", "Badly stored weights", text, found, lines)
+
+    def outlier_tokens(self) -> Cause | None:
+        found, ratio = self._outlying(lambda x: x.token_ratio, _OUTLYING_TOKEN)
+        text = (
+            f"In the inputs of these layers a few tokens are up to {ratio:,.0f} times as loud as a typical "
+            "one. They set the range, and leave the others a few levels. Give each token a scale of its "
+            "own."
+        )
+        lines = self._lines(found, "activations { granularity: PER_TOKEN }")
+        return _cause("outlier-token", "Outlier tokens", text, found, lines) if found else None
+
+    def outlier_channels(self) -> Cause | None:
+        found, ratio = self._outlying(lambda x: x.channel_ratio, _OUTLYING_CHANNEL)
+        text = (
+            f"In the inputs of these layers a few channels are up to {ratio:,.0f} times as loud as a "
+            "typical one. They set the range, and leave the others a few levels. Move their scale into the "
+            "weights."
+        )
+        lines = self._lines(found, "activations { move_outliers: true }")
+        return _cause("outlier-channel", "Outlier channels", text, found, lines) if found else None
+
+    def outliers_in_results(self) -> Cause | None:
+        def ratio(suspect: _Suspect) -> float:
+            result = suspect.meter.result
+            channels, tokens = (result.channel_ratio, result.token_ratio) if result else (1, 1)
+            return max(channels, tokens) if channels >= _OUTLYING_CHANNEL or tokens >= _OUTLYING_TOKEN else 0
+
+        if not (found := self._where(lambda x: ratio(x) > 0 and not self._quantizes_mask(x))):
+            return None
+        text = (
+            "The results of these layers are quantized, though an outlier channel or token is up to "
+            f"{max(map(ratio, found)):,.0f} times as loud as a typical one. An SQNR hides the harm, since "
+            "the outliers make up the signal. This target leaves the results of matrix products in float, "
+            "and evens out the channels between convolutions."
+        )
+        return _cause("outlier-result", "Outliers in quantized results", text, found, [SAFE_TARGET])
+
+    def dequantized_weights(self) -> Cause | None:
+        if not (found := self._where(lambda x: bool(x.layer.kernel and x.layer.kernel.dequantizes_weight))):
+            return None
+        text = (
+            "ONNX Runtime has no integer kernel for these layers as they are written, so on every call it "
+            "turns the whole weight into floats. That is slower than the float model. This target writes "
+            "each layer in a form that runs as integers."
+        )
+        lines = [SAFE_TARGET, *self._lines(filter(_has_wide_codes, found), _EIGHT_BITS)]
+        return _cause("dequantized-weight", "A weight dequantized on every call", text, found, lines)
+
+    def _where(self, test: Callable[[_Suspect], bool]) -> list[_Suspect]:
+        return list(filter(test, self._suspects))
+
+    def _faulty(self, test: Callable[[_Suspect], bool]) -> list[_Suspect]:
+        return self._where(lambda x: x.sqnr_db < _FAULTY_DB and test(x) and not self._quantizes_mask(x))
+
+    def _outlying(
+        self, measure: Callable[[TensorMeter], float], limit: float
+    ) -> tuple[list[_Suspect], float]:
+        def ratio(suspect: _Suspect) -> float:
+            return max(map(measure, suspect.meter.inputs), default=1)
+
+        found = self._where(lambda x: x.has_weight and x.sqnr_db < _SOUND_DB and ratio(x) >= limit)
+        return found, max(map(ratio, found), default=1)
+
+    def _quantizes_mask(self, suspect: _Suspect) -> bool:
+        meter, original = suspect.meter, suspect.meter.probe.original
+        if any(tensor.holds_mask for tensor in meter.tensors):
+            return True
+        if original is None:
+            return False
+        quantized = [*(original.outputs if meter.result else ()), *(original.inputs if meter.inputs else ())]
+        return not self._masked.isdisjoint(value.name for value in quantized if value)
+
+    def _lines(self, suspects: Iterable[_Suspect], settings: str) -> list[str]:
+        return self._adviser.lines((x.layer.name for x in suspects), settings)
+
+    def _ranges(self, suspects: Sequence[_Suspect], method: str) -> list[str]:
+        """A layer's settings are about what it reads, so the range of a result is set at its readers."""
+        names = [x.layer.name for x in suspects if x.meter.inputs]
+        for original in (x.meter.probe.original for x in suspects if x.meter.result):
+            for user in original.output.users if original else ():
+                names += [x.label for x in (user.output.users if user.is_op("Relu", "Clip") else [user])]
+        setting = f"activations {{ calibration: {method} }}"
+        return self._adviser.lines(names, setting) or self._lines(suspects, setting)
+
+
+def _cause(kind: str, title: str, text: str, found: Sequence[_Suspect], lines: Sequence[str]) -> Cause:
+    return Cause(kind, title, text, tuple(x.layer.name for x in found), tuple(lines))
+
+
+def _saturates(suspect: _Suspect) -> bool:
+    return suspect.layer.shares.saturation > 0.25 and suspect.sqnr_db < _SOUND_DB
+
+
+def _wastes_weight_codes(suspect: _Suspect) -> bool:
+    """An SQNR would not show it, since the loud channel makes up the signal."""
+    layer, original = suspect.meter.probe.layer, suspect.meter.probe.original
+    grid = layer.weight.grid if layer.weight else None
+    found = layer_of(original) if original and grid and grid.per_tensor else None
+    if found is None or found.channel_axis is None:
+        return False
+    return unevenness(channel_peaks(found.weight(), found.channel_axis)) >= _OUTLYING_CHANNEL
+
+
+def _has_wide_codes(suspect: _Suspect) -> bool:
+    grids = (x.grid for x in suspect.meter.probe.layer.operands[:2] if x is not None)
+    return any(grid is not None and grid.dtype.itemsize > 1 for grid in grids)
+
+
+def _unused(meter: LayerMeter) -> float:
+    """By how much the widest of the layer's ranges exceeds what went into it."""
+    ratios = [1.0]
+    for tensor in meter.tensors:
+        seen = max(tensor.distribution.high, -tensor.distribution.low)
+        if tensor.bounds is not None and seen > 0:
+            ratios.append(max(map(abs, tensor.bounds)) / seen)
+    return max(ratios)

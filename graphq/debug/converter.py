@@ -1,0 +1,64 @@
+"""What a debugger needs to do the quantizing itself."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from graphq.calibrate.layers import LAYER_OPS
+from graphq.errors import InputError, suggest
+from graphq.formats import ModelSource, load
+from graphq.formats.samples import SampleSource, read_samples
+from graphq.ir import Model, Node
+from graphq.plan import RecipeSource
+from graphq.plan.recipe import exact_pattern, load_recipe
+from graphq.protos.recipe_pb2 import Recipe
+from graphq.quantizer.job import quantize
+
+
+@dataclass
+class Converter:
+    """A float model, the samples to calibrate it on, and a recipe."""
+
+    model: ModelSource
+    data: SampleSource | None = None
+    recipe: RecipeSource = None
+
+
+class Conversion:
+    """A converter whose model and data have been read, so that it can quantize again and again."""
+
+    def __init__(self, converter: Converter) -> None:
+        self._recipe = load_recipe(converter.recipe)
+        if converter.data is None:
+            raise InputError("the converter needs calibration data")
+        if self._recipe.mode not in (Recipe.STATIC, Recipe.DYNAMIC):
+            mode = Recipe.Mode.Name(self._recipe.mode)
+            raise InputError(f"the converter's recipe must quantize activations, which mode {mode} does not")
+        self.model = load(converter.model)
+        self.model.make_names_unique()
+        self._samples = read_samples(converter.data, self.model)
+
+    def run(self, denied_ops: Collection[str], denied_nodes: Collection[str], integer_io: bool) -> Model:
+        recipe = load_recipe(self._recipe)
+        if denied_ops:
+            recipe.layers.add(op_type=denied_ops, exclude=True)
+        if denied_nodes:
+            recipe.layers.add(name=[exact_pattern(self._node(x).label) for x in denied_nodes], exclude=True)
+        return quantize(self.model, self._samples, recipe=recipe, integer_io=integer_io).model
+
+    def _node(self, name: str) -> Node:
+        nodes = self.model.graph.all_nodes()
+        known = {x.name: node for node in nodes for x in node.outputs} | {node.label: node for node in nodes}
+        if name not in known:
+            raise InputError(f"the model has no node or tensor named {name!r}{suggest(name, known)}")
+        return next((node for node in _absorbing(known[name]) if node.is_op(*LAYER_OPS)), known[name])
+
+
+def _absorbing(node: Node) -> Iterator[Node]:
+    """The result of a layer is that of its activation, its batch normalization or its bias."""
+    yield node
+    while node.is_op("Add", "BatchNormalization", "Clip", "Relu"):
+        makers = [x.producer for x in node.inputs if x and x.producer and x.const is None]
+        if len(makers) != 1 or makers[0].output.sole_user is not node:
+            return
+        node = makers[0]
+        yield node

@@ -1,0 +1,85 @@
+"""Why a quantized model is wrong, and why it is not faster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphq.debug.advice import Adviser, recipe_text
+from graphq.debug.causes import Cause, find_causes
+from graphq.debug.layers import LayerFinding, survey_layers
+from graphq.debug.meters import TensorMeter
+from graphq.debug.reference import FloatForms, require_onnx
+from graphq.debug.timing import Latency, compare_timed
+from graphq.errors import InputError
+from graphq.formats import ModelSource, load
+from graphq.formats.samples import SampleSource, read_samples
+from graphq.runtime import Feed
+from graphq.runtime.blame import blaming_invalid_model
+from graphq.runtime.comparison import Comparison
+
+_FEWEST_LAYER_SAMPLES = 4
+_MOST_LAYER_SAMPLES = 16
+_SAMPLES_FOR_EACH_LAYER_SAMPLE = 16
+"""With all its twins a sample costs several float runs, and a layer's figures settle within a few."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    comparison: Comparison | None
+    """Of the outputs, on all samples. None, like the latency, if there were none."""
+    latency: Latency | None
+    layers: tuple[LayerFinding, ...]
+    """In running order."""
+    layer_samples: int
+    unpaired: tuple[str, ...]
+    """The quantized nodes for which no original was found. They have no figures."""
+    causes: tuple[Cause, ...]
+    _tensors: dict[str, list[TensorMeter]] = field(repr=False, compare=False)
+
+    @property
+    def ranked(self) -> list[LayerFinding]:
+        """The layers with the most error of their own first."""
+        return sorted(self.layers, key=lambda x: float("inf") if x.own_sqnr_db is None else x.own_sqnr_db)
+
+    @property
+    def recipe(self) -> str:
+        """The advice for every cause, as a recipe with which to quantize the float model."""
+        return recipe_text((cause.title, cause.recipe) for cause in self.causes)
+
+
+def diagnose(
+    float_model: ModelSource,
+    quantized: ModelSource,
+    data: SampleSource | None = None,
+    *,
+    layer_samples: int | None = None,
+    provider: str | None = None,
+) -> Findings:
+    """Measure a quantized ONNX model, from any tool, against its original, and name the causes of its error.
+
+    The outputs are compared on all samples, and the layers on `layer_samples` of them, spread evenly:
+    by default one in sixteen, but from 4 to 16. Without data, only kernels and structure are examined.
+    """
+    forms, model = FloatForms(load(float_model)), load(quantized)
+    require_onnx(forms.original, model)
+    if layer_samples is not None and layer_samples < 1:
+        raise InputError(f"the layers need at least one sample, not {layer_samples}")
+    samples = () if data is None else read_samples(data, forms.original)
+    comparison, latency = compare_timed(forms.original, model, samples, provider) if samples else (None, None)
+    chosen = _spread(samples, layer_samples)
+    with blaming_invalid_model(float_model), blaming_invalid_model(quantized):
+        reference = forms.behind(model)
+        survey = survey_layers(reference, model, chosen, provider)
+    causes = find_causes(survey, reference, Adviser(forms))
+    tensors = {meter.probe.name: meter.tensors for meter in survey.meters}
+    return Findings(
+        comparison, latency, tuple(survey.layers), len(chosen), tuple(survey.unpaired), tuple(causes), tensors
+    )
+
+
+def _spread(samples: Sequence[Feed], count: int | None) -> Sequence[Feed]:
+    usual = min(
+        max(len(samples) // _SAMPLES_FOR_EACH_LAYER_SAMPLE, _FEWEST_LAYER_SAMPLES), _MOST_LAYER_SAMPLES
+    )
+    return samples[:: max(len(samples) // (count or usual), 1)][: count or usual]

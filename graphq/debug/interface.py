@@ -1,0 +1,76 @@
+"""Floats in and out of a model whose inputs and outputs may be codes."""
+
+from collections.abc import Collection, Mapping
+
+from graphq.dialects import Trait, has_trait
+from graphq.dialects.qdq import qparams_of
+from graphq.ir import Array, Model, Node, Value
+from graphq.numerics import QParams
+from graphq.passes.probes.layers import find_quantized_layers
+from graphq.passes.probes.operands import is_codes
+from graphq.runtime import Feed
+
+
+class FloatInterface:
+    def __init__(self, model: Model, reference: Model | None = None) -> None:
+        """An output that holds integers in the `reference` too stays as it is."""
+        graph = model.graph
+        inputs = [value for value in graph.inputs if is_codes(value)]
+        outputs = {port.name: x for port, x in zip(graph.ports, graph.outputs, strict=True) if is_codes(x)}
+        grids = _grids(model) if model.format == "onnx" and (inputs or outputs) else {}
+        kept = _integer_outputs(reference) if reference else ()
+        self._inputs = {x.name: grid for x in inputs if (grid := _grid_downstream(x, grids))}
+        self._outputs = {
+            name: grid
+            for name, x in outputs.items()
+            if name not in kept and (grid := _grid_upstream(x, grids))
+        }
+
+    def encode(self, feed: Feed) -> dict[str, Array]:
+        """Floats outside a grid are clamped."""
+        return {
+            name: self._inputs[name].quantize(x) if name in self._inputs and x.dtype.kind == "f" else x
+            for name, x in feed.items()
+        }
+
+    def decode_inputs(self, feed: Feed) -> dict[str, Array]:
+        return {
+            name: self._inputs[name].dequantize(x) if name in self._inputs and x.dtype.kind in "iu" else x
+            for name, x in feed.items()
+        }
+
+    def decode(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        return {
+            name: self._outputs[name].dequantize(x) if name in self._outputs else x
+            for name, x in outputs.items()
+        }
+
+
+def _integer_outputs(model: Model) -> Collection[str]:
+    return {port.name for port, x in zip(model.graph.ports, model.graph.outputs, strict=True) if is_codes(x)}
+
+
+def _grids(model: Model) -> dict[Value, QParams | None]:
+    operands = (x for layer in find_quantized_layers(model) for x in (*layer.inputs, layer.result))
+    grids = {operand.value: operand.grid for operand in operands if operand.scale is not None}
+    for node in model.graph.nodes:
+        if node.is_op("QuantizeLinear", "DequantizeLinear"):
+            grids[node.output if node.is_op("QuantizeLinear") else node.input(0)] = qparams_of(node)
+    return grids
+
+
+def _grid_downstream(value: Value, grids: Mapping[Value, QParams | None]) -> QParams | None:
+    while value not in grids and (mover := next(filter(_passes_codes_on, value.users), None)):
+        value = mover.output
+    return grids.get(value)
+
+
+def _grid_upstream(value: Value, grids: Mapping[Value, QParams | None]) -> QParams | None:
+    while value not in grids and value.producer and _passes_codes_on(value.producer):
+        value = value.producer.input(0)
+    return grids.get(value)
+
+
+def _passes_codes_on(node: Node) -> bool:
+    moves = has_trait(node.op, Trait.MOVES_DATA) or node.is_op("Clip", "Concat", "MaxPool", "Pad")
+    return moves and node.input(0).const is None

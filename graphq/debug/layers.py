@@ -1,0 +1,76 @@
+"""One row of the debugger's table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphq.debug.interface import FloatInterface
+from graphq.debug.kernels import Kernel, could_saturate, find_kernels, is_integer_op
+from graphq.debug.meters import LayerMeter, Shares
+from graphq.ir import Model
+from graphq.passes.probes.layers import find_quantized_layers
+from graphq.passes.probes.twins import Twin, attach_twins
+from graphq.progress import progress
+from graphq.runtime import Feed
+from graphq.runtime.taps import open_taps
+
+
+@dataclass(frozen=True)
+class LayerFinding:
+    """An SQNR is None if no sample reached the layer, or the float model has no value to compare with."""
+
+    name: str
+    op: str
+    own_sqnr_db: float | None
+    """Of the layer's weights, quantizers and kernel, without the error that reaches it."""
+    accumulated_sqnr_db: float | None
+    """Against the same place in the float model."""
+    shares: Shares
+    kernel: Kernel | None
+
+
+class Survey(NamedTuple):
+    layers: list[LayerFinding]
+    unpaired: list[str]
+    meters: list[LayerMeter]
+    """What was measured of each of the layers."""
+
+
+def survey_layers(
+    reference: Model, quantized: Model, samples: Sequence[Feed], provider: str | None
+) -> Survey:
+    model = quantized.copy()
+    model.make_names_unique()
+    found = find_quantized_layers(model)
+    kernels = {layer.node: kernel for layer, kernel in find_kernels(model, found, provider).items()}
+    known = {layer.node for layer in found}
+    opaque = [
+        node.label for node in model.graph.all_nodes() if is_integer_op(node.op.name) and node not in known
+    ]
+    interface = FloatInterface(model)
+    probes, unpaired = attach_twins(model, reference, list(Twin))
+    meters = []
+    for probe in probes:
+        kernel = kernels.get(probe.layer.node)
+        meters.append(
+            LayerMeter(probe, (kernel is None or kernel.is_integer) and could_saturate(probe.layer))
+        )
+    if meters and samples:
+        names = [name for meter in meters for name in meter.names]
+        session = open_taps(model, names, provider=provider, optimize=True)
+        for feed in progress(samples, "Measuring layers"):
+            values = session.run(interface.encode(feed))
+            for meter in meters:
+                meter.add(values)
+            del values  # before the next sample's are made
+    layers = [_finding(meter, kernels.get(meter.probe.layer.node)) for meter in meters]
+    return Survey(layers, [layer.node.label for layer in unpaired] + opaque, meters)
+
+
+def _finding(meter: LayerMeter, kernel: Kernel | None) -> LayerFinding:
+    own, accumulated = (error.sqnr if error.count else None for error in (meter.own, meter.accumulated))
+    original = meter.probe.original
+    op = original.op.name if original else meter.probe.layer.op
+    return LayerFinding(meter.probe.name, op, own, accumulated, meter.shares, kernel)

@@ -1,0 +1,33 @@
+"""The values that hold an attention mask, even if no sample is padded."""
+
+from graphq.dialects import Trait, has_trait
+from graphq.ir import Model, Value
+
+_LEAST_MASK = 1e4
+"""Older models mask with -10000, and newer ones with the least float."""
+
+_PASS_MASKS_ON = ("Add", "Cast", "Concat", "Min", "Mul", "Sub", "Trilu", "Where")
+
+
+def masked_values(model: Model) -> set[str]:
+    """The names of those between a huge negative constant and a Softmax."""
+    nodes, masked = model.graph.all_nodes(), set[Value]()
+    for node in nodes:
+        carries = node.is_op(*_PASS_MASKS_ON) or has_trait(node.op, Trait.MOVES_DATA)
+        if carries and any(
+            x in masked or (node.is_op("Add", "Mul", "Where") and _is_mask(x)) for x in node.dependencies
+        ):
+            masked.update(node.outputs)
+    reaching: set[Value] = set()
+    for node in reversed(nodes):
+        if node.is_op("Softmax", "LogSoftmax") or not reaching.isdisjoint(node.outputs):
+            reaching.update(masked.intersection(node.dependencies))
+    return {value.name for value in reaching}
+
+
+def _is_mask(value: Value) -> bool:
+    return (
+        value.const is not None
+        and value.const.dtype.kind == "f"
+        and value.numpy().min(initial=0) <= -_LEAST_MASK
+    )

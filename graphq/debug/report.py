@@ -1,0 +1,132 @@
+"""One page that needs no network: the verdict, the causes, error along the network, and every layer."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from graphq.debug import wording
+from graphq.debug.findings import Findings, diagnose
+from graphq.errors import needing_extra
+from graphq.files import PathLike, check_writable
+from graphq.formats.samples import SampleSource
+from graphq.ir import Model
+from graphq.quantizer import Report, Result
+from graphq.quantizer.judge import COLLAPSED_DB, POOR_DB, output_health_db
+from graphq.runtime import CannotRun
+from graphq.runtime.comparison import Comparison
+
+_HISTOGRAMS = 6
+
+
+def check_report(path: PathLike) -> None:
+    """Refuse a report that is bound to fail. Call this before the work, which may be long."""
+    check_writable(path)
+    with needing_extra("report"):
+        for package in ("jinja2", "matplotlib"):
+            importlib.import_module(package)
+
+
+def findings_page(findings: Findings, path: str, sizes: tuple[int, int]) -> str:
+    """`path` is the quantized model's, and `sizes` are its original's and its own, in bytes."""
+    return _page(path, sizes, findings.comparison, findings, None)
+
+
+def quantization_page(
+    original: Model,
+    result: Result,
+    path: str,
+    sizes: tuple[int, int],
+    data: SampleSource | None = None,
+    provider: str | None = None,
+) -> str:
+    """What the quantizer did, and whatever can be measured of it."""
+    report, findings = result.report, None
+    if original.format == "onnx":
+        try:
+            findings = diagnose(
+                original, result.model, data if report.comparison else None, provider=provider
+            )
+        except CannotRun as refusal:
+            report = dataclasses.replace(
+                report, notes=[*report.notes, f"The layers were not examined: {refusal}"]
+            )
+    return _page(path, sizes, report.comparison, findings, report)
+
+
+def _page(
+    path: str,
+    sizes: tuple[int, int],
+    comparison: Comparison | None,
+    findings: Findings | None,
+    report: Report | None,
+) -> str:
+    with needing_extra("report"):
+        import jinja2
+
+        from graphq.debug import charts
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("graphq.debug"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "db": wording.decibels,
+        "ms": wording.milliseconds,
+        "bytes": decimal,
+        "grade": _grade,
+    }
+    environment.filters |= {"sortable": _sortable}
+    layers = findings.layers if findings else ()
+    measured = any(layer.own_sqnr_db is not None for layer in layers)
+    worst = min(comparison or (), key=output_health_db, default=None)
+    examined = {layer.name for layer in layers}
+    return environment.get_template("report.html").render(
+        name=Path(path).name,
+        sizes=sizes,
+        comparison=comparison,
+        worst=worst,
+        verdict=_grade(output_health_db(worst)) if worst else "unchecked",
+        findings=findings,
+        report=report,
+        layers=layers,
+        others={name: x for name, x in report.layers.items() if name not in examined} if report else {},
+        measured=measured,
+        kernels=wording.count_kernels(layers),
+        chart=charts.error_chart(layers) if measured else None,
+        histograms=[
+            {**entry, "svg": charts.histogram(entry["tensor"], f"histogram-{index}")}
+            for index, entry in zip(
+                range(_HISTOGRAMS), _worst_tensors(findings) if findings else (), strict=False
+            )
+        ],
+    )
+
+
+def _worst_tensors(findings: Findings) -> Iterator[dict[str, Any]]:
+    """For each layer, the worst first, the tensor that loses most to its quantizer."""
+    shown = set()
+    for layer in findings.ranked:
+        tensors = [
+            x for x in findings._tensors[layer.name] if not x.distribution.empty and x.value not in shown
+        ]
+        if tensor := max(tensors, key=lambda x: x.relative_error, default=None):
+            shown.add(tensor.value)
+            yield {"layer": layer, "tensor": tensor}
+
+
+def _grade(sqnr: float | None) -> str:
+    return "" if sqnr is None else "good" if sqnr >= POOR_DB else "poor" if sqnr >= COLLAPSED_DB else "ruined"
+
+
+def _sortable(number: float | None) -> float:
+    return 1e9 if number is None or math.isnan(number) else round(min(max(number, -1e8), 1e8), 3)

@@ -1,0 +1,161 @@
+"""Pairing and measuring the layers of models from several tools."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnxruntime.quantization import QuantFormat, QuantType
+
+import graphq
+from graphq.debug import diagnose
+from graphq.numerics import sqnr
+from graphq.passes.probes import own_noise
+from graphq.quantizer.preparation import prepared
+from graphq.runtime import open_session
+from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
+
+DIGIT_LAYERS = ["/conv1/Conv", "/conv2/Conv", "/conv3/Conv", "/hidden/Gemm", "/classifier/Gemm"]
+
+TOOLS = {
+    "qdq": lambda *args: by_onnxruntime(*args),
+    "qoperator": lambda *args: by_onnxruntime(*args, quant_format=QuantFormat.QOperator),
+    "dynamic": lambda model, _, folder: by_onnxruntime(
+        model, None, folder, weight_type=QuantType.QUInt8, per_channel=False, reduce_range=False
+    ),
+    "graphq": lambda model, feeds, _: graphq.quantize(model, feeds).model,
+    "graphq-integer": lambda model, feeds, _: graphq.quantize(model, feeds, target="integer").model,
+    "graphq-integer-io": lambda model, feeds, _: graphq.quantize(model, feeds, integer_io=True).model,
+    "graphq-openvino": lambda model, feeds, _: graphq.quantize(model, feeds, target="openvino").model,
+    "graphq-weights": lambda model, *_: graphq.quantize(model, mode="weights").model,
+}
+
+
+def by_name(findings):
+    return {layer.name: layer for layer in findings.layers}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_every_layer_is_paired_and_the_error_reaches_the_output(tool, tmp_path):
+    model, feeds = onnx.load(DIGITS / "model.onnx"), digit_samples(4)
+    findings = diagnose(model, TOOLS[tool](model, feeds, tmp_path), feeds)
+    layers = [layer for layer in findings.layers if layer.op in ("Conv", "Gemm")]
+    assert (
+        [x.name for x in layers] == DIGIT_LAYERS[-len(layers) :]
+        and len(layers) >= 4
+        and not findings.unpaired
+    )
+    for layer in layers:
+        assert 25 < layer.own_sqnr_db < 70 and layer.accumulated_sqnr_db > 20 and layer.kernel, layer
+    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.5)
+
+
+def test_own_error_and_its_shares_match_numpy():
+    weight, x = normal(32, 16), normal(1, 24, 32, seed=1)
+    text = "g (float[1, 24, 32] x) => (float[1, 24, 16] y) {{ {} [dense] y = MatMul({}, w) }}"
+    codes, w_scale, x_scale = np.rint(weight * 12).astype(np.int8), np.float32(1 / 12), np.float32(0.02)
+    quantizers = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(c, t)"
+    quantized = parse(text.format(quantizers, "d"), c=codes, t=w_scale, s=x_scale, z=np.uint8(128))
+    [layer] = diagnose(parse(text.format("", "x"), w=weight), quantized, [{"x": x}]).layers
+    snapped = np.clip(np.rint(x / x_scale), -128, 127) * x_scale
+    got = snapped @ (codes * w_scale)
+    from_weights, from_input = (np.square(e).sum() for e in (got - snapped @ weight, (snapped - x) @ weight))
+    assert layer.own_sqnr_db == pytest.approx(sqnr(x @ weight, got), abs=0.01)
+    assert layer.shares.weights == pytest.approx(from_weights / (from_weights + from_input), abs=0.01)
+    assert layer.shares.clipping > 10 * layer.shares.rounding > 0
+    assert layer.kernel.is_integer
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "granularity: PER_TOKEN",
+        "outlier_strength: 0.6",
+        "outlier_strength: 0.6 float_channels: 2 granularity: PER_TOKEN",
+    ],
+)
+def test_rescaled_channels_and_tokens_are_no_error(settings):
+    feeds = sequences(scale=np.geomspace(0.05, 3, 32))
+    feeds = [{"x": feed["x"] + np.float32(0.5)} for feed in feeds]
+    quantized = graphq.quantize(perceptron(), feeds, recipe=f"activations {{ {settings} }}").model
+    findings = diagnose(perceptron(), quantized, feeds, layer_samples=6)
+    assert list(by_name(findings)) == ["first", "second"]
+    assert all(x.own_sqnr_db > 30 and x.accumulated_sqnr_db > 27 for x in findings.layers)
+    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.1)
+
+
+@pytest.mark.parametrize("tool", ["qdq", "graphq"])
+@pytest.mark.parametrize("factor", [0.25, 3])
+@pytest.mark.parametrize("name", DIGIT_LAYERS[:3])
+def test_a_spoiled_weight_scale_ranks_first(tool, factor, name, tmp_path):
+    model, feeds = onnx.load(DIGITS / "model.onnx"), digit_samples(2)
+    recipe = "activations { outlier_strength: 0.7 }"
+    spoiled = (
+        graphq.quantize(model, feeds, recipe=recipe).model.to_onnx()
+        if tool == "graphq"
+        else TOOLS[tool](model, feeds, tmp_path)
+    )
+    weight = next(node for node in spoiled.graph.node if node.name == name).input[1]
+    scale_name = next(node for node in spoiled.graph.node if weight in node.output).input[1]
+    scale = next(x for x in spoiled.graph.initializer if x.name == scale_name)
+    scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * np.float32(factor), scale_name))
+    findings = diagnose(model, spoiled, feeds)
+    assert findings.ranked[0].name == name
+
+
+def test_layers_are_paired_by_weight_when_names_are_gone_and_strangers_are_listed(tmp_path):
+    quantized = by_onnxruntime(perceptron(), sequences(), tmp_path, op_types_to_quantize=["MatMul"])
+    original = perceptron(("one", "two"))
+    for node in original.graph.node:
+        for names in (node.input, node.output):
+            names[:] = [f"{name}2" if name in "abc" else name for name in names]
+    original.graph.initializer[2].CopyFrom(numpy_helper.from_array(normal(48, 16, seed=9), "w2"))
+    original.graph.node[3].output[0] = "last"
+    original.graph.node.append(onnx.helper.make_node("Neg", ["last"], ["y"]))
+    findings = diagnose(original, quantized, sequences())
+    assert (list(by_name(findings)), findings.unpaired) == (["one"], ("second",))
+
+
+def test_layers_inside_branches_are_measured():
+    model = parse(
+        """g (float[1, 24, 32] x, bool flag) => (float[1, 24, 16] y) {
+            y = If(flag) <then_branch = a () => (float[1, 24, 16] p) { [taken] p = MatMul(x, w) },
+                else_branch = b () => (float[1, 24, 16] q) { [skipped] q = MatMul(x, v) }>
+        }""",
+        w=normal(32, 16),
+        v=normal(32, 16, seed=1),
+    )
+    feeds = [feed | {"flag": np.array(True)} for feed in sequences(2)]
+    findings = diagnose(model, graphq.quantize(model).model, feeds)
+    assert by_name(findings)["taken"].own_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=1.5)
+    assert by_name(findings)["skipped"].own_sqnr_db is None
+
+
+def test_own_noise_covers_tables_and_leaves_out_earlier_error():
+    model = parse(
+        "g (int64[1, 24] ids) => (float[1,24,16] y) { [table] x = Gather(t, ids) [dense] y = MatMul(x, w) }",
+        t=normal(40, 32),
+        w=normal(32, 16, seed=1),
+    )
+    feeds, reference = [{"ids": np.arange(24)[None]}], prepared(graphq.load(model))
+
+    def noise(recipe=""):
+        quantized = graphq.quantize(model, recipe=recipe + "activations { granularity: PER_TENSOR }").model
+        outputs = (open_session(x).run(feeds[0])["y"] for x in (reference, quantized))
+        return own_noise(reference, quantized, feeds), 10 ** (-sqnr(*outputs) / 10)
+
+    (both, _), (alone, at_output) = noise(), noise('layers { name: "table" exclude: true }')
+    assert alone == {"dense": pytest.approx(at_output, rel=0.2)}
+    assert both["dense"] == pytest.approx(alone["dense"], rel=0.2) and 1e-6 < both["table"] < 1e-4
+
+
+@pytest.mark.slow
+def test_a_model_from_nncf(monkeypatch):
+    monkeypatch.setenv("NNCF_CI", "1")
+    nncf = pytest.importorskip("nncf")
+    feeds = sequences(scale=np.geomspace(0.05, 3, 32))
+    kind = nncf.ModelType.TRANSFORMER
+    model = perceptron()
+    model.opset_import[0].version = 17
+    quantized = nncf.quantize(model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind)
+    findings = diagnose(perceptron(), quantized, feeds)
+    assert list(by_name(findings)) == ["first", "second"] and all(x.own_sqnr_db > 25 for x in findings.layers)
