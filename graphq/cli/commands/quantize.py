@@ -48,6 +48,7 @@ from graphq.errors import InputError
     help="For a GraphDef's results that have no other range.",
 )
 @click.option("--save-recipe", metavar="FILE", help="Write every decision as a recipe.")
+@click.option("--report", metavar="FILE.html", help="Write a page with charts, which needs no network.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def quantize(
     source: str,
@@ -55,6 +56,7 @@ def quantize(
     outputs: str | None,
     stats: tuple[str, ...],
     save_recipe: str | None,
+    report: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -64,16 +66,27 @@ def quantize(
     from graphq.cli.summary import print_json, print_summary, stored_bytes
     from graphq.files import check_writable, write_bytes
 
+    written = [Path(path).resolve() for path in (save_recipe, report) if path]
+    if len({*written} - {Path(source).resolve(), Path(output).resolve()}) < len(written):
+        raise InputError("the recipe and the report each need a file of their own")
     if save_recipe:
-        if Path(save_recipe).resolve() in (Path(output).resolve(), Path(source).resolve()):
-            raise InputError(f"{save_recipe} cannot hold both a model and the recipe")
         check_writable(save_recipe)
+    if report:
+        from graphq.debug.report import check_report, quantization_page
+
+        check_report(report)
     with model_output(output) as write:
         model = read_model(source, outputs)
         before = stored_bytes(source, model)
         result = run(model, stats=stats or None, **options)
+        page = None
+        if report:  # before the model is written, which may replace the file that `model` reads
+            sizes = before, result.model.weight_bytes
+            page = quantization_page(model, result, output, sizes, options["data"], options["provider"])
         write(result.model)
         if save_recipe:
             write_bytes(save_recipe, result.report.recipe.encode())
+        if report and page:
+            write_bytes(report, page.encode())
         sizes = before, stored_bytes(output, result.model)
         (print_json if as_json else print_summary)(result.report, output, sizes)
