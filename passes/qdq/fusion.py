@@ -2,12 +2,12 @@
 
 from graphq.dialects import attribute
 from graphq.ir import Node, Value
+from graphq.passes.prepare.editing import producer
 
 
 def runs_in_float(result: Value) -> bool:
     """Whether the runtime would dequantize the operands of the layer with this result on every call."""
-    layer, reader = result.producer, result.sole_user
-    assert layer is not None
+    layer, reader = producer(result), result.sole_user
     if reader is not None and reader.is_op("Relu", "Clip") and reader.output.users:
         return True  # it takes the clamp for part of the layer, and gives up when that cannot be absorbed
     if len(result.users) > 1 and any(user.is_op("QuantizeLinear") for user in result.users):

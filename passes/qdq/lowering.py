@@ -11,6 +11,7 @@ import onnx
 from graphq.dialects import attribute
 from graphq.ir import Array, Node, Value
 from graphq.numerics import QParams, code_range
+from graphq.passes.prepare.editing import producer
 from graphq.passes.qdq.fusion import runs_in_float
 from graphq.passes.qdq.movement import is_8_bit
 from graphq.passes.qdq.operands import Operand, factors, stored_values
@@ -80,13 +81,12 @@ def lower_quantized_product(
     b: Builder, x: Value, x_grid: QParams, w: Value, w_grid: QParams, product: Value, grid: QParams
 ) -> Value | Skip:
     """Q(alpha * DQ(x) @ DQ(w)) = QLinearMatMul(x, w), with alpha in the scale of x."""
-    assert product.producer is not None
     left, right = factors(b, product, Operand(x, x_grid), Operand(w, w_grid))
     if not (left.varies_only_along(None) and right.varies_only_along(-1)):
         return _GRID_OF_A_SUM
     if not right.grid.per_tensor and w.rank != 2:
         return Skip("QLinearMatMul takes a vector of scales only for a matrix")
-    if (alpha := _alpha(product.producer)) <= 0:
+    if (alpha := _alpha(producer(product))) <= 0:
         return Skip("alpha is not positive")
     left = left._replace(grid=replace(left.grid, scale=left.scale * alpha))
     return _no_kernel(left, right, grid) or b.QLinearMatMul(*_qlinear_operands(left, right, grid))
@@ -120,8 +120,7 @@ def lower_product(
 )
 def lower_average_pool(b: Builder, x: Value, x_grid: QParams, mean: Value, grid: QParams) -> Value | Skip:
     """Q(AveragePool(DQ(x))) = a depthwise QLinearConv of x with ones whose scale is 1 / window size."""
-    pool, shape = mean.producer, x.shape or ()
-    assert pool is not None
+    pool, shape = producer(mean), x.shape or ()
     attrs = {name: pool.attrs.get(name) for name in ("strides", "pads", "dilations")}
     dims = [*shape[1:2], *pool.attrs.get("kernel_shape", shape[2:])]
     sizes = [dim for dim in dims if isinstance(dim, int)]

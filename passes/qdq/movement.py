@@ -9,8 +9,10 @@ import numpy as np
 
 from graphq.dialects import attribute
 from graphq.ir import Node, Value
-from graphq.numerics import QParams
-from graphq.passes.qdq.requantize import drop_requantize
+from graphq.numerics import QParams, code_range
+from graphq.passes.prepare.editing import producer
+from graphq.passes.qdq.clamps import clamp, clamp_limits
+from graphq.passes.qdq.requantize import drop_idle_clamp, drop_requantize
 from graphq.passes.qdq.weights import (
     reshape_stored_codes,
     store_quantized_weight,
@@ -25,7 +27,9 @@ _REARRANGING = [*_RESHAPING, "DepthToSpace", "SpaceToDepth", "Transpose"]
 _SELECTING = ["Expand", "Gather", "GatherElements", "GatherND", "Slice", "Split", "Tile"]
 _ORDERING = ["MaxPool", "ReduceMax", "ReduceMin"]
 
-_INTEGERS_SINCE = {"DepthToSpace": 11, "Pad": 11} | dict.fromkeys([*_ORDERING, "GlobalMaxPool"], 12)
+_INTEGERS_SINCE = {"DepthToSpace": 11, "Pad": 11} | dict.fromkeys(
+    [*_ORDERING, "GlobalMaxPool", "Clip", "Relu"], 12
+)
 """The first opset in which ONNX allows 8-bit operands and ONNX Runtime has a kernel for them."""
 
 _AXES_AS_OPERAND = 18
@@ -104,6 +108,22 @@ def pad_codes(
     return b.DQ(b.like(b.root, codes, pads, grid.quantize(fill), axes).output, grid)
 
 
+@rule(clamp(DQ(v.codes, v.grid)), keeps=EXACT)
+def clamp_codes(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+    """Clip(DQ(codes), low, high) = DQ(Clip(codes, Q(low), Q(high))), if the limits are on the grid."""
+    if obstacle := _obstacle(b, b.root, grid):
+        return obstacle
+    if (reader := b.root.output.sole_user) is not None and reader.is_op("QuantizeLinear"):
+        return Skip("the quantizer that follows may do the clamp's work")
+    low, high = clamp_limits(b.root)
+    with np.errstate(over="ignore", invalid="ignore"):
+        lowest, highest = grid.dequantize(np.array(code_range(grid.dtype), grid.dtype))
+        limits = np.array([max(low, lowest), min(high, highest)], grid.scale.dtype)
+        if (grid.snap(limits) != limits).any():
+            return Skip("a limit is not on the grid")
+        return b.DQ(b.Clip(codes, *map(np.asarray, grid.quantize(limits))), grid)
+
+
 @rule(op.Concat(*DQ(v.parts, v.grids), axis=v.axis), keeps=EXACT)
 def concat_codes(b: Builder, parts: list[Value], grids: list[QParams], axis: int) -> Value | Skip:
     """Concat(DQ(a), DQ(b)) = DQ(Concat(a, b)), if they share a grid."""
@@ -123,8 +143,7 @@ def quantize_before_concat(b: Builder, parts: list[Value], axis: int, grid: QPar
 )
 def raise_quantize(b: Builder, x: Value, moved: Value, grid: QParams) -> Value | Skip:
     """Q(op(x)) = op(Q(x)), which brings the quantizer to the layer that can produce its codes."""
-    node = moved.producer
-    assert node is not None
+    node = producer(moved)
     if node.graph is not b.graph:
         return Skip("the operator is outside this subgraph")
     return _obstacle(b, node, grid) or b.like(node, b.Q(x, grid), *node.inputs[1:]).output
@@ -132,7 +151,7 @@ def raise_quantize(b: Builder, x: Value, moved: Value, grid: QParams) -> Value |
 
 @register
 def move_integers() -> Rewrite:
-    """Have Concat, Reshape, the other data-movement operators and max pools work on 8-bit codes."""
+    """Have Concat, Reshape, other data movement, max pools, Relu and Clip work on 8-bit codes."""
     return Rewrite(
         drop_requantize,
         store_quantized_weight,
@@ -143,6 +162,8 @@ def move_integers() -> Rewrite:
         pool_codes_globally,
         resize_codes,
         pad_codes,
+        drop_idle_clamp,
+        clamp_codes,
         concat_codes,
         quantize_before_concat,
         raise_quantize,

@@ -11,6 +11,7 @@ from graphq.dialects import attribute
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, LazyTensor, Value
 from graphq.numerics import QParams
+from graphq.passes.prepare.editing import producer
 from graphq.passes.qdq.movement import is_8_bit
 from graphq.passes.qdq.weights import transposed_grid, transposed_tensor
 from graphq.rewrite import Builder
@@ -64,8 +65,7 @@ class Operand(NamedTuple):
 
 def factors(b: Builder, product: Value, left: Operand, right: Operand) -> tuple[Operand, Operand]:
     """The two factors of a MatMul or a Gemm, after the latter's transpositions."""
-    node = product.producer
-    assert node is not None
+    node = producer(product)
     return (
         left.transposed(b) if attribute(node, "transA") else left,
         right.transposed(b) if attribute(node, "transB") else right,

@@ -1,28 +1,13 @@
 """Quantizers and clamps that change no value."""
 
-import math
-
 import numpy as np
 
-from graphq.dialects import attribute
-from graphq.ir import Array, Node, Value
+from graphq.ir import Array, Value
 from graphq.numerics import QParams, code_range
+from graphq.passes.prepare.editing import producer
+from graphq.passes.qdq.clamps import clamp, clamp_limits
 from graphq.pipeline import register
-from graphq.rewrite import DQ, EXACT, Builder, Pattern, Q, Rewrite, Skip, op, rule, v
-
-
-def _clamp(operand: Pattern) -> Pattern:
-    limit = v._.constant().optional()
-    return op.Relu(operand) | op.Clip(operand, limit, limit, **v._)
-
-
-def _limits(clamp: Node) -> tuple[float, float]:
-    if clamp.is_op("Relu"):
-        return 0, math.inf
-    if attribute(clamp, "min") is not None:  # before opset 11
-        return attribute(clamp, "min"), attribute(clamp, "max")
-    low, high = clamp.optional_input(1), clamp.optional_input(2)
-    return low.numpy().item() if low else -math.inf, high.numpy().item() if high else math.inf
+from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, rule, v
 
 
 def _by_entry(grid: QParams) -> QParams:
@@ -59,13 +44,12 @@ def drop_wider_quantizer(b: Builder, x: Value, first: QParams, second: QParams) 
     return b.Q(x, second)
 
 
-@rule(Q(_clamp(v.x).single_use().named("clamped"), v.grid), keeps=EXACT)
+@rule(Q(clamp(v.x).single_use().named("clamped"), v.grid), keeps=EXACT)
 def absorb_clamp(b: Builder, x: Value, clamped: Value, grid: QParams) -> Value | Skip:
     """Q(Clip(x)) = Q(x), if the quantizer saturates at or inside both limits. Relu is a Clip."""
-    assert clamped.producer is not None
     if not (grid.scale > 0).all():
         return Skip("a scale is not positive")
-    for limit, end in zip(_limits(clamped.producer), _ends(grid), strict=True):
+    for limit, end in zip(clamp_limits(producer(clamped)), _ends(grid), strict=True):
         with np.errstate(over="ignore"):
             limits = np.full(end.shape, limit).astype(grid.scale.dtype)
         if (_by_entry(grid).round(limits) != end).any():
@@ -73,10 +57,10 @@ def absorb_clamp(b: Builder, x: Value, clamped: Value, grid: QParams) -> Value |
     return b.Q(x, grid)
 
 
-@rule(_clamp(DQ(v._, v.grid).named("x")), keeps=EXACT)
+@rule(clamp(DQ(v._, v.grid).named("x")), keeps=EXACT)
 def drop_idle_clamp(b: Builder, x: Value, grid: QParams) -> Value | Skip:
     """Clip(DQ(codes)) = DQ(codes), if the whole grid lies within the limits. Relu is a Clip."""
-    low, high = _limits(b.root)
+    low, high = clamp_limits(b.root)
     with np.errstate(over="ignore"):
         reached = np.concatenate([_by_entry(grid).dequantize(end) for end in _ends(grid)])
     if not low <= float(reached.min()) <= float(reached.max()) <= high:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from graphq.passes.qdq import move_integers
-from tests.passes.qdq.models import declines, grid, model, ops, rewritten
+from graphq.runtime.onnxruntime import optimized_graph
+from tests.passes.qdq.models import codes, declines, grid, model, ops, rewritten
 
 X = "float[1,4,6,6] x"
 CONSTANTS = {
@@ -103,3 +104,29 @@ def test_a_stored_weight_stays_a_constant(move):
     codes = np.arange(16, dtype=np.uint8).reshape(2, 8)
     before = model(X, f"d = DQ(codes, g) y = {move}", codes=codes, **CONSTANTS)
     assert ops(rewritten(move_integers(), before)) == "DQ"
+
+
+CLAMPED = {
+    **grid("g", 0.25, 100),
+    **grid("w", 0.01, 0, np.int8),
+    **{name: np.float32(x) for name, x in {"zero": 0, "two": 2, "far": 1e9, "between": 1.1}.items()},
+    "kernel": codes(4, 4, 3, 3),
+}
+
+
+def clamp_before_conv(clamp, opset=17):
+    layer = "k = DQ(kernel, w) t = Conv(c, k) r = Q(t, g) y = DQ(r, g)"
+    return model(X, f"q = Q(x, g) d = DQ(q, g) c = {clamp} {layer}", opset, **CLAMPED)
+
+
+@pytest.mark.parametrize("clamp", ["Relu(d)", "Clip(d, zero, two)", "Clip(d, zero, far)", 'Clip(d, "", two)'])
+def test_a_convolution_after_an_unfused_clamp_runs_on_integers(clamp):
+    after = rewritten(move_integers(), clamp_before_conv(clamp))
+    assert "QLinearConv" in [node.op_type for node in optimized_graph(after).node]
+
+
+@pytest.mark.parametrize(
+    ("clamp", "opset"), [("Clip(d, zero, between)", 17), ("Clip(d, far)", 17), ("Relu(d)", 11)]
+)
+def test_a_clamp_that_codes_cannot_express_stays(clamp, opset):
+    assert declines(move_integers(), clamp_before_conv(clamp, opset))

@@ -38,7 +38,8 @@ def export(request, tmp_path_factory):
     network = nn.Sequential(ao.QuantStub(), *layers)
     activations = ao.FakeQuantize.with_args(quant_min=0, quant_max=request.param)
     network.qconfig = ao.QConfig(activations, ao.default_per_channel_weight_fake_quant)
-    network = ao.prepare_qat(ao.fuse_modules_qat(network, [["1", "2", "3"], ["4", "5"], ["8", "9"]]))
+    # The second convolution's ReLU is left unfused, so that no quantizer follows it.
+    network = ao.prepare_qat(ao.fuse_modules_qat(network, [["1", "2", "3"], ["8", "9"]]))
 
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     for x in torch.randn(40, 32, 2, 8, 8):
