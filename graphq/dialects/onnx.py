@@ -68,8 +68,10 @@ def operands_sharing_type(op: Op, version: int, index: int, count: int) -> tuple
     found = schema(op, version)
     if found is None or not found.inputs:
         return ()
-    kinds = [found.inputs[min(position, len(found.inputs) - 1)].type_str for position in range(count)]
-    return tuple(position for position, kind in enumerate(kinds) if kind == kinds[index])
+    formals = [found.inputs[min(position, len(found.inputs) - 1)] for position in range(count)]
+    if not formals[index].is_homogeneous:  # as are the values that a Loop carries
+        return (index,)
+    return tuple(i for i, formal in enumerate(formals) if formal.type_str == formals[index].type_str)
 
 
 @cache

@@ -20,6 +20,7 @@ from graphq.pipeline.base import active_observers
 from graphq.rewrite import Rewrite
 from graphq.runtime.equivalence import Baseline, tensors_of
 from graphq.runtime.inputs import generate_inputs
+from graphq.runtime.operand_types import check_operand_types
 from graphq.runtime.session import CannotRun, Feed
 
 _GENERATED_FEEDS = 3
@@ -153,6 +154,7 @@ def _fingerprint(model: Model) -> list[object]:
 def _structural_fault(model: Model) -> str | None:
     try:
         verify(model)
+        check_operand_types(model)
     except CheckError as error:
         return str(error)
     return None

@@ -155,3 +155,17 @@ def test_help_loads_no_heavy_library():
     imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
     assert "opt" in finished.stdout and "click" in imported
     assert imported.isdisjoint({"numpy", "onnx", "networkx"})
+
+
+@pytest.mark.parametrize(
+    ("result", "blamed"),
+    [("b.Max(x, np.array(0.0))", "Max node"), ("b.Cast(b.Relu(b.Abs(x)), to=11)", "Sub node 'last'")],
+)
+def test_a_rule_that_mixes_types_is_refused_without_verify(result, blamed):
+    pattern = "op.Relu(op.Neg(v.x))"
+    failed = opt(
+        rules=f"import numpy as np\n@rule({pattern}, keeps=EXACT)\ndef widen(b, x):\n    return {result}\n"
+    )
+    assert failed.exit_code == 1
+    assert blamed in failed.stderr and "mixes float32 and float64" in failed.stderr
+    assert not Path("out.onnx").exists()

@@ -1,10 +1,13 @@
 import numpy as np
+import onnx
 import pytest
 
+from graphq import load
 from graphq.errors import CheckError
 from graphq.numerics import LOSSY
 from graphq.pipeline import Pass, PassManager, Pipeline
 from graphq.rewrite import EXACT, ROUNDING, Rewrite, op, rule, v
+from graphq.runtime.operand_types import check_operand_types
 from graphq.runtime.verification import Verify
 from graphq.testing.text import as_model
 
@@ -124,3 +127,14 @@ def test_the_first_rewrite_that_mixes_types_is_blamed_though_a_later_one_reaches
 
     with pytest.raises(CheckError, match="on Neg node 'a'"):
         verified([Rewrite(multiply_in_float64)], model("a = Neg(x) y = Neg(a)"))
+
+
+def test_a_loop_may_carry_values_of_different_types():
+    text = """
+        <ir_version: 10, opset_import: ["": 21]>
+        g (int64 n, bool go, float[2] x) => (float[2] y, int64 m) {
+            y, m = Loop<body = step (int64 i, bool c, float[2] a, int64 k) => (bool d, float[2] b, int64 l) {
+                d = Identity(c)  b = Neg(a)  l = Neg(k)
+            }>(n, go, x, n)
+        }"""
+    check_operand_types(load(onnx.parser.parse_model(text)))

@@ -12,6 +12,7 @@ import click
 from graphq.errors import InputError, suggest
 
 if TYPE_CHECKING:
+    from graphq.ir import Model
     from graphq.pipeline import Observer, Pass, Profile
 
 _EVERY_PASS = "all"
@@ -65,6 +66,8 @@ def opt(
         nodes_before = len(model.graph.all_nodes())
         with _verifying(verify, data) as checks:
             PassManager(steps, [*printers, *checks, *([tallies] if profile else [])]).apply(model)
+        if rules:
+            _check_new_nodes(model)
         write(model)
         if origins:
             click.echo(to_text(model, origins=True))
@@ -116,6 +119,16 @@ def _verifying(verify: bool, data: str | None) -> Iterator[list[Observer]]:
         terminal.warn(line)
     if verifier.checked or not verifier.unchecked:
         click.echo(f"passes verified: {verifier.checked}" if verifier.checked else "no change to verify")
+
+
+def _check_new_nodes(model: Model) -> None:
+    """Inferring types takes longer than rewriting, so rules that only remove nodes are spared it."""
+    from graphq.ir import verify
+    from graphq.runtime.operand_types import check_operand_types
+
+    if any(node.origin for node in model.graph.all_nodes()):
+        check_operand_types(model)
+        verify(model)
 
 
 def _show_profile(profile: Profile) -> None:
