@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphq.ir import Array, Graph, Model, Node, Value
+from graphq.ir import Array, Model, Node, Value
+from graphq.ir.types import is_float
+from graphq.rewrite.guards import only_reader
 
 LAYER_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -87,6 +89,15 @@ class Layer:
         return None
 
     @property
+    def stored_channel_axis(self) -> int:
+        """The axis of output channels in `stored`, whether or not runtimes can scale by it."""
+        rank, axis = len(self.shape), self.channel_axis
+        if axis is None:  # a stack of matrices, or a left operand, whose rows are its channels
+            by_rows = self.weight_index == 0 and not self.node.attrs.get("transA")
+            axis = max(rank - 2, 0) if by_rows else rank - 1
+        return axis if self.perm is None else self.perm[axis]
+
+    @property
     def pair_axis(self) -> int | None:
         """The weight's axis along which integer kernels add neighbours, if it is a single axis."""
         if self.is_conv:
@@ -129,7 +140,7 @@ def layer_of(node: Node) -> Layer | None:
         return None
     for index in (1, 0) if node.is_op("Gemm", "MatMul") else (1,):
         value, perm = node.input(index), None
-        while (carrier := value.made_by("Cast", "Transpose")) is not None and _is_float(value):
+        while (carrier := value.made_by("Cast", "Transpose")) is not None and _may_be_float(value):
             value = carrier.input(0)
             if carrier.is_op("Transpose"):
                 step = carrier.attrs.get("perm") or range(value.rank or 0)[::-1]
@@ -159,18 +170,14 @@ def find_lookups(model: Model) -> list[Node]:
     return lookups
 
 
-def _is_float(value: Value) -> bool:
-    """A value whose type is not known yet may be."""
-    return value.dtype is None or "float" in value.dtype.name
+def _may_be_float(value: Value) -> bool:
+    return value.dtype is None or is_float(value.dtype)
 
 
 def _is_float_constant(value: Value) -> bool:
-    return value.const is not None and value.const.size > 0 and _is_float(value)
+    return value.const is not None and value.const.size > 0 and _may_be_float(value)
 
 
 def _read_once(value: Value) -> bool:
-    def reads(graph: Graph) -> int:
-        direct = sum(node.inputs.count(value) for node in graph.readers(value)) + graph.returns(value)
-        return direct + sum(reads(inner) for node in graph.readers(value) for inner in node.subgraphs)
-
-    return reads(value.graph) == 1
+    reader = only_reader(value)
+    return reader is not None and reader.inputs.count(value) == 1

@@ -4,7 +4,7 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from graphq.calibrate.calibrators import check_at_least, check_method, largest_code, threshold
-from graphq.calibrate.layers import Layer, find_layers
+from graphq.calibrate.layers import find_layers
 from graphq.calibrate.reductions import bin_indices
 from graphq.errors import InputError
 from graphq.formats.models import ModelSource, load
@@ -34,7 +34,7 @@ def calibrate_weights(
         if (name := layer.stored.name) in ranges:
             continue
         weight = layer.stored.numpy().astype(np.float32, copy=False)
-        axis = _stored_channel_axis(layer) if perchannel else None
+        axis = layer.stored_channel_axis if perchannel and weight.ndim > 1 else None
         rows = weight.reshape(1, -1) if axis is None else np.moveaxis(weight, axis, 0)
         rows = rows.reshape(len(rows), -1)
         amax = np.maximum(np.abs(rows.min(axis=1)), np.abs(rows.max(axis=1)))
@@ -65,14 +65,6 @@ def _with_plain_weights(model: Model) -> Model:
             node.graph.replace(node.output, quantizer.input(0))
     model.make_names_unique()
     return model
-
-
-def _stored_channel_axis(layer: Layer) -> int | None:
-    axis, rank = layer.channel_axis, len(layer.shape)
-    if axis is None and rank > 1:  # a stack of matrices, or a weight on the left
-        on_left = layer.weight_index == 0 and not layer.node.attrs.get("transA")
-        axis = rank - 2 if on_left else rank - 1
-    return axis if axis is None or layer.perm is None else layer.perm[axis]
 
 
 def _searched(rows: Array, peaks: Array, method: str, percentile: float, num_bins: int) -> Array:

@@ -36,3 +36,8 @@ class Type(NamedTuple):
 
 
 UNKNOWN = Type()
+
+
+def is_float(dtype: np.dtype[Any] | None) -> bool:
+    """Unlike `dtype.kind`, this counts bfloat16 and the 8-bit floats."""
+    return dtype is not None and "float" in dtype.name

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphq.ir import Array, Value
+from graphq.ir import Array, Node, Value
 
 
 class Guard(Protocol):
@@ -65,12 +65,7 @@ class HasShape:
 @dataclass(frozen=True)
 class SingleUse:
     def holds(self, value: Value) -> bool:
-        reader = value.sole_user
-        while reader is not None and value not in reader.inputs:  # it is read inside the node's subgraphs
-            inner = [node for graph in reader.subgraphs for node in graph.readers(value)]
-            returned = any(graph.returns(value) for graph in reader.subgraphs)
-            reader = inner[0] if len(inner) == 1 and not returned else None
-        return reader is not None
+        return only_reader(value) is not None
 
     def __str__(self) -> str:
         return "read by one node only"
@@ -85,6 +80,18 @@ class Satisfies:
 
     def __str__(self) -> str:
         return f"a value that satisfies {_name(self.test)}"
+
+
+def only_reader(value: Value) -> Node | None:
+    """The one node that reads a value that is no output, however deep in a subgraph that node is."""
+    reader = value.sole_user
+    while reader is not None:
+        inner = [node for graph in reader.subgraphs for node in graph.readers(value)]
+        returned = any(graph.returns(value) for graph in reader.subgraphs)
+        if value in reader.inputs:
+            return None if inner or returned else reader
+        reader = inner[0] if len(inner) == 1 and not returned else None
+    return None
 
 
 def _name(test: Callable[..., object]) -> str:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from graphq.ir import Array, Model
+from graphq.ir.types import is_float
 from graphq.numerics import EXACT, LOSSY, Tolerance
 from graphq.runtime.grids import steps_at
-from graphq.runtime.noise import NoisyModel, is_float, precision
+from graphq.runtime.noise import NoisyModel, precision
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
 
 _ULPS_OF_THE_LARGEST = {2: 4, 4: 32}

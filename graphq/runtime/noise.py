@@ -14,6 +14,7 @@ import numpy as np
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
 from graphq.ir import Array, Model, Node, Op, Type, Value
+from graphq.ir.types import is_float
 from graphq.numerics import code_range
 from graphq.runtime.session import CannotRun, Feed, open_session
 
@@ -33,10 +34,6 @@ _NEVER_ROUND = {
 }  # fmt: skip
 
 _KEEP_WHOLE = {"Add", "AddV2", "ConstantOfShape", "Mul", "Sub", "Trilu"}
-
-
-def is_float(dtype: np.dtype[Any] | None) -> bool:
-    return dtype is not None and "float" in dtype.name
 
 
 def precision(dtype: np.dtype[Any]) -> float:

@@ -8,9 +8,9 @@ import onnx
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
 from graphq.ir import Array, Model, Node
+from graphq.ir.types import is_float
 from graphq.numerics import EXACT, Tolerance, code_range
 from graphq.runtime import Feed
-from graphq.runtime.noise import is_float
 from graphq.testing.contents import Domain
 
 _STYLES = ("whole", "mixed", "normal", "positive", "landmarks", "landmarks", "mixed", "tiny", "large")

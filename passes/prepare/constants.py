@@ -7,9 +7,10 @@ import numpy as np
 
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.numerics import ROUNDING
-from graphq.passes.prepare.editing import SizeTracker, is_only_reader, only_renames, splice
+from graphq.passes.prepare.editing import SizeTracker, only_renames, splice
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
+from graphq.rewrite.guards import only_reader
 from graphq.runtime.folding import can_evaluate, evaluate, result_bytes
 
 _BYTES_OF_A_NODE = 256
@@ -71,7 +72,7 @@ class FoldConstants(Pass):
             return None if node.output.const is None else [node.output.const]
         if not can_evaluate(node) or (size := result_bytes(node)) is None:
             return None
-        dying = (value.const for value in set(node.inputs) if value and is_only_reader(node, value))
+        dying = (value.const for value in set(node.inputs) if value and only_reader(value) is node)
         freed = sum(tensor.nbytes for tensor in dying if tensor)
         if self.widen_floats and _widens_floats(node):
             freed *= 2

@@ -27,17 +27,6 @@ class SizeTracker:
         return True
 
 
-def is_only_reader(node: Node, value: Value) -> bool:
-    """Whether the value goes when the node does. It may belong to an enclosing graph."""
-    while node.graph.sole_reader(value) is node and not node.graph.returns(value):
-        if node.graph is value.graph or (owner := node.graph.owner) is None:
-            return True
-        if value in owner.inputs or sum(value in graph.captures for graph in owner.subgraphs) > 1:
-            return False
-        node = owner
-    return False
-
-
 def only_renames(identity: Node) -> bool:
     """Whether an Identity gives an output's name to a value that cannot take it, so that a file needs it."""
     source, result = identity.input(0), identity.output

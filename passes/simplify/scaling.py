@@ -8,8 +8,9 @@ import numpy as np
 
 from graphq.ir import Array, Node, Value
 from graphq.passes.prepare.affine import FLOATS, fold_affine, layer, output_channels
-from graphq.passes.prepare.editing import is_only_reader, producer
+from graphq.passes.prepare.editing import producer
 from graphq.rewrite import ROUNDING, Builder, Skip, op, rule, v
+from graphq.rewrite.guards import only_reader
 
 _SCALED = op.any_of("Mul", "Div")
 _LARGEST_CANCELLATION = 1024
@@ -35,7 +36,7 @@ def _fold_scale(b: Builder, node: Node, factor: Value, bias: Array | None = None
     scale = _per_channel(factor, node)
     if scale is None:
         return Skip("the factor is not one number a channel")
-    if not is_only_reader(node, node.input(1)):
+    if only_reader(node.input(1)) is not node:
         return Skip("the weight is shared, and a copy would make the file larger")
     with np.errstate(all="ignore"):
         scale = 1 / scale if b.root.is_op("Div") else scale

@@ -7,9 +7,10 @@ import numpy as np
 
 from graphq.ir import Model, Node, Tensor, Value
 from graphq.numerics import ROUNDING
-from graphq.passes.prepare.editing import is_only_reader, stage
+from graphq.passes.prepare.editing import stage
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
+from graphq.rewrite.guards import only_reader
 from graphq.runtime.folding import derive
 
 _FIRST_SPLIT_WITH_NEGATIVE_AXIS = 11
@@ -61,7 +62,7 @@ class MergeProducts(Pass):
 def _product(node: Node) -> _Product | None:
     if not node.is_op("MatMul") or (weight := node.input(1).const) is None or len(weight.shape) != 2:
         return None
-    if not weight.size or not node.graph.is_used(node) or not is_only_reader(node, node.input(1)):
+    if not weight.size or not node.graph.is_used(node) or only_reader(node.input(1)) is not node:
         return None
     user = node.output.sole_user
     if user is not None and user.is_op("Add"):
