@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+__all__ = ["CheckError", "GraphqError", "InputError"]
+
 
 class GraphqError(Exception):
     """graphq refuses to go on; the message says why."""

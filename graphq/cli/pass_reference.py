@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from graphq.pipeline import Pass, Pipeline, Registration, Repeat, create, registered
+from graphq.pipeline import Pass, Pipeline, Repeat, create, registered
 from graphq.pipeline.options import REQUIRED
+from graphq.pipeline.registry import Registration
 from graphq.rewrite import Rewrite
 
 _INTRODUCTION = """\

@@ -3,7 +3,7 @@
 from graphq.pipeline.base import Observer, Pass, RuleInfo
 from graphq.pipeline.manager import PassManager, Pipeline, Repeat, run_pass
 from graphq.pipeline.observers import Printer, Profile
-from graphq.pipeline.registry import Registration, create, register, registered
+from graphq.pipeline.registry import create, register, registered
 from graphq.pipeline.syntax import parse_pipeline
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "Pipeline",
     "Printer",
     "Profile",
-    "Registration",
     "Repeat",
     "RuleInfo",
     "create",

@@ -1,6 +1,6 @@
 """Rules: a pattern, and a function that gives the replacement."""
 
-from graphq.numerics import EXACT, ROUNDING, steps
+from graphq.numerics import EXACT, LOSSY, ROUNDING, QParams, Tolerance, steps
 from graphq.rewrite.builder import Builder
 from graphq.rewrite.driver import Rewrite, explain
 from graphq.rewrite.patterns import DQ, Pattern, Q, op, v
@@ -9,13 +9,16 @@ from graphq.rewrite.rules import Rule, Skip, rule
 __all__ = [
     "DQ",
     "EXACT",
+    "LOSSY",
     "ROUNDING",
     "Builder",
     "Pattern",
     "Q",
+    "QParams",
     "Rewrite",
     "Rule",
     "Skip",
+    "Tolerance",
     "explain",
     "op",
     "rule",

@@ -23,6 +23,8 @@ from graphq.runtime.inputs import generate_inputs
 from graphq.runtime.operand_types import check_operand_types
 from graphq.runtime.session import CannotRun, Feed
 
+__all__ = ["Verify"]
+
 _GENERATED_FEEDS = 3
 _MOST_OUTPUT_BYTES = 256 << 20
 """The outputs on every sample are held from one pass to the next."""
