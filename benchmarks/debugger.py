@@ -107,15 +107,16 @@ def ranking(zoo: Path, names: list[str], work: Path) -> None:
 
 
 def cost(zoo: Path, names: list[str], work: Path) -> None:
-    print("| Model | Samples | Float, CPU s | Debugger, CPU s | Ratio | Peak | Peak on 8 samples |")
+    print("| Model | Samples | Float's CPU time | CPU ratio | Wall ratio | Peak | Peak on 8 samples |")
     print("|---|---|---|---|---|---|---|")
     for name in names:
         folder = zoo / name
         command = *GRAPHQ, "debug", folder / "model.onnx", by_peer(folder, "ort-static", work), "--data"
         floor = measure(*PEERS, folder, "float", work / "unused.onnx")
         whole, few = measure(*command, folder / "calib"), measure(*command, subset(folder / "calib", 8, work))
-        count, ratio = len(list((folder / "calib").glob("*.npz"))), whole.cpu_seconds / floor.cpu_seconds
-        times = f"{floor.cpu_seconds:.1f} | {whole.cpu_seconds:.1f} | {ratio:.1f}"
+        count = len(list((folder / "calib").glob("*.npz")))
+        ratios = whole.cpu_seconds / floor.cpu_seconds, whole.wall_seconds / floor.wall_seconds
+        times = f"{floor.cpu_seconds:.1f} s | {ratios[0]:.1f} | {ratios[1]:.1f}"
         print(f"| {name} | {count} | {times} | {whole.peak_gb:.2f} GB | {few.peak_gb:.2f} GB |", flush=True)
 
 

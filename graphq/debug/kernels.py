@@ -37,7 +37,7 @@ def find_kernels(
 ) -> dict[QuantizedLayer, Kernel]:
     """A layer that the runtime has merged into something beyond recognition is left out."""
     nodes = list(_all_nodes(optimized_graph(model, provider)))
-    makers = {name: node for node in nodes for name in node.output}
+    makers = {name: node for node in nodes for name in node.output if name}
     owners = {
         name: layer
         for layer in layers

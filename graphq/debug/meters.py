@@ -93,9 +93,8 @@ class LayerMeter:
         self.own, self.accumulated = ErrorSum(), ErrorSum()
         layer = probe.layer
         axis = _channel_axis(probe)
-        self.inputs = [
-            TensorMeter("input", x.quantizer.input(0), x.grid, axis) for x in probe.own_inputs if x.quantizer
-        ]
+        grids = [operand.grid if operand else None for operand in layer.operands]
+        self.inputs = [TensorMeter("input", x, grids[index], axis) for index, x in probe.own_inputs.items()]
         grid = layer.result.grid if layer.result.scale is not None else None
         self.result = TensorMeter("result", probe.pairs[Twin.SIMULATED][1], grid, axis) if grid else None
         self.concat, self._parts = _concatenated(probe)
@@ -197,7 +196,7 @@ def _channel_axis(probe: Probe) -> int | None:
 def _concatenated(probe: Probe) -> tuple[Node | None, list[Value]]:
     """The Concat whose result the layer quantizes, and its parts as floats."""
     makers = [probe.pairs[Twin.SIMULATED][1].producer]
-    makers += [x.quantizer.input(0).producer for x in probe.own_inputs if x.quantizer]
+    makers += [value.producer for value in probe.own_inputs.values()]
     node = next((x for x in makers if x is not None and x.is_op("Concat")), None)
     if node is None:
         return None, []

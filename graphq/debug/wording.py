@@ -10,7 +10,7 @@ _MOST_NAMES_LISTED = 2
 
 
 def decibels(sqnr: float | None) -> str:
-    return "" if sqnr is None else "exact" if sqnr == math.inf else f"{sqnr:.1f} dB"
+    return "" if sqnr is None else "exact" if sqnr == math.inf else f"{sqnr:z.1f} dB"
 
 
 def milliseconds(seconds: float) -> str:

@@ -19,8 +19,8 @@ from graphq.passes.probes.pairing import float_weight, likeness, weight_shape
 from graphq.plan.input_forms import token_scaled
 
 _KEEPS_CHANNELS = (
-    "AveragePool", "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "GlobalAveragePool", "MaxPool",
-    "QuantizeLinear", "Relu", "Sum",
+    "AveragePool", "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "GlobalAveragePool", "GlobalMaxPool",
+    "LeakyRelu", "MaxPool", "QuantizeLinear", "Relu", "Sum",
 )  # fmt: skip
 
 _LEAST_UNEVENNESS = 0.03
@@ -34,8 +34,6 @@ class Originals:
     weight: Tensor
     bias: Array | None
     """None if the layer's own bias must serve, because it makes up for a shifted input."""
-    output_scale: Array | None = None
-    """By which each channel of the result is larger than in the float model."""
 
 
 class Rescaling:
@@ -63,10 +61,17 @@ class Rescaling:
             if found.is_conv:
                 output_scale = _output_scale(own, weight * factor, _own_bias(layer), bias)
         if output_scale is not None:
-            self._output_scales[layer.node] = output_scale
+            self._output_scales[layer.node] = output_scale.reshape(-1, *[1] * (len(found.shape) - 2))
             factor = factor * output_scale.reshape(-1, *[1] * (len(found.shape) - 1))
             bias = None if bias is None else bias * output_scale
-        return Originals(_scaled_weight(layer, found, factor), None if shifted else bias, output_scale)
+        return Originals(_scaled_weight(layer, found, factor), None if shifted else bias)
+
+    def result_scale(self, layer: QuantizedLayer) -> Array | None:
+        """By which each channel of the result is larger than in the float model."""
+        node: Node | None = layer.node
+        while node is not None and node not in self._output_scales:
+            node = node.input(0).producer if node.is_op("Add", *_KEEPS_CHANNELS) else None
+        return self._output_scales.get(node) if node else None
 
     def _input_form(self, layer: QuantizedLayer, found: Layer) -> tuple[Array | None, bool]:
         """By what the channels of the input have been divided, if by anything, and whether shifted."""
@@ -96,7 +101,7 @@ class Rescaling:
                 scale = self._output_scales.get(node, second)
                 if node not in self._output_scales and (bias := vector(node.optional_input(2))) is not None:
                     offset = offset + gain * bias
-                return gain * scale if scale is not None and len(scale) == channels else gain, offset
+                return gain * scale.ravel() if scale is not None and scale.size == channels else gain, offset
             if node.is_op("Mul") and constant is not None:
                 gain = gain if node in self._tails else gain * constant
             elif node.is_op("Add"):

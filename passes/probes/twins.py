@@ -20,7 +20,7 @@ from graphq.passes.probes.layers import (
 )
 from graphq.passes.probes.operands import Operand
 from graphq.passes.probes.pairing import pair_layers
-from graphq.passes.probes.rescaling import Originals, Rescaling
+from graphq.passes.probes.rescaling import Rescaling
 from graphq.pipeline import run_pass
 from graphq.rewrite import Builder
 from graphq.runtime.folding import derive
@@ -48,8 +48,8 @@ class Probe:
     layer: QuantizedLayer
     original: Node | None
     pairs: dict[Twin, tuple[Value, Value]] = field(default_factory=dict)
-    own_inputs: list[Operand] = field(default_factory=list)
-    """The operands whose quantizer is no other layer's."""
+    own_inputs: dict[int, Value] = field(default_factory=dict)
+    """By position, the floats that go into each quantizer which is no other layer's."""
 
     @property
     def name(self) -> str:
@@ -73,11 +73,7 @@ def attach_twins(
     rescaling, twins = Rescaling(), []
     for layer in layers:  # all is decided first, since a twin is one more reader of what a layer reads
         if layer not in unpaired:
-            original = pairs.get(layer)
-            probe = Probe(
-                layer, original, {}, [x for x in layer.inputs if x.quantizer and x.codes not in results]
-            )
-            twins.append(_Twins(probe, rescaling.originals(layer, original) if original else None))
+            twins.append(_Twins(Probe(layer, pairs.get(layer)), rescaling, results))
     constants: dict[Tensor, Value] = {}
     grafted = _graft(reference, model, constants) if reference and Twin.ACCUMULATED in kinds else {}
     for each in twins:
@@ -86,17 +82,22 @@ def attach_twins(
 
 
 class _Twins:
-    def __init__(self, probe: Probe, originals: Originals | None) -> None:
-        self.probe, self._layer, self._originals = probe, probe.layer, originals
+    def __init__(self, probe: Probe, rescaling: Rescaling, results: Collection[Value | None]) -> None:
+        self.probe, self._layer = probe, probe.layer
         self._b = Builder(probe.layer.node, _MADE_BY)
         layer, original = probe.layer, probe.original
-        self._has_bias = layer.added_bias is not None or (layer.op in LAYER_OPS and len(layer.operands) > 2)
+        self._originals = rescaling.originals(layer, original) if original else None
+        self._result_scale = rescaling.result_scale(layer)
+        has_bias = layer.added_bias is not None or (layer.op in LAYER_OPS and len(layer.operands) > 2)
         self._end = None if layer.result.codes else _finished(layer.result.value)
         self._float_end = original.output if original else None
-        if self._float_end and (self._end or (self._has_bias and layer.op != "Conv")):
+        if self._float_end and (self._end or (has_bias and layer.op != "Conv")):
             self._float_end = _finished(self._float_end)
         complete = self._float_end if self._end in (None, layer.result.value) else None
         self._activation = layer.activation or (activation_of(complete) if complete else None)
+        for index, x in enumerate(layer.operands):
+            if x and x.stored is None and x.quantizer and x.codes not in results:
+                probe.own_inputs[index] = self._before_quantizer(index, x, x.quantizer)
 
     def attach(
         self, kinds: Collection[Twin], shared: dict[Tensor, Value], grafted: dict[Value, Value]
@@ -133,8 +134,8 @@ class _Twins:
 
     def _operand(self, index: int, operand: Operand, kind: Twin, shared: dict[Tensor, Value]) -> Value:
         b = self._b
-        if kind == Twin.EXACT and any(operand is x for x in self.probe.own_inputs) and operand.quantizer:
-            return operand.quantizer.input(0)
+        if kind == Twin.EXACT and index in self.probe.own_inputs:
+            return self.probe.own_inputs[index]
         if operand.stored is not None and kind != Twin.SIMULATED:
             if (tensor := self._original_constant(index, operand)) is not None:
                 if tensor not in shared or shared[tensor].graph not in (b.graph, *_enclosing(b.root)):
@@ -165,16 +166,27 @@ class _Twins:
         )
 
     def _activated(self, value: Value) -> Value:
-        if (node := self._activation) is None:
-            return value
-        bounds = [x and x.const for x in node.inputs[1:]]
-        return self._b.node(node.op, value, *bounds, **node.attrs).output
+        return value if self._activation is None else self._clamped(value, self._activation)
+
+    def _clamped(self, value: Value, like: Node) -> Value:
+        return self._b.node(like.op, value, *(x and x.const for x in like.inputs[1:]), **like.attrs).output
+
+    def _before_quantizer(self, index: int, operand: Operand, quantizer: Node) -> Value:
+        """A quantizer may have taken over the work of an activation, which is then no error."""
+        source = self.probe.original.optional_input(index) if self.probe.original else None
+        clamp, grid = source.made_by("Relu", "Clip") if source else None, operand.grid
+        if clamp is None or grid is None or any(x and x.const is None for x in clamp.inputs[1:]):
+            return quantizer.input(0)
+        least = clamp.optional_input(1)
+        floor = 0 if clamp.is_op("Relu") else least.numpy() if least else -np.inf
+        absorbed = np.all(grid.bounds[0] >= floor - grid.scale)
+        return self._clamped(quantizer.input(0), clamp) if absorbed else quantizer.input(0)
 
     def _accumulated(self, got: Value, grafted: dict[Value, Value]) -> tuple[Value, Value] | None:
         if self._float_end is None or (wanted := grafted.get(self._float_end)) is None:
             return None
-        if self._originals is not None and (scale := self._originals.output_scale) is not None:
-            wanted = self._b.Mul(wanted, scale.reshape(-1, *[1] * (len(self._originals.weight.shape) - 2)))
+        if self._result_scale is not None:
+            wanted = self._b.Mul(wanted, self._result_scale)
         got = got if self._end in (None, self._layer.result.value) else self._end
         return got, self._activated(wanted)
 

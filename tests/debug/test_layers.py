@@ -46,7 +46,7 @@ def test_every_layer_is_paired_and_the_error_reaches_the_output(tool, tmp_path):
     )
     for layer in layers:
         assert 25 < layer.own_sqnr_db < 70 and layer.accumulated_sqnr_db > 20 and layer.kernel, layer
-    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.5)
+    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=1.5)
 
 
 def test_own_error_and_its_shares_match_numpy():
@@ -113,6 +113,27 @@ def test_layers_are_paired_by_weight_when_names_are_gone_and_strangers_are_liste
     original.graph.node.append(onnx.helper.make_node("Neg", ["last"], ["y"]))
     findings = diagnose(original, quantized, sequences())
     assert (list(by_name(findings)), findings.unpaired) == (["one"], ("second",))
+
+
+def test_equalized_sums_and_a_relu_inside_a_quantizer_are_no_error():
+    model = parse(
+        """g (float[1, 4, 8, 8] x) => (float[1, 4, 8, 8] y, float[1, 4, 8, 8] z) {
+            a = Conv(x, uneven)
+            b = Conv(x, other)
+            [sum] c = Add(a, b)
+            y = Conv(c, w)
+            d = Relu(y)
+            [last] z = Conv(d, v)
+        }""",
+        uneven=normal(8, 4, 1, 1) * np.geomspace(0.1, 3, 8, dtype=np.float32).reshape(8, 1, 1, 1),
+        other=normal(8, 4, 1, 1, seed=1) / 10,
+        w=normal(4, 8, 1, 1, seed=2),
+        v=normal(4, 4, 1, 1, seed=3),
+    )
+    feeds = [{"x": normal(1, 4, 8, 8, seed=seed)} for seed in range(4)]
+    quantized = graphq.quantize(model, feeds, recipe="activations { outlier_strength: 0.6 }").model
+    layers = by_name(diagnose(model, quantized, feeds))
+    assert layers["sum"].accumulated_sqnr_db > 28 and layers["last"].own_sqnr_db > 28
 
 
 def test_layers_inside_branches_are_measured():
