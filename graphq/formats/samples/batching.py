@@ -174,4 +174,6 @@ def _misshapen(shape: tuple[int, ...], wanted: Input) -> InputError:
         for moved, found, taken in (((c, a, b), "last", "first"), ((b, c, a), "first", "last")):
             if any(wanted.takes((*lead, *moved), any_rows=bool(lead)) for lead in (rows, (1, *rows))):
                 return InputError(f"{message}; the sample has its channels {found}, the model {taken}")
+        if wanted.takes((shape[0], 1, *shape[1:]), any_rows=True) or wanted.takes((*shape, 1), any_rows=True):
+            return InputError(f"{message}; the sample lacks the axis of its one channel")
     return InputError(message)

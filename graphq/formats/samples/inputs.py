@@ -55,7 +55,9 @@ def match_keys(keys: Collection[Any], inputs: Sequence[Input]) -> dict[Input, An
         return match_positions(list(keys), inputs)  # numpy.savez calls unnamed arrays so
     if missing := [x for x in inputs if x not in found and not x.optional]:
         held = ", ".join(map(repr, keys)) or "nothing"
-        raise InputError(f"{_names(missing)} missing; the sample holds {held}")
+        raise InputError(
+            f"{_names(missing)} missing; the sample holds {held}. Name each array after its input"
+        )
     return found
 
 

@@ -57,7 +57,7 @@ def _locate(contents: IO[bytes], file: Path | Spool, start: int, length: int, sp
     if dtype.hasobject:
         raise InputError(
             "the array is a pickle of Python objects, and graphq unpickles nothing; "
-            "save samples of different shapes in separate files"
+            "save a dict with np.savez(path, **arrays), and samples of different shapes in separate files"
         )
     if min(shape, default=0) < 0 or contents.tell() + math.prod(shape) * dtype.itemsize > length:
         raise InputError("the file is truncated")

@@ -89,6 +89,8 @@ def test_text_keeps_its_trailing_zero_bytes():
         ("float[N, 3, H, W] x", random(2, 8, 8, 3), "channels last, the model first"),
         ("float[1, 3, 8, 8] x", random(8, 8, 3), "channels last, the model first"),
         ("float[N, 8, 8, 3] x", random(2, 3, 8, 8), "channels first, the model last"),
+        ("float[N, 1, 8, 8] x", random(5, 8, 8), "lacks the axis of its one channel"),
+        ("float[N, 8, 8, 1] x", random(5, 8, 8), "lacks the axis of its one channel"),
         ("float[N, 3] x", np.uint8([[0, 128, 255]]), "uint8 pixels"),
         ("float[N, 2] x", [1, np.nan], "'x' holds NaN"),
         ("float[N, 2] x", [1, np.inf], "infinity"),
