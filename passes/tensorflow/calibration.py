@@ -10,6 +10,7 @@ from graphq.ir import Model, Node, Op, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
 from graphq.passes.tensorflow.codes import MIN_FIRST
+from graphq.passes.tensorflow.measuring import RefineMeasuredRanges
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader
 from graphq.pipeline import Pass
 from graphq.runtime.taps import open_taps
@@ -39,13 +40,15 @@ class FreezeRanges(Pass):
         names = dict.fromkeys(value.name for value in (*taps.values(), *needed.values()))
         if not names:
             return {}
+        RefineMeasuredRanges().apply(watched)  # bare extremes fail on a layer that is all zero or negative
         open_taps(watched, names)  # an operator that cannot run explains more than samples that do not fit
         statistics = collect_statistics(watched, read_samples(self.data, watched), names)
         ranges = {}
         for node, value in taps.items():
             if not (seen := statistics[value.name]).empty:
                 low, high = choose_range(statistics[needed[node].name], "minmax")
-                ranges[node.name] = Range.aligned(low, max(high, low - seen.low / LARGEST_OVERSHOOT))
+                least_width = max(-seen.low, seen.high) / LARGEST_OVERSHOOT
+                ranges[node.name] = Range.aligned(low, max(high, min(low, 0) + least_width))
         return ranges
 
 

@@ -26,15 +26,10 @@ from graphq.passes.tensorflow.codes import (
 )
 from graphq.passes.tensorflow.ranges import QUANTIZERS, sole_reader
 from graphq.rewrite import Builder, Pattern, Rewrite, Skip, rule, v
-from graphq.runtime.tf.arrays import KERNELS
 
 _ARGS, _VARS = "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"
 
 _COMMUTE_WITH_ROUNDING = ("QuantizedMaxPool", "QuantizedRelu", "QuantizedRelu6", "QuantizedReshape")
-
-_BATCH_NORM_ARITHMETIC = ("Add", "AddV2", "Mul", "RealDiv", "Reshape", "Rsqrt", "Sqrt", "Sub")
-_DEEPEST_ARITHMETIC = 6
-"""Training folds a batch norm into weights as W * Reshape(gamma * Rsqrt(variance + epsilon))."""
 
 
 def _fake_quantized(operand: Pattern) -> Pattern:
@@ -65,25 +60,14 @@ def _snapped(node: Node, x: Array) -> Array:
     return fake_quant(x, ends[0], ends[1], attribute(node, "num_bits"), attribute(node, "narrow_range"))
 
 
-def _contents(value: Value, depth: int = _DEEPEST_ARITHMETIC) -> Array | None:
-    if value.const is not None:
-        return value.numpy()
-    if not depth or (node := value.made_by(*_BATCH_NORM_ARITHMETIC, domain=DOMAIN)) is None or node.controls:
-        return None
-    operands = [_contents(operand, depth - 1) for operand in node.dependencies]
-    return None if any(x is None for x in operands) else np.asarray(KERNELS[node.op.name](*operands))
-
-
 @rule(
-    _fake_quantized(v.x) | tf.FakeQuantWithMinMaxVarsPerChannel(v.x, v._.constant(), v._.constant(), **v._),
+    _fake_quantized(v.x.constant())
+    | tf.FakeQuantWithMinMaxVarsPerChannel(v.x.constant(), v._.constant(), v._.constant(), **v._),
     keeps=ROUNDING,
 )
-def fold_fake_quant_on_weights(b: Builder, x: Value) -> Value | Skip:
+def fold_fake_quant_on_weights(b: Builder, x: Value) -> Value:
     """FakeQuant(constant) = Dequantize(codes), or a float constant where eight-bit codes cannot hold it."""
-    weights = _contents(x)
-    if weights is None:
-        return Skip("its operand is not constant")
-    snapped, span = _snapped(b.root, weights), learned_range(b.root)
+    snapped, span = _snapped(b.root, x.numpy()), learned_range(b.root)
     if span is None:
         return b.constant(snapped)
     return dequantize(b, b.root.name, stored(b, x.name, snapped.shape, span, partial(span.quantize, snapped)))

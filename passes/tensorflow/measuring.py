@@ -45,7 +45,7 @@ class _Refinement:
     def apply(self) -> bool:
         reader = sole_reader(self._quantizer)
         if reader is not None and reader.op.name in RECTIFIERS:
-            ends = self._from_zero()
+            ends = self._from_zero(capped=reader.op.name == "QuantizedRelu6")
         elif reader is not None and reader.op.name == "QuantizedBiasAdd":
             ends = self._within_reach_of_the_sum(reader) or self._short()
         elif self._quantizer.op.name == "Requantize":
@@ -56,12 +56,14 @@ class _Refinement:
         set_range(self._quantizer, *ends)
         return True
 
-    def _from_zero(self) -> tuple[Value, Value]:
-        """A Relu has no use for codes below zero, and without them the steps are finer."""
-        if self._quantizer.op.name == "QuantizeV2":
-            return self._constant(0), self._high
-        floor = self._op("Mul", self._low, -1 / LARGEST_OVERSHOOT)
-        return self._constant(0), self._op("Maximum", self._positive_high(), floor)
+    def _from_zero(self, capped: bool) -> tuple[Value, Value]:
+        """A Relu has no use for codes below zero, nor a Relu6 above six. Without them the steps are finer."""
+        high = self._positive_high()
+        top = self._op("Minimum", high, 6) if capped else high
+        if self._quantizer.op.name == "Requantize":
+            furthest = self._op("Minimum", self._low, self._op("Neg", high)) if capped else self._low
+            top = self._op("Maximum", top, self._op("Mul", furthest, -1 / LARGEST_OVERSHOOT))
+        return self._constant(0), top
 
     def _nudged(self) -> tuple[Value, Value]:
         """Zero on a code. Otherwise every value comes back off by the same fraction of a step."""
@@ -92,7 +94,7 @@ class _Refinement:
         return self._constant(float(low)), self._constant(float(high))
 
     def _positive_high(self) -> Value:
-        """An empty range fails a product, and a wholly negative one misleads a Relu."""
+        """An empty range fails a product, and a negative end fails a quantizer that starts at zero."""
         return self._op("Maximum", self._high, SMALLEST_WIDTH)
 
     def _op(self, name: str, *operands: Value | float) -> Value:

@@ -1,14 +1,16 @@
 """Freezing leaves weights and biases behind reads and arithmetic, where no rule sees that they are stored."""
 
+import math
+
 import numpy as np
 
 from graphq.dialects.tf import DOMAIN
-from graphq.ir import Model, Node
+from graphq.ir import Model, Node, Value
 from graphq.numerics import ROUNDING
 from graphq.pipeline import Pass
 from graphq.runtime.tf.arrays import KERNELS
 
-_ARITHMETIC = ("Add", "AddV2", "Mul", "RealDiv", "Reshape", "Rsqrt", "Sqrt", "Sub")
+_ARITHMETIC = ("Add", "AddV2", "Mul", "RealDiv", "Reshape", "Rsqrt", "Sqrt", "Squeeze", "Sub")
 
 
 class FoldParameters(Pass):
@@ -19,22 +21,31 @@ class FoldParameters(Pass):
     def apply(self, model: Model) -> bool:
         graph, changed = model.graph, False
         for node in graph.nodes if graph.inputs else ():
-            if not _is_foldable(node):
+            if not _is_foldable(node) or (stored := _stored(node)) is None:
                 continue
-            arrays = [x.numpy() for x in node.dependencies]
-            if node.op.name == "Identity":
-                stored = node.input(0)
-            elif node.op.name == "Squeeze":
-                stored = graph.constant(
-                    arrays[0].squeeze(tuple(node.attrs.get("squeeze_dims", ())) or None), node.name
-                )
-            else:
-                stored = graph.constant(np.asarray(KERNELS[node.op.name](*arrays)), node.name)
             _stop_waiting_for(node)
             graph.replace(node.output, stored)
             graph.sweep([node.output], _is_foldable)
+            if node.op.name != "Identity":
+                stored.name = node.name
             changed = True
         return changed
+
+
+def _stored(node: Node) -> Value | None:
+    """None if the result would outweigh its operands, or if their shapes do not fit."""
+    if node.op.name == "Identity":
+        return node.input(0)
+    arrays = [x.numpy() for x in node.dependencies]
+    attrs = {"squeeze_dims": node.attrs.get("squeeze_dims", ())} if node.op.name == "Squeeze" else {}
+    try:
+        shape = () if node.op.name == "Reshape" else np.broadcast_shapes(*(x.shape for x in arrays))
+        if math.prod(shape) > sum(x.size for x in arrays):
+            return None
+        with np.errstate(all="ignore"):
+            return node.graph.constant(np.asarray(KERNELS[node.op.name](*arrays, **attrs)), node.name)
+    except ValueError:
+        return None
 
 
 def _stop_waiting_for(node: Node) -> None:
@@ -51,7 +62,7 @@ def _stop_waiting_for(node: Node) -> None:
 
 
 def _is_foldable(node: Node) -> bool:
-    if not node.is_op("Identity", "Squeeze", *_ARITHMETIC, domain=DOMAIN) or node.controls:
+    if not node.is_op("Identity", *_ARITHMETIC, domain=DOMAIN) or node.controls:
         return False
     only_groups = all(
         waiter.is_op("NoOp", domain=DOMAIN) and all(map(_reads_constants, waiter.controls))

@@ -18,7 +18,8 @@ RECTIFIERS = ("QuantizedRelu", "QuantizedRelu6")
 
 
 def checked_range(what: str, ends: Sequence[float]) -> Range:
-    if np.shape(ends) != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+    array = np.asarray(ends)
+    if array.shape != (2,) or array.dtype.kind not in "iuf" or not -np.inf < ends[0] < ends[1] < np.inf:
         raise InputError(f"the {what} must be a finite minimum and a greater maximum, not {ends}")
     return Range.of(*ends)
 

@@ -23,9 +23,9 @@ def after(step, proto, outputs="y"):
     return model.to_graphdef()
 
 
-def checked(run, net, feed=None, *, share=0.03):
+def checked(run, net, feed=None, *, share=0.03, calibrated=False):
     """The eight-bit graph, whose error must be within this share of the largest output."""
-    result, wanted = after(eightbit(), net.proto), run(net.proto, "y", feed)
+    result, wanted = after(eightbit([feed] if calibrated else None), net.proto), run(net.proto, "y", feed)
     np.testing.assert_allclose(run(result, "y", feed), wanted, atol=share * np.abs(wanted).max() + 1e-6)
     return result
 
@@ -77,11 +77,12 @@ def test_constants_are_stored_with_the_range_that_encoded_them(run):
 @on_both
 @pytest.mark.parametrize("bias", [-9, 0])
 @pytest.mark.parametrize("between", ["Relu", "Identity"])
-def test_a_layer_may_be_all_negative_or_all_zero(run, bias, between):
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_layer_may_be_all_negative_or_all_zero(run, bias, between, calibrated):
     net = Net()
     net.BiasAdd("sum", net.MatMul("product", net.input("x", 1, 3), normal(3, 2)), [bias, bias])
     net.MatMul("y", getattr(net, between)("hidden", "sum"), count_up(2, 2))
-    checked(run, net, {"x": np.zeros((1, 3))})
+    checked(run, net, {"x": np.zeros((1, 3), np.float32)}, calibrated=calibrated)
 
 
 @on_both
@@ -300,3 +301,38 @@ def test_a_user_rule_on_tensorflow_operators(run):
     result = after(Rewrite(double), net.proto)
     assert nodes(result)["y"].op == "Mul"
     np.testing.assert_array_equal(run(result, "y", IMAGE), 2 * IMAGE["x"])
+
+
+@on_both
+@pytest.mark.parametrize("rectifier", ["Relu", "Relu6"])
+def test_an_input_of_a_relu_may_be_all_negative(run, rectifier):
+    net = Net()
+    getattr(net, rectifier)("y", net.input("x", 2))
+    checked(run, net, {"x": [-1, -2]})
+
+
+@on_both
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize(("largest", "tolerance"), [(255, 0.02), (2550, 0.2)])
+def test_a_relu6_spends_its_codes_below_six(run, calibrated, largest, tolerance):
+    net, feed = Net(), {"x": np.float32([[largest, 1]])}
+    net.Relu6("y", net.MatMul("product", [[1], [0]], [[largest, 0]]))
+    net.Relu6("z", net.input("x", 1, 2))
+    result = after(eightbit([feed] if calibrated else None), net.proto, "y,z")
+    for name, fed in (("y", None), ("z", feed)):
+        np.testing.assert_allclose(run(result, name, fed), run(net.proto, name, fed), atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("operator", "operands", "folded"),
+    [
+        ("Mul", (normal(50, 1), normal(1, 50)), False),
+        ("Reshape", (normal(3), np.int32([2])), False),
+        ("RealDiv", ([1], [0]), True),
+        ("Squeeze", (normal(1, 3),), True),
+    ],
+)
+def test_parameters_are_folded_unless_they_grow_or_fail(operator, operands, folded):
+    net = Net()
+    net.Add("y", net.input("x", 1), getattr(net, operator)("parameter", *operands))
+    assert (nodes(after(eightbit(), net.proto))["parameter"].op == "Const") == folded

@@ -26,6 +26,8 @@ def _check_coding(dtype: np.dtype[Any], mode: str, axis: int) -> None:
 
 def _quantize(x: Array, low: Array, high: Array, *, T: Any, mode: str, axis: int, **attrs: Any) -> list[Any]:
     _check_coding(np.dtype(T), mode, axis)
+    if high < low:
+        raise ValueError(f"the range from {low} to {high} is reversed")
     span = Range.of(low, high).widened(attrs["ensure_minimum_range"])
     return [span.quantize(x, mode), *span]
 
