@@ -6,6 +6,7 @@ dtypes are accepted, and a GraphDef comes back as the class that it came in.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +19,7 @@ from graphq.formats import load
 from graphq.formats.graphdef import keep_outputs
 from graphq.formats.graphdef.attributes import encode_attribute
 from graphq.formats.graphdef.reader import by_name, own_message
-from graphq.formats.graphdef.tensors import decode_dtype, encode_dtype, encode_shape
+from graphq.formats.graphdef.tensors import decode_dtype, decode_shape, encode_dtype, encode_shape
 from graphq.ir import Array, Tensor
 from graphq.numerics.tf_eightbit import round_to_buckets
 from graphq.passes.tensorflow import (
@@ -45,9 +46,12 @@ __all__ = [
     "set_attr_shape",
     "set_attr_string",
     "set_attr_tensor",
+    "use_node_class",
 ]
 
 GraphDef = TypeVar("GraphDef", bound=Message)
+
+_node_class: type[Any] = pb.NodeDef
 
 
 class GraphRewriter(Generic[GraphDef]):
@@ -63,7 +67,7 @@ class GraphRewriter(Generic[GraphDef]):
         bitdepth: int = 8,
         strip_redundant_quantization: bool = True,
     ) -> None:
-        by_name(own_message(input_graph))
+        by_name(own_message(_checked(input_graph)))
         self.input_graph, self.mode = input_graph, mode
         self.input_range = self._range("quantized_input_range", quantized_input_range)
         self.fallback_quantization_range = self._range(
@@ -78,15 +82,15 @@ class GraphRewriter(Generic[GraphDef]):
         run_pass(pipeline, model)
         return _like(self.input_graph, model.to_graphdef())
 
-    def remove_redundant_quantization(self, old_graph: GraphDef) -> GraphDef:
+    def remove_redundant_quantization(self, graph: GraphDef) -> GraphDef:
         """A new graph with the same nodes, in which readers bypass each Dequantize and QuantizeV2 pair."""
-        model, proto = load(old_graph), pb.GraphDef.FromString(old_graph.SerializeToString())
+        model, proto = load(_checked(graph)), pb.GraphDef.FromString(graph.SerializeToString())
         run_pass(remove_redundant_quantization(), model)
         rewired = by_name(model.to_graphdef())
         for node in proto.node:
             if node.name in rewired and rewired[node.name].op == node.op:
                 node.input[:] = rewired[node.name].input
-        return _like(old_graph, proto)
+        return _like(graph, proto)
 
     def _range(self, name: str, ends: Sequence[float] | None) -> tuple[float, float] | None:
         if ends is None:
@@ -113,14 +117,14 @@ class GraphRewriter(Generic[GraphDef]):
         return eightbit(None, self.input_range, self.fallback_quantization_range, self._strip_redundant)
 
 
-def extract_sub_graph(graph_def: GraphDef, dest_nodes: Iterable[str]) -> GraphDef:
+def extract_sub_graph(graph: GraphDef, names: Iterable[str]) -> GraphDef:
     """These nodes and their ancestors, in their order."""
-    model = load(graph_def)
-    keep_outputs(model, dest_nodes)
+    model = load(_checked(graph))
+    keep_outputs(model, names)
     proto = model.to_graphdef()
     proto.versions.SetInParent()
     proto.library.SetInParent()
-    return _like(graph_def, proto)
+    return _like(graph, proto)
 
 
 def quantize_array(arr: ArrayLike, num_buckets: int) -> Array:
@@ -130,17 +134,28 @@ def quantize_array(arr: ArrayLike, num_buckets: int) -> Array:
         raise InputError(f"num_buckets must be at least 1, not {num_buckets}")
     if not array.size:
         raise InputError("an empty array has no range to split")
+    if not np.isfinite(array).all():
+        raise InputError("an array that holds NaN or an infinity has no range to split")
     return round_to_buckets(array, num_buckets)
 
 
-def create_node(op: str, name: str, inputs: Iterable[str]) -> pb.NodeDef:
-    """For a `graphq.protos.graphdef_pb2.GraphDef`: protobuf lets no other class take it."""
-    return pb.NodeDef(op=op, name=name, input=inputs)
+def use_node_class(node_class: type[Message]) -> None:
+    """From now on the builders make this class, such as `tf.compat.v1.NodeDef`, in place of graphq's.
+
+    Protobuf lets a GraphDef hold only the NodeDefs of its own schema.
+    """
+    global _node_class
+    if not (isinstance(node_class, type) and _is_message(node_class(), "NodeDef")):
+        raise InputError(f"expected a NodeDef class, not {node_class!r}")
+    _node_class = node_class
 
 
-def create_constant_node(
-    name: str, value: ArrayLike, dtype: Any, shape: Sequence[int] | None = None
-) -> pb.NodeDef:
+def create_node(op: str, name: str, inputs: Iterable[str]) -> Any:
+    """A `graphq.protos.graphdef_pb2.NodeDef`, unless `use_node_class` has chosen another."""
+    return _node_class(op=op, name=name, input=[inputs] if isinstance(inputs, str) else inputs)
+
+
+def create_constant_node(name: str, value: ArrayLike, dtype: Any, shape: Sequence[int] | None = None) -> Any:
     node = create_node("Const", name, [])
     set_attr_dtype(node, "dtype", dtype)
     set_attr_tensor(node, "value", value, dtype, shape)
@@ -153,9 +168,8 @@ def set_attr_dtype(node: Any, key: str, value: Any) -> None:
 
 
 def set_attr_shape(node: Any, key: str, value: Any) -> None:
-    """`value` is a TensorShape, sizes among which None or -1 is unknown, or None for an unknown rank."""
-    known = value is not None and getattr(value, "rank", 0) is not None
-    _set(node, key, pb.AttrValue(shape=encode_shape(tuple(value) if known else None)))
+    """`value` is a TensorShape, its proto, sizes (None or -1 is unknown), or None for an unknown rank."""
+    _set(node, key, pb.AttrValue(shape=encode_shape(_sizes(value))))
 
 
 def set_attr_tensor(
@@ -165,12 +179,15 @@ def set_attr_tensor(
     kind = decode_dtype(_type_code(dtype))
     if kind is None:
         raise InputError(f"graphq cannot make a tensor of the type {dtype}")
-    array = np.array(value).astype(kind)
-    if shape is not None:
-        spare = int(np.prod(shape)) - array.size
+    given = np.array(value)
+    array = given.astype(kind)
+    if given.dtype.kind in "iuf" and kind.kind in "iu" and (array != given).any():
+        raise InputError(f"{given[array != given][0]} is not a value of the type {dtype}")
+    if (sizes := _sizes(shape)) is not None:
+        spare = -1 if None in sizes else math.prod(sizes) - array.size
         if spare < 0 or (spare and not array.size):
-            raise InputError(f"{array.size} values do not fit the shape {list(shape)}")
-        array = np.append(array, array.ravel()[-1:].repeat(spare)).reshape(shape)
+            raise InputError(f"{array.size} values do not fit the shape {list(sizes)}")
+        array = np.append(array, array.ravel()[-1:].repeat(spare)).reshape(sizes)
     _set(node, key, encode_attribute(key, Tensor(array.view(kind))))
 
 
@@ -197,7 +214,31 @@ def set_attr_float(node: Any, key: str, value: float) -> None:
 def _type_code(dtype: Any) -> Any:
     if hasattr(dtype, "as_datatype_enum"):
         return dtype.as_datatype_enum
-    return dtype if isinstance(dtype, int) else encode_dtype(dtype)
+    try:
+        return int(dtype) if isinstance(dtype, int | np.integer) else encode_dtype(dtype)
+    except TypeError as error:
+        raise InputError(f"{dtype!r} is not a dtype of TensorFlow or NumPy, or a DataType number") from error
+
+
+def _sizes(shape: Any) -> tuple[Any, ...] | None:
+    if _is_message(shape, "TensorShapeProto"):
+        return decode_shape(shape)
+    if shape is None or getattr(shape, "rank", 0) is None:
+        return None
+    # With TensorFlow 1's behaviour, a TensorShape holds Dimension objects.
+    return tuple(getattr(size, "value", size) for size in shape)
+
+
+def _is_message(item: object, name: str) -> bool:
+    return isinstance(item, Message) and name == item.DESCRIPTOR.name
+
+
+def _checked(graph: GraphDef) -> GraphDef:
+    if not _is_message(graph, "GraphDef"):
+        raise InputError(
+            f"expected a GraphDef, not a {type(graph).__name__}; graphq.load(...).to_graphdef() gives one"
+        )
+    return graph
 
 
 def _set(node: Any, key: str, attr: pb.AttrValue) -> None:

@@ -34,6 +34,7 @@ def assert_near(run, net, tolerance):
         ("eightbit", [[0, -1]]),
         ("eightbit", [None, [2, 2]]),
         ("eightbit", [[0, float("nan")]]),
+        ("eightbit", [["0", "1"]]),
         ("weights", [None, [0, 1]]),
     ],
 )
@@ -157,9 +158,9 @@ def test_redundant_pairs_are_bypassed_even_in_an_invalid_graph():
     add(expected, "QuantizedMatMul", "mat_mul", ["a_constant", "b_constant", *ends], **types)
 
     before = graph.SerializeToString(deterministic=True)
-    result = qg.GraphRewriter(graph, ["mat_mul"]).remove_redundant_quantization(graph)
+    result = qg.GraphRewriter(graph, ["mat_mul"]).remove_redundant_quantization(graph=graph)
     assert list(nodes(result)) == list(nodes(graph))
-    assert qg.extract_sub_graph(result, ["mat_mul"]) == expected
+    assert qg.extract_sub_graph(graph=result, names=["mat_mul"]) == expected
     assert graph.SerializeToString(deterministic=True) == before
 
 
@@ -191,7 +192,7 @@ def test_buckets():
     np.testing.assert_allclose(qg.quantize_array([0, 0.3, 0.6, 1], 2), [0.25, 0.25, 0.75, 0.75])
     np.testing.assert_allclose(qg.quantize_array(np.array([[0, 1]]), 1), [[0.5, 0.5]])
     np.testing.assert_array_equal(qg.quantize_array([7, 7], 10), [7, 7])
-    for array, buckets in (([1, 2], 0), ([], 2)):
+    for array, buckets in (([1, 2], 0), ([], 2), ([0, np.nan], 2)):
         with pytest.raises(ValueError):
             qg.quantize_array(array, buckets)
     net = Net()
@@ -231,6 +232,23 @@ def test_the_builders_set_each_kind_of_attribute():
     assert node.attr["tensor"].tensor.tensor_content == np.int32([1, 2, 2, 2]).tobytes()
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: qg.GraphRewriter("frozen.pb", "eightbit"), "expected a GraphDef"),
+        (lambda: qg.extract_sub_graph(b"", ["y"]), "expected a GraphDef"),
+        (lambda: qg.use_node_class(pb.GraphDef), "expected a NodeDef"),
+        (lambda: qg.create_constant_node("c", 300, pb.DT_QUINT8), "300 is not"),
+        (lambda: qg.create_constant_node("c", [1, 1.5], np.int32), "1.5 is not"),
+        (lambda: qg.create_constant_node("c", 1, "real"), "not a dtype"),
+        (lambda: qg.create_constant_node("c", 1, np.int32, [None]), "do not fit"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(graphq.GraphqError, match=message):
+        call()
+
+
 @pytest.fixture
 def flags(tmp_path):
     (tmp_path / "in.pb").write_bytes(bias_add_of_an_input()[0].proto.SerializeToString())
@@ -264,3 +282,18 @@ def test_tensorflows_own_objects_are_accepted():
     qg.set_attr_shape(node, "shape", tf.TensorShape([None, 3]))
     assert node.attr["value"].tensor.dtype == tf.quint8.as_datatype_enum
     assert node.attr["shape"].shape == tf.TensorShape([None, 3]).as_proto()
+    for shape in ([tf.Dimension(None), tf.Dimension(2)], tf.TensorShape([None, 2]).as_proto()):
+        qg.set_attr_shape(node, "shape", shape)
+        assert [dim.size for dim in node.attr["shape"].shape.dim] == [-1, 2]
+
+
+@pytest.mark.slow
+def test_the_builders_can_fill_tensorflows_graphdef(request):
+    tf = pytest.importorskip("tensorflow").compat.v1
+    request.addfinalizer(lambda: qg.use_node_class(pb.NodeDef))
+    qg.use_node_class(tf.NodeDef)
+    graph, relu = tf.GraphDef(), qg.create_node("Relu", "y", ["c"])
+    qg.set_attr_dtype(relu, "T", tf.float32)
+    graph.node.extend([qg.create_constant_node("c", [-1, 2], tf.float32, [2]), relu])
+    result = qg.GraphRewriter(graph, "eightbit").rewrite(["y"])
+    assert with_tensorflow(result, "y") == pytest.approx([0, 2], abs=0.01)
