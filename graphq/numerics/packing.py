@@ -50,6 +50,8 @@ def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Ar
     if low <= 0 <= high:  # move the grid so that zero is on it
         low = -round(-low / scale) * scale
         high = low + steps * scale
+        if values.dtype.name == "float32":  # an end may have moved out of the type that it decodes to
+            narrow(np.array([low, high]), np.float32)
     codes = values.astype(np.float64)
     np.clip(codes, low, high, out=codes)
     codes -= low
@@ -67,13 +69,15 @@ def dequantize_weights(
             raise InputError(f"float16 decodes only to float32, not {original.name}")
         return codes.astype(original)
     for key in ("min", "scale"):
-        if not isinstance(metadata.get(key), int | float | np.number) or not math.isfinite(metadata[key]):
+        number = (metadata or {}).get(key)
+        if not isinstance(number, int | float | np.number) or not math.isfinite(number):
             raise InputError(f"{codes.dtype.name} codes need a finite {key!r} in their metadata")
     values = codes.astype(np.float64)
     values *= metadata["scale"]
     values += metadata["min"]
     if original.kind in "iu":
-        np.rint(values, out=values)
+        ends = np.iinfo(original.name)
+        np.clip(np.rint(values), ends.min, ends.max, out=values)
     return values.astype(original)
 
 

@@ -1,5 +1,6 @@
 """Packing a model or a file of weights, and what that costs."""
 
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -52,6 +53,7 @@ def pack(
         groups = (_encoded(group, dtype, kept, packed) for group in source.groups)
         manifest = write_shards(groups, draft, shard_size)
         document = source.document | {"weightsManifest": manifest} if source.document else manifest
+        _check_no_other_model_loses(packed.path, {file.name for file in draft.iterdir()})
         write_json(draft / packed.path.name, document)
     packed.shards = sum(len(group["paths"]) for group in manifest)
     _remove_orphans(folder, earlier)
@@ -91,8 +93,17 @@ def _shards_listed_in(path: Path) -> set[str]:
     with suppress(InputError, KeyError, TypeError):
         content = read_json(path)
         manifest = content["weightsManifest"] if isinstance(content, dict) else content
-        return {name for group in manifest for name in group["paths"]}
+        return {posixpath.normpath(name) for group in manifest for name in group["paths"]}
     return set()
+
+
+def _check_no_other_model_loses(path: Path, shards: set[str]) -> None:
+    """All packings name their shards alike."""
+    for other in sorted(path.parent.glob("*.json")):
+        if other != path and (shared := shards & _shards_listed_in(other)):
+            raise InputError(
+                f"{min(shared)} would be overwritten, and {other} needs it; choose another folder"
+            )
 
 
 def _remove_orphans(folder: Path, earlier: set[str]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphq.errors import InputError
 from graphq.files import PathLike, naming
+from graphq.formats.signatures import identify
 from graphq.formats.tfjs.encoding import Json, Read, locate, reading
 from graphq.ir import Tensor
 
@@ -48,7 +49,12 @@ def open_weights(manifest: list[Json], folder: Path) -> tuple[list[list[Weight]]
     groups, size = [], 0
     for group in manifest:
         shards = _Shards(folder, group.get("paths"))
-        groups.append(_weights(group, shards.read, shards.size, shards.description))
+        try:
+            groups.append(_weights(group, shards.read, shards.size, shards.description))
+        except InputError as error:
+            for note in shards.impostors():
+                error.add_note(note)
+            raise
         size += shards.size
     return groups, size
 
@@ -63,7 +69,8 @@ def _decoded(groups: Iterable[list[Weight]], flatten: bool) -> list[Any]:
 
 def _check_manifest(manifest: object) -> None:
     if not isinstance(manifest, list):
-        raise InputError(f"a weights manifest is a list of groups, not a {type(manifest).__name__}")
+        hint = "; a model has it under 'weightsManifest'" if isinstance(manifest, dict) else ""
+        raise InputError(f"a weights manifest is a list of groups, not a {type(manifest).__name__}{hint}")
     for number, group in enumerate(manifest, 1):
         if not isinstance(group, dict) or not isinstance(group.get("weights"), list):
             raise InputError(f"group {number} of the manifest has no list of weights")
@@ -96,6 +103,10 @@ class _Shards:
         suspects = [name for name, size in zip(names, sizes, strict=True) if size < max(sizes)] or names[-1:]
         self.description = f"the shard {suspects[0]!r}" if suspects else "a group without shards"
 
+    def impostors(self) -> list[str]:
+        """Only a hint for a group that fails: weights may start with any bytes."""
+        return [f"{path.name} looks like {kind}." for path in self._paths if (kind := identify(path))][:1]
+
     def read(self, offset: int, length: int) -> bytes:
         parts, end = [], min(offset + length, self.size)
         while offset < end:
@@ -111,7 +122,9 @@ class _Shards:
 def _shard_path(folder: Path, name: str) -> Path:
     path = folder / name
     if "\0" in name or not path.resolve().is_relative_to(folder.resolve()):
-        raise InputError(f"the shard {name!r} is outside the manifest's folder")
-    if not path.is_file():
+        raise InputError(f"the shard {name!r} is outside the manifest's folder, or links there")
+    with naming(path):
+        found = path.is_file()
+    if not found:
         raise InputError(f"the shard {name!r} is missing from {folder}")
     return path

@@ -25,6 +25,8 @@ def graph_model(model: Model) -> tuple[Json, dict[str, Tensor]]:
     for node in proto.node:
         if node.op in ("Variable", "VariableV2", "VarHandleOp"):
             raise InputError(f"the graph has a variable, {node.name!r}; {HOW_TO_FREEZE}")
+        if node.op.startswith(("Dequantize", "Quantize", "Requantiz")):
+            raise InputError(f"TensorFlow.js cannot run {node.op} (node {node.name!r}); pack the float graph")
     placeholders = {value.name: value.declared for value in graph.inputs}
     # TensorFlow.js takes a control input for one more operand. Only branches and loops need theirs.
     branches = any(node.op in ("Switch", "Enter") for node in proto.node)

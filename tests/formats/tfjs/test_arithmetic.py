@@ -130,3 +130,18 @@ def test_type_map(type_map, expected):
 def test_type_map_refuses(type_map, message):
     with pytest.raises(ValueError, match=message):
         map_layers_to_quantization_dtype(["ab"], type_map)
+
+
+def test_a_shifted_range_never_leaves_its_type():
+    ends = np.int32([-(2**31), 2**31 - 1])
+    decoded = dequantize_weights(*quantize_weights(ends, np.uint8), np.int32)
+    np.testing.assert_allclose(decoded, ends, rtol=1 / 250)
+    with pytest.raises(GraphqError, match="overflows float32"):
+        quantize_weights(np.float32([-3.4e38, 3.4028e38]), np.uint8)
+    mask = np.float32([np.finfo(np.float32).min, 0])
+    np.testing.assert_array_equal(dequantize_weights(*quantize_weights(mask, np.uint8)), mask)
+
+
+def test_codes_without_metadata_are_refused():
+    with pytest.raises(ValueError, match="'min'"):
+        dequantize_weights(np.uint8([1]), None)

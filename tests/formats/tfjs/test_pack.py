@@ -101,6 +101,7 @@ def test_a_graphdef_gives_a_graph_model(tmp_path):
         ("m.json", b'[{"paths": ["gone"], "weights": []}]', "'gone' is missing"),
         ("m.json", b'[{"paths": ["../m.json"], "weights": []}]', "outside"),
         ("g.pbtxt", b'node { name: "v" op: "VariableV2" }', "freeze"),
+        ("g.pbtxt", b'node { name: "w" op: "Dequantize" }', "pack the float graph"),
     ],
 )
 def test_a_refusal_leaves_an_earlier_packing_as_it_was(tmp_path, name, content, message):
@@ -115,3 +116,16 @@ def test_a_refusal_leaves_an_earlier_packing_as_it_was(tmp_path, name, content, 
 
 def test_a_file_in_the_folders_place_is_named(layers_model):
     assert "cannot write to" in pack(layers_model, layers_model).stderr
+
+
+def test_another_models_shards_are_not_overwritten(layers_model, tmp_path):
+    np.savez(tmp_path / "other.npz", w=MATRIX)
+    pack(layers_model, tmp_path / "out")
+    before = contents(tmp_path / "out")
+    assert "model.json needs it" in pack(tmp_path / "other.npz", tmp_path / "out").stderr
+    assert contents(tmp_path / "out") == before
+
+
+def test_a_shard_that_was_never_fetched_is_named(layers_model, tmp_path):
+    (layers_model.parent / min(contents(layers_model.parent))).write_text("version https://git-lfs...")
+    assert "git lfs pull" in pack(layers_model, tmp_path / "out").stderr
