@@ -12,6 +12,7 @@ from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.ir import Array, LazyTensor, Node, Op, Tensor, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import Range
+from graphq.passes.prepare.editing import producer
 from graphq.rewrite import Builder, Pattern, Rewrite, Rule, op, v
 from graphq.rewrite.builder import Input
 
@@ -42,11 +43,6 @@ def dequantized(name: str) -> Pattern:
 def is_dequantized(value: Value) -> bool:
     node = value.made_by("Dequantize", domain=DOMAIN)
     return node is not None and attribute(node, "mode") == MIN_FIRST and node.input(0).dtype == QUINT8
-
-
-def producer(value: Value) -> Node:
-    assert value.producer is not None
-    return value.producer
 
 
 def constant_range(low: Value, high: Value) -> Range | None:

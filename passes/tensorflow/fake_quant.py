@@ -11,6 +11,7 @@ from graphq.ir import Array, Node, Value
 from graphq.numerics import ROUNDING, steps
 from graphq.numerics.fake_quant import NudgedRange, fake_quant, nudge
 from graphq.numerics.tf_eightbit import LAST_CODE, Range
+from graphq.passes.prepare.editing import producer
 from graphq.passes.tensorflow.codes import (
     MIN_FIRST,
     Coded,
@@ -18,7 +19,6 @@ from graphq.passes.tensorflow.codes import (
     dequantize,
     dequantized,
     lossy_rewrite,
-    producer,
     range_constants,
     stem_of,
     stored,

@@ -81,7 +81,7 @@ def find_weights(model: Model, excluded: Collection[str] = ()) -> list[Weight]:
 
     layers = [layer for layer in find_layers(model) if layer.shape]
     for layer in sorted(layers, key=lambda layer: not _is_product(layer)):
-        axis = _stored_channel_axis(layer)
+        axis = layer.stored_channel_axis
         weight = weight_of(layer.stored, axis)
         if _is_product(layer) and axis == weight.channel_axis:
             weight.products.append(layer)
@@ -108,11 +108,3 @@ def find_weights(model: Model, excluded: Collection[str] = ()) -> list[Weight]:
 
 def _is_product(layer: Layer) -> bool:
     return layer.node.is_op("Gemm", "MatMul") and layer.channel_axis is not None
-
-
-def _stored_channel_axis(layer: Layer) -> int:
-    rank, axis = len(layer.shape), layer.channel_axis
-    if axis is None:  # a batch of matrices, or a left operand, whose rows are its channels
-        by_rows = layer.weight_index == 0 and not layer.node.attrs.get("transA")
-        axis = max(rank - 2, 0) if by_rows else rank - 1
-    return axis if layer.perm is None else layer.perm[axis]

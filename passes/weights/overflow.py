@@ -52,9 +52,10 @@ def wide_values(model: Model, samples: Sequence[Feed] | None) -> set[Value]:
 
 
 def _fits(array: Array) -> bool:
-    """Infinity does. An epsilon that would become zero does not."""
+    """Infinity does. An epsilon or a variance that would become zero does not, even among larger ones."""
     with np.errstate(over="ignore"):
-        return sqnr(array, array.astype(np.float16)) >= _LEAST_SQNR
+        half = array.astype(np.float16)
+    return sqnr(array, half) >= _LEAST_SQNR and (bool(half.all()) or not (array > 0).all())
 
 
 def _is_suspect(node: Node, suspects: set[Value], measured: bool) -> bool:

@@ -105,3 +105,8 @@ def test_branches_fixed_operands_and_sequences_stay_valid():
     assert {"Resize float16", "MatMul float16", "Mul float16"} <= set(computed_in(result))
     for condition in (True, False):
         assert fidelity(model, result, {"x": normal(1, 1, 4, 32), "c": np.array(condition)}) > 55
+
+
+def test_an_epsilon_among_larger_numbers_does_not_vanish():
+    model = model_of("(float[2] x) => (float[2] y) <float[2] e = {1e-12, 1}> { s = Add(x, e) y = Log(s) }")
+    assert "Add float32" in computed_in(shrunk(model, Float16()))
