@@ -11,13 +11,15 @@ from graphq.calibrate.layers import LAYER_OPS, layer_of
 from graphq.debug.advice import SAFE_TARGET, Adviser
 from graphq.debug.layers import LayerFinding, Survey
 from graphq.debug.masks import masked_values
-from graphq.debug.meters import LayerMeter, TensorMeter, channel_peaks, unevenness
+from graphq.debug.meters import LayerMeter, channel_peaks, unevenness
 from graphq.ir import Model
+from graphq.plan.input_forms import token_scaled
 
 _EIGHT_BITS = "activations { type: UINT8 } weights { type: INT8 }"
 
 _RUINED_DB = 6
 _FAULTY_DB = 20
+_STUBBORN_DB = 25
 _SOUND_DB = 35
 _OUTLYING_CHANNEL = 16
 _OUTLYING_TOKEN = 8
@@ -49,6 +51,11 @@ class _Suspect:
         return math.inf if self.layer.own_sqnr_db is None else self.layer.own_sqnr_db
 
     @property
+    def is_treated(self) -> bool:
+        """Whether outliers have been moved out of the input already."""
+        return self.meter.probe.input_is_rescaled
+
+    @property
     def has_weight(self) -> bool:
         return self.layer.op in LAYER_OPS and self.meter.probe.layer.weight is not None
 
@@ -61,8 +68,8 @@ def find_causes(survey: Survey, reference: Model, adviser: Adviser) -> list[Caus
     case = _Case(suspects, reference, adviser)
     checks = (
         case.saturation, case.mask, case.concat, case.narrow_range, case.wide_range, case.coarse_weights,
-        case.outlier_tokens, case.outlier_channels, case.outliers_in_results, case.risk_of_saturation,
-        case.dequantized_weights,
+        case.outlier_tokens, case.outlier_channels, case.remaining_outliers, case.outliers_in_results,
+        case.risk_of_saturation, case.dequantized_weights,
     )  # fmt: skip
     return [cause for check in checks if (cause := check()) is not None]
 
@@ -152,7 +159,7 @@ class _Case:
         return _cause("weights", "Badly stored weights", text, found, lines)
 
     def outlier_tokens(self) -> Cause | None:
-        found, ratio = self._outlying(lambda x: x.token_ratio, _OUTLYING_TOKEN)
+        found, ratio = self._outlying(_token_ratio, _OUTLYING_TOKEN)
         text = (
             f"In the inputs of these layers a few tokens are up to {ratio:,.0f} times as loud as a typical "
             "one. They set the range, and leave the others a few levels. Give each token a scale of its "
@@ -162,7 +169,7 @@ class _Case:
         return _cause("outlier-token", "Outlier tokens", text, found, lines) if found else None
 
     def outlier_channels(self) -> Cause | None:
-        found, ratio = self._outlying(lambda x: x.channel_ratio, _OUTLYING_CHANNEL)
+        found, ratio = self._outlying(lambda x: 1 if x.is_treated else _channel_ratio(x), _OUTLYING_CHANNEL)
         text = (
             f"In the inputs of these layers a few channels are up to {ratio:,.0f} times as loud as a "
             "typical one. They set the range, and leave the others a few levels. Move their scale into the "
@@ -170,6 +177,19 @@ class _Case:
         )
         lines = self._lines(found, "activations { move_outliers: true }")
         return _cause("outlier-channel", "Outlier channels", text, found, lines) if found else None
+
+    def remaining_outliers(self) -> Cause | None:
+        treated = self._where(lambda x: x.is_treated and x.sqnr_db < _STUBBORN_DB)
+        if not (found := [x for x in treated if _channel_ratio(x) >= _OUTLYING_CHANNEL]):
+            return None
+        text = (
+            "The inputs of these layers are rescaled already, but outlier channels remain, and the worst "
+            f"layer has {found[0].sqnr_db:.1f} dB. Leave them in float, which costs speed, or let --min-sqnr "
+            "find the fewest that must be."
+        )
+        return _cause(
+            "outlier-remains", "Outliers that remain", text, found, self._lines(found, "exclude: true")
+        )
 
     def outliers_in_results(self) -> Cause | None:
         def ratio(suspect: _Suspect) -> float:
@@ -204,12 +224,7 @@ class _Case:
     def _faulty(self, test: Callable[[_Suspect], bool]) -> list[_Suspect]:
         return self._where(lambda x: x.sqnr_db < _FAULTY_DB and test(x) and not self._quantizes_mask(x))
 
-    def _outlying(
-        self, measure: Callable[[TensorMeter], float], limit: float
-    ) -> tuple[list[_Suspect], float]:
-        def ratio(suspect: _Suspect) -> float:
-            return max(map(measure, suspect.meter.inputs), default=1)
-
+    def _outlying(self, ratio: Callable[[_Suspect], float], limit: float) -> tuple[list[_Suspect], float]:
         found = self._where(lambda x: x.has_weight and x.sqnr_db < _SOUND_DB and ratio(x) >= limit)
         return found, max(map(ratio, found), default=1)
 
@@ -237,6 +252,16 @@ class _Case:
 
 def _cause(kind: str, title: str, text: str, found: Sequence[_Suspect], lines: Sequence[str]) -> Cause:
     return Cause(kind, title, text, tuple(x.layer.name for x in found), tuple(lines))
+
+
+def _channel_ratio(suspect: _Suspect) -> float:
+    return max((tensor.channel_ratio for tensor in suspect.meter.inputs), default=1)
+
+
+def _token_ratio(suspect: _Suspect) -> float:
+    if any(token_scaled(tensor.value) for tensor in suspect.meter.inputs):
+        return 1
+    return max((tensor.token_ratio for tensor in suspect.meter.inputs), default=1)
 
 
 def _saturates(suspect: _Suspect) -> bool:

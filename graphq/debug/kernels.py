@@ -38,7 +38,9 @@ def find_kernels(
     """A layer that the runtime has merged into something beyond recognition is left out."""
     nodes = list(_all_nodes(optimized_graph(model, provider)))
     makers = {name: node for node in nodes for name in node.output if name}
-    owners = {
+    # Other nodes have names that extend a layer's too, as has the float product of its outlier channels.
+    owners: dict[str, QuantizedLayer | None] = {node.name: None for node in model.graph.all_nodes()}
+    owners |= {
         name: layer
         for layer in layers
         for node in filter(None, (layer.node, *tail_of(layer), activation_of(layer.result.value)))

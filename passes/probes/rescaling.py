@@ -34,6 +34,7 @@ class Originals:
     weight: Tensor
     bias: Array | None
     """None if the layer's own bias must serve, because it makes up for a shifted input."""
+    input_is_rescaled: bool
 
 
 class Rescaling:
@@ -60,11 +61,12 @@ class Rescaling:
                 factor = _confirmed(_along_inputs(input_scale, layer, weight.shape), own, weight, found)
             if found.is_conv:
                 output_scale = _output_scale(own, weight * factor, _own_bias(layer), bias)
+        rescaled = factor.ndim > 0
         if output_scale is not None:
             self._output_scales[layer.node] = output_scale.reshape(-1, *[1] * (len(found.shape) - 2))
             factor = factor * output_scale.reshape(-1, *[1] * (len(found.shape) - 1))
             bias = None if bias is None else bias * output_scale
-        return Originals(_scaled_weight(layer, found, factor), None if shifted else bias)
+        return Originals(_scaled_weight(layer, found, factor), None if shifted else bias, rescaled)
 
     def result_scale(self, layer: QuantizedLayer) -> Array | None:
         """By which each channel of the result is larger than in the float model."""
@@ -81,11 +83,15 @@ class Rescaling:
         own_gain, own_offset = self._affine_part(layer.inputs[0].value, found.input_channels)
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.nan_to_num(gain / own_gain, nan=1, posinf=0, neginf=0)
-            shifted = not np.allclose(offset, own_offset * scale, rtol=1e-3, atol=1e-6)
+            scale[np.isnan(own_gain) & ~np.isnan(gain)] = 0
+            shifted = not np.allclose(offset, own_offset * scale, rtol=1e-3, atol=1e-6, equal_nan=True)
         return None if np.allclose(scale, 1) else scale.astype(np.float32), shifted
 
     def _affine_part(self, value: Value, channels: int) -> tuple[Array, Array]:
-        """The gain and the offset of each channel since the last operator that mixed the channels."""
+        """The gain and the offset of each channel since the last operator that mixed the channels.
+
+        They are NaN for a channel that goes round the layer.
+        """
         gain, offset = np.ones(channels), np.zeros(channels)
 
         def vector(operand: Value | None) -> Array | None:
@@ -93,8 +99,7 @@ class Rescaling:
             return array.ravel() if array is not None and array.size == channels else None
 
         while (node := value.producer) is not None:
-            for channel in _bypassed(value):
-                gain[channel] = np.inf
+            gain[_bypassed(value)] = np.nan
             first, second = vector(node.optional_input(0)), vector(node.optional_input(1))
             constant = second if first is None else first
             if node in self._output_scales or node.is_op("LayerNormalization"):

@@ -41,7 +41,7 @@ class Twin(StrEnum):
     """The same place in the float model."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Probe:
     """A layer, and for each kind of twin, its result and the twin's in the same units."""
 
@@ -50,6 +50,7 @@ class Probe:
     pairs: dict[Twin, tuple[Value, Value]] = field(default_factory=dict)
     own_inputs: dict[int, Value] = field(default_factory=dict)
     """By position, the floats that go into each quantizer which is no other layer's."""
+    input_is_rescaled: bool = False
 
     @property
     def name(self) -> str:
@@ -87,6 +88,7 @@ class _Twins:
         self._b = Builder(probe.layer.node, _MADE_BY)
         layer, original = probe.layer, probe.original
         self._originals = rescaling.originals(layer, original) if original else None
+        probe.input_is_rescaled = bool(self._originals and self._originals.input_is_rescaled)
         self._result_scale = rescaling.result_scale(layer)
         has_bias = layer.added_bias is not None or (layer.op in LAYER_OPS and len(layer.operands) > 2)
         self._end = None if layer.result.codes else _finished(layer.result.value)

@@ -91,6 +91,16 @@ def test_outliers(kind, loudness):
     assert gain_from_advice(model, quantized, feeds, kind, PLAIN) > 10
 
 
+def test_outliers_that_have_been_moved_are_not_to_be_moved_again():
+    loudness = np.where(np.arange(32) == 5, 300, 1)
+    weight = (normal(32, 16) / np.sqrt(loudness[:, None])).astype(np.float32)
+    model = parse("g (float[1, 24, 32] x) => (float[1, 24, 16] y) { [dense] y = MatMul(x, w) }", w=weight)
+    feeds = sequences(scale=loudness)
+    recipe = "repair: false activations { outlier_strength: 0.1 float_channels: 0 granularity: PER_TENSOR }"
+    [cause] = diagnose(model, graphq.quantize(model, feeds, recipe=recipe).model, feeds).causes
+    assert (cause.kind, cause.recipe) == ("outlier-remains", ('layers { name: "dense" exclude: true }',))
+
+
 def with_a_loud_output_channel():
     return parse(
         "g (float[1, 24, 32] x) => (float[1, 24, 16] y) { [dense] a = MatMul(x, w) y = Tanh(a) }",

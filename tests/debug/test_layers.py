@@ -79,6 +79,7 @@ def test_rescaled_channels_and_tokens_are_no_error(settings):
     quantized = graphq.quantize(perceptron(), feeds, recipe=f"activations {{ {settings} }}").model
     findings = diagnose(perceptron(), quantized, feeds, layer_samples=6)
     assert list(by_name(findings)) == ["first", "second"]
+    assert all(x.kernel.is_integer for x in findings.layers) and not findings.causes
     assert all(x.own_sqnr_db > 30 and x.accumulated_sqnr_db > 27 for x in findings.layers)
     assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.1)
 
