@@ -1,18 +1,20 @@
 """The values that stay integers from one convolution to the next.
 
-A convolution runs as an integer kernel only if its result is quantized, and a network of them is
+A convolution gets the fastest integer kernel only if its result is quantized, and a network of them is
 fast only if the additions and pools between them are too. Matrix products give float results, so
 that a transformer's masks, softmax inputs and residual stream are never quantized.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from graphq.calibrate.layers import Layer
+from graphq.calibrate.layers import Layer, find_layers
 from graphq.ir import Model, Node, Value
 from graphq.plan.recipe import Settings
 
+_MOSTLY = 0.75
 _COMBINING = ("Add", "Concat", "AveragePool")
 _SELECTING = ("MaxPool", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
@@ -60,11 +62,18 @@ def _between(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[
         on_grid |= results.get(node, {})
     # Quantizing a result that no later layer reads would only add error.
     chain: dict[Value, Value] = {}
+    always = set() if _is_mostly_products(model) else convolutions
     for node, values in reversed(results.items()):
-        if node in convolutions or _any_user(values, readers.__contains__):
+        if node in always or _any_user(values, readers.__contains__):
             readers.add(node)
             chain |= values
     return dict(reversed(chain.items()))
+
+
+def _is_mostly_products(model: Model) -> bool:
+    """Then the few convolutions can afford a slower kernel, which gives the residual stream floats."""
+    sizes = [(math.prod(x.shape), x.is_linear and (x.input.rank or 0) > 2) for x in find_layers(model)]
+    return sum(size for size, on_tokens in sizes if on_tokens) > _MOSTLY * sum(size for size, _ in sizes)
 
 
 def _continues(

@@ -37,6 +37,8 @@ _CLIPPING_RISK = 12_000
 _LOUD_TOKEN = 4
 """A token counts for at most this many typical ones, as the next normalization will shrink it."""
 
+_FEWEST_ROWS, _ENOUGH_ROWS, _INPUTS_PER_ROW = 12, 256, 16
+
 _FLOAT_CHANNEL_COUNTS = (2, 8)
 _INPUTS_PER_FLOAT_CHANNEL = 128
 """With no more than this share in float, the weight grows by at most 3%."""
@@ -57,10 +59,12 @@ def choose_form(
     plain = InputForm(tuple(layer.name for layer in site))
     weights = [WeightProfile.of(layer) for layer in site]
     inputs, outputs = rows.shape[1], sum(layer.shape[layer.channel_axis or 0] for layer in site)
-    # Rescaling a shared weight would store it twice.
-    may_scale = strengths_to_try(wanted) != (None,) and all(layer.owns_weight for layer in site)
     with np.errstate(all="ignore"):  # a mask's 1e38 overflows, and its candidates then lose
         tokens = _Tokens(rows, weights)
+        if tokens.distinct < np.clip(inputs / _INPUTS_PER_ROW, _FEWEST_ROWS, _ENOUGH_ROWS):
+            wanted.move_outliers = False  # whatever is fitted to so few rows fails on the next
+        # Rescaling a shared weight would store it twice.
+        may_scale = strengths_to_try(wanted) != (None,) and all(layer.owns_weight for layer in site)
         loudness = (profile.high - profile.low) * np.max([weight.peak for weight in weights], 0)
         loudest = np.argsort(-loudness, kind="stable").tolist()
         costs = []
@@ -105,6 +109,7 @@ class _Tokens:
         typical = float(np.median(energy) or energy.mean() or 1)
         say = _LOUD_TOKEN * typical / np.maximum(energy, _LOUD_TOKEN * typical)
         self.rows, self.say = rows, say / say.sum()
+        self.distinct = len(np.unique(rows @ gain))
         self.mean = self.say @ rows
         self.variance = self.say @ np.square(rows - self.mean)
         self.negligible = typical * 10 ** (-_GOOD_ENOUGH_DB / 10)
@@ -143,7 +148,8 @@ class _Trial:
     def _per_tensor(self, shift: Array | None) -> Iterator[_Candidate]:
         profile, centre = self._profile, 0 if shift is None else shift
         spread = np.maximum(profile.fit_high - centre, centre - profile.fit_low)
-        risk = 1 + _CLIPPING_RISK / (profile.rows * len(spread))
+        seen = profile.rows * self._tokens.distinct / len(self._tokens.rows)
+        risk = 1 + _CLIPPING_RISK / (seen * len(spread))
         for form, scale in self._scaled(spread, shift):
             step = static_step(profile.low - centre, profile.high - centre, scale, self._wanted)
             yield self._candidate(form, scale, step**2 * risk)

@@ -22,7 +22,7 @@ _WEIGHT_LEVELS = 160
 """The codes to either side of zero that weights are worth: about 100, and compensation does the rest."""
 
 _QUIETEST_CHANNEL = 0.25
-"""As a share of the median. A channel that calibration barely saw must not be blown up."""
+"""As a share of an ordinary one. A channel that calibration barely saw must not be blown up."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,15 @@ def grid_step(low: float, high: float, settings: Activations) -> float:
     return width / float(2 ** (8 * code_dtype(settings).itemsize) - 1)
 
 
+def ordinary_mean(magnitudes: Array) -> float:
+    """It ignores outliers, but unlike the median is not zero when most channels are silent."""
+    return float(
+        np.minimum(magnitudes, np.quantile(magnitudes, 0.95, method="lower")).mean() or magnitudes.mean()
+    )
+
+
 def _floored(magnitudes: Array) -> Array:
-    live = magnitudes[magnitudes > 0]
     floored: Array = np.maximum(
-        magnitudes, _QUIETEST_CHANNEL * np.median(live) if live.size else 1, dtype=np.float64
+        magnitudes, _QUIETEST_CHANNEL * ordinary_mean(magnitudes) or 1, dtype=np.float64
     )
     return floored

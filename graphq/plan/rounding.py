@@ -11,13 +11,14 @@ import numpy as np
 
 from graphq.ir import Array
 from graphq.numerics import QParams
+from graphq.plan.noise import ordinary_mean
 
 _TOGETHER = 4
 """Rows rounded in one step. They cannot make up for each other, but hundreds of later ones can."""
 
 _BATCH = 64
 _COLUMNS_AT_ONCE = 8192
-_LEAST_DAMPING = 0.005
+_LEAST_DAMPING = 0.01
 _SHRINKAGE = 0.25
 """Correlations seen in few rows are partly chance: the diagonal gains this much per input per row."""
 
@@ -62,9 +63,10 @@ def _part_of_grid(grid: QParams, rows: Array, columns: slice, some: slice) -> QP
 def _feedback(gram: Array, rows: int) -> Array:
     """F^T, so that the errors which feed one input lie in one row."""
     gram = gram.astype(np.float64)
-    energy = gram.diagonal().copy()
-    floor = _LEAST_DAMPING * (np.median(energy) or energy.mean() or 1)
-    gram[np.diag_indices_from(gram)] += floor + (_LEAST_DAMPING + _SHRINKAGE * len(gram) / rows) * energy
+    energy = gram.diagonal()
+    # An input that was silent in these rows would look like a free place for errors, until it fires.
+    prior = (energy + (ordinary_mean(energy) or 1)) / 2
+    gram[np.diag_indices_from(gram)] += (_LEAST_DAMPING + _SHRINKAGE * len(gram) / rows) * prior
     upper = np.linalg.cholesky(gram[::-1, ::-1])[::-1, ::-1]
     return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
 

@@ -9,6 +9,7 @@ from graphq.errors import InputError
 from graphq.formats.graphdef import feed_at
 from graphq.formats.samples import Samples, SampleSource, read_samples
 from graphq.ir import Model, Op, Type, Value
+from graphq.ir.types import is_float
 from graphq.numerics.tf_eightbit import Range
 from graphq.passes.tensorflow import eightbit, eightbit_weights, weights_rounded
 from graphq.passes.tensorflow.cleanup import RequireFrozen
@@ -21,7 +22,6 @@ from graphq.quantizer.verdict import check
 from graphq.rewrite import Builder
 from graphq.runtime import CannotRun, Feed
 from graphq.runtime.comparison import Comparison
-from graphq.runtime.noise import is_float
 from graphq.runtime.tf import fed_by, fed_tensors
 
 MODES = ("eightbit", "weights", "weights_rounded")

@@ -72,7 +72,10 @@ def _shrunk(original: Model, samples: Sequence[Feed], mode: str, settings: Setti
         result.report.notes.append(f"The {mode} mode is the same for every target.")
     for weight in shrink_weights(result.model, samples, mode=mode, excluded=excluded):
         if weight.changed:
-            result.report.layers |= dict.fromkeys(weight.layers, (f"{weight.storage} weight",))
+            result.report.layers |= dict.fromkeys(
+                weight.layers,
+                (f"{weight.storage} weight" + (f" [{weight.reason}]" if weight.reason else ""),),
+            )
         else:
             result.report.float_layers |= dict.fromkeys(weight.layers, weight.reason)
     return result

@@ -12,6 +12,8 @@ _LARGEST_CHECKED_BYTES = 4 << 30
 _LARGEST_LOADED_BYTES = 512 << 20
 """Without samples, loading proves little, and would undo the point of streaming the weights."""
 
+_FEWEST_TELLING_BATCHES = 2
+
 _FOUR_BIT_ALLOWANCE_DB = 8
 """Language models work well at an SQNR that would be a fault with 8 bits."""
 
@@ -53,6 +55,10 @@ def check(result: Result, original: Model, judge: Judge | None, *, held_out: boo
     report.comparison = judge.compare(result.model)
     count = report.comparison.samples
     report.check = f"checked on {count} batch{'es' if count > 1 else ''}, {_SAMPLE_KINDS[held_out]}"
+    if not held_out and count < _FEWEST_TELLING_BATCHES and report.mode == "static":
+        report.warnings.append(
+            "So few samples give poor ranges and an optimistic check. Give a hundred or so."
+        )
     allowance = _FOUR_BIT_ALLOWANCE_DB if report.mode == "weights4" else 0
     for output in report.comparison:
         if (health := output_health_db(output) + allowance) < POOR_DB:

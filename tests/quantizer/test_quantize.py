@@ -176,3 +176,21 @@ def test_no_reader_keeps_a_layer_from_its_integer_kernel(layer, readers):
         proto, samples(proto, 2), recipe="activations { granularity: PER_TENSOR move_outliers: false }"
     )
     assert sum(kernels(result.model)[name] for name in INTEGER_KERNELS) == len(result.report.layers)
+
+
+def test_a_patch_embedding_gives_the_residual_stream_floats():
+    text = """(float[N,3,8,8] x) => (float[N,16,32] y) <int64[3] shape = {0, 32, 16}> {
+        a = Conv<strides=[2,2]>(x, W)  b = Reshape(a, shape)  c = Transpose<perm=[0,2,1]>(b)  d = Tanh(c)
+        e = MatMul(d, W2)  f = Relu(e)  g = MatMul(f, W3)  y = Add(c, g)
+    }"""
+    proto = build(text, W=(32, 3, 2, 2), W2=(32, 64), W3=(64, 32))
+    running = kernels(graphq.quantize(proto, samples(proto)).model)
+    assert (running["ConvInteger"], running["DequantizeLinear"]) == (1, 0)
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_nothing_is_fitted_to_a_single_row(copies):
+    row = samples(mlp())[0]["x"][:1]
+    result = graphq.quantize(mlp(), [{"x": row}] * copies)
+    assert sqnr(mlp(), result.model, samples(mlp(), seed=1)) > 20
+    assert copies > 1 or "optimistic" in result.report.warnings[0]
