@@ -159,21 +159,25 @@ class _Trial:
         centred = rows if shift is None else rows - shift
         spread = (say[::2] @ np.square(np.square(centred[::2]))) ** 0.25
         for form, scale in self._scaled(spread, shift):
-            scaled = centred / scale.astype(np.float32)
-            lows, highs = scaled.min(1), scaled.max(1)
-            steps = np.maximum(-lows, highs) * grid_step(-1, 1, self._wanted)
+            steps = np.abs(centred / scale.astype(np.float32)).max(1) * grid_step(-1, 1, self._wanted)
             yield self._candidate(replace(form, tokens=TokenScale()), scale, say @ np.square(steps))
-            if shift is None and (floor := float(np.median(highs))) > 0:
-                # After a Relu or a Gelu nothing is far below zero, and the grid need not reach there.
+        # After a Relu or a Gelu nothing is far below zero, and the grid need not reach there, so long
+        # as no channel is made louder.
+        for form, scale in self._scaled(spread, None, least=1) if shift is None else ():
+            highs = (rows / scale.astype(np.float32)).max(1)
+            if (floor := float(np.median(highs))) > 0:
                 lowest = min(float((self._profile.low / scale).min()) / floor, 0)
                 steps = np.maximum(highs, floor) * grid_step(lowest, 1, self._wanted)
-                yield self._candidate(
-                    replace(form, tokens=TokenScale(floor, False)), scale, say @ np.square(steps)
-                )
+                tokens = TokenScale(floor, magnitudes=False)
+                yield self._candidate(replace(form, tokens=tokens), scale, say @ np.square(steps))
 
-    def _scaled(self, spread: Array, shift: Array | None) -> Iterator[tuple[InputForm, Array]]:
+    def _scaled(
+        self, spread: Array, shift: Array | None, least: float = 0
+    ) -> Iterator[tuple[InputForm, Array]]:
         for strength in self._strengths:
-            scale = np.where(self._kept, channel_scales(spread, self._peak, strength), _SILENCING_SCALE)
+            scale = np.where(
+                self._kept, channel_scales(spread, self._peak, strength).clip(least), _SILENCING_SCALE
+            )
             needed = strength is not None or self._form.float_channels
             yield replace(self._form, strength=strength, scale=scale if needed else None, shift=shift), scale
 
