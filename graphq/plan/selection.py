@@ -11,6 +11,7 @@ EXCLUDED = "the recipe excludes it"
 BYPASS = "it carries outlier channels round an integer layer"
 NO_KERNEL = "the target has no integer kernel for it"
 NO_RANGE = "it needs a calibrated range, and has none"
+OVERRIDABLE = "its weight is also an input, which callers may replace; export it as a plain initializer"
 NO_WEIGHT = "it has no stored weight"
 
 
@@ -28,7 +29,8 @@ def select_layers(model: Model, settings: Settings) -> Selection:
             continue
         layer = layer_of(node)
         if layer is None:
-            selection.floats[node.label] = NO_WEIGHT
+            overridable = any(x is not None and x.default is not None for x in node.inputs[:2])
+            selection.floats[node.label] = OVERRIDABLE if overridable else NO_WEIGHT
         elif reason := _reason_to_stay_float(layer, settings):
             selection.floats[node.label] = reason
         else:

@@ -239,7 +239,9 @@ def test_an_output_that_a_relu_also_reads():
 
 def test_an_initializer_that_callers_override():
     text = "(float[N,16] x, float[16,16] W) => (float[N,16] y) { a = MatMul(x, W)  y = MatMul(a, W2) }"
-    holds(build(text, W=SQUARE, W2=SQUARE), 1, W=np.random.Generator.standard_normal)
+    proto = build(text, W=SQUARE, W2=SQUARE)
+    holds(proto, 1, W=np.random.Generator.standard_normal)
+    assert "also an input" in graphq.quantize(proto).report.float_layers["a/MatMul"]
 
 
 def test_a_partly_quantized_model():
