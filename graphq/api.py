@@ -1,5 +1,6 @@
 """The front door. Each function takes whatever `load` takes, and never changes the caller's model."""
 
+from graphq.debug.interface import FloatInterface
 from graphq.formats import ModelSource, load, save
 from graphq.formats.samples import SampleSource, read_samples
 from graphq.ir import Model
@@ -22,10 +23,18 @@ def optimize(model: ModelSource) -> Model:
 
 
 def compare(float_model: ModelSource, other: ModelSource, data: SampleSource) -> Comparison:
-    """The error of each of the other model's outputs, over all the samples."""
+    """The error of each of the other model's outputs, over all the samples.
+
+    Inputs and outputs that hold codes are converted from and to floats.
+    """
     reference, candidate = load(float_model), load(other)
     if reference.format == candidate.format == "graphdef":
         reference, candidate = fed_by(reference, data), fed_by(candidate, data)
     samples = read_samples(data, reference)
     wanted, got = open_reference(reference), open_session(candidate)
-    return compare_outputs(reference, ((wanted.run(x), got.run(x)) for x in progress(samples, "Comparing")))
+    interface = FloatInterface(candidate, reference)
+    pairs = (
+        (wanted.run(feed), interface.decode(got.run(interface.encode(feed))))
+        for feed in progress(samples, "Comparing")
+    )
+    return compare_outputs(reference, pairs)

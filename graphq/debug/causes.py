@@ -152,8 +152,9 @@ class _Case:
         if not (found := self._where(lambda x: x in far or _wastes_weight_codes(x))):
             return None
         text = (
-            "The stored weights are far from the float model's. Their scale is wrong, or one scale serves "
-            "channels of very different sizes. Quantize them again, with a scale for each channel."
+            "The stored weights or biases are far from the float model's. Their scale is wrong (a bias's "
+            "includes that of the layer's input), or one scale serves channels of very different sizes. "
+            "Quantize them again, with a scale for each channel."
         )
         lines = self._lines(found, "weights { granularity: PER_CHANNEL }")
         return _cause("weights", "Badly stored weights", text, found, lines)

@@ -125,10 +125,15 @@ class QuantizationDebugger:
         model_metrics, direct = options.model_debug_metrics or {}, options.layer_direct_compare_metrics or {}
         if self._dataset is None:
             raise InputError("the debugger has no debug_dataset to run")
+        if not callable(self._dataset):
+            raise InputError(
+                "debug_dataset must be a function that gives the samples, such as `lambda: samples`"
+            )
         if model_metrics and self._float is None:
             raise InputError("model metrics need the float model")
-        outputs = [port.name for port in self._model.graph.ports]
-        names = [*outputs, *(probe.diffs for probe in self._probes)]
+        graph = self._model.graph  # an output of codes has the name that the floats before it have too
+        outputs = {port.name: value.name for port, value in zip(graph.ports, graph.outputs, strict=True)}
+        names = [*outputs.values(), *(probe.diffs for probe in self._probes)]
         names += [name for x in self._probes if direct and x.codes for name in (x.twin, x.codes)]
         session, interface = (
             open_taps(self._model, names, optimize=True),
@@ -145,7 +150,7 @@ class QuantizationDebugger:
                 layers[probe.layer].add(self._measure(probe, values), skip_nan=True)
             if reference is not None:
                 wanted = list(reference.run(interface.decode_inputs(feed)).values())
-                got = list(interface.decode({name: values[name] for name in outputs}).values())
+                got = list(interface.decode({port: values[name] for port, name in outputs.items()}).values())
                 whole.add({name: metric(wanted, got) for name, metric in model_metrics.items()})
         if not count:
             raise InputError("the debug_dataset gave no samples")

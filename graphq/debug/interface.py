@@ -8,6 +8,7 @@ from graphq.ir import Array, Model, Node, Value
 from graphq.numerics import QParams
 from graphq.passes.probes.layers import find_quantized_layers
 from graphq.passes.probes.operands import is_codes
+from graphq.passes.probes.ports import recorded_input_grids
 from graphq.runtime import Feed
 
 
@@ -52,7 +53,8 @@ def _integer_outputs(model: Model) -> Collection[str]:
 
 def _grids(model: Model) -> dict[Value, QParams | None]:
     operands = (x for layer in find_quantized_layers(model) for x in (*layer.inputs, layer.result))
-    grids = {operand.value: operand.grid for operand in operands if operand.scale is not None}
+    grids: dict[Value, QParams | None] = {**recorded_input_grids(model)}
+    grids |= {operand.value: operand.grid for operand in operands if operand.scale is not None}
     for node in model.graph.nodes:
         if node.is_op("QuantizeLinear", "DequantizeLinear"):
             grids[node.output if node.is_op("QuantizeLinear") else node.input(0)] = qparams_of(node)

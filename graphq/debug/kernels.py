@@ -1,14 +1,14 @@
 """What ONNX Runtime really runs for each quantized layer, read from the graph that it has optimized."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from graphq.calibrate.layers import LAYER_OPS
-from graphq.ir import Model
+from graphq.ir import Model, Node, Type
 from graphq.numerics.saturation import can_saturate
 from graphq.passes.probes.layers import QuantizedLayer, activation_of, tail_of
 from graphq.passes.probes.operands import contents
@@ -56,6 +56,34 @@ def find_kernels(
         decoded = _is_decoded(weight, makers)
         kernels[layer] = Kernel(node.op_type, integer or (layer.op == "Gather" and not decoded), decoded)
     return kernels
+
+
+def make_activations_unsigned(layers: Iterable[QuantizedLayer]) -> None:
+    """Move the int8 codes that the layers read and give to uint8, which changes no float.
+
+    On x86 the runtime does so itself before it fuses a layer, but not to codes that a probe reads too.
+    The layer would be measured as a float kernel, which cannot saturate.
+    """
+    quantizers = (x.quantizer for layer in layers for x in (*layer.inputs, layer.result))
+    for quantizer in dict.fromkeys(filter(None, quantizers)):
+        codes = quantizer.outputs[0]
+        nodes = [quantizer, *codes.users]
+        if (
+            codes.is_output
+            or quantizer.attrs.get("output_dtype")
+            or not all(map(_has_signed_zero_point, nodes))
+        ):
+            continue
+        for node in nodes:
+            shifted = (node.input(2).numpy().astype(np.int16) + 128).astype(np.uint8)
+            node.graph.set_input(node, 2, node.graph.constant(shifted, "zero_point"))
+        codes.declared = Type()
+        codes.forget_type()
+
+
+def _has_signed_zero_point(node: Node) -> bool:
+    zero_point = node.optional_input(2) if node.is_op("QuantizeLinear", "DequantizeLinear") else None
+    return zero_point is not None and zero_point.const is not None and zero_point.dtype == np.int8
 
 
 def is_integer_op(name: str) -> bool:

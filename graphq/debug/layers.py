@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphq.debug.interface import FloatInterface
-from graphq.debug.kernels import Kernel, could_saturate, find_kernels, is_integer_op
+from graphq.debug.kernels import (
+    Kernel,
+    could_saturate,
+    find_kernels,
+    is_integer_op,
+    make_activations_unsigned,
+)
 from graphq.debug.meters import LayerMeter, Shares
 from graphq.ir import Model
 from graphq.passes.probes.layers import find_quantized_layers
@@ -49,10 +55,13 @@ def survey_layers(
     opaque = [
         node.label for node in model.graph.all_nodes() if is_integer_op(node.op.name) and node not in known
     ]
-    interface = FloatInterface(model)
+    interface = FloatInterface(model, reference)
+    make_activations_unsigned(x for x in found if x.node in kernels and kernels[x.node].is_integer)
     probes, unpaired = attach_twins(model, reference, list(Twin))
     meters = []
     for probe in probes:
+        if probe.layer.node not in known:  # a mere move between signed and unsigned codes
+            continue
         kernel = kernels.get(probe.layer.node)
         meters.append(
             LayerMeter(probe, (kernel is None or kernel.is_integer) and could_saturate(probe.layer))

@@ -21,6 +21,9 @@ _FEWEST_WORDS = 1000
 _HIGHEST_MASK = -9000
 """A mask adds -10000 or less to a score. Real values so low differ between the models, and still count."""
 
+_BLOCK_SIZE = 1 << 16
+"""Scores are measured about this many at a time, so that the temporaries stay in the cache."""
+
 
 @dataclass(frozen=True)
 class OutputError:
@@ -116,28 +119,33 @@ class _Meter:
             self._is_discrete = True
             self._rows += wanted.size
             self._agreeing += int((wanted == got).sum())
-        unmasked = _unmasked(wanted, got)
         scores = wanted.ndim >= 2 and wanted.shape[-1] > 1 and wanted.dtype.kind == "f" and wanted.size > 0
         words = scores and wanted.ndim == 3 and wanted.shape[-1] >= _FEWEST_WORDS
-        if scores and self._maker in ("Softmax", "LogSoftmax"):
-            self._add_scores(
-                *(
-                    np.log(np.maximum(x, 1e-30, dtype=np.float32)) if self._maker == "Softmax" else x
-                    for x in (wanted, got)
-                )
-            )
-        elif scores and self._maker in ("Gemm", "MatMul", "Conv") and (wanted.ndim == 2 or words):
-            self._add_scores(wanted, got)
-            if words:  # softmax ignores what a row has in common, and a language model's rows share a lot
-                wanted, got = (_centred(x, unmasked) for x in (wanted, got))
+        logits = scores and self._maker in ("Gemm", "MatMul", "Conv") and (wanted.ndim == 2 or words)
+        if logits or (scores and self._maker in ("Softmax", "LogSoftmax")):
+            for pair in zip(_row_blocks(wanted), _row_blocks(got), strict=True):
+                self._add_scores(*pair)
+                # Softmax ignores what a row has in common, and a language model's rows share a lot.
+                self._add_error(*pair, centre=logits and words)
+        else:
+            self._add_error(wanted, got, centre=False)
+
+    def _add_error(self, wanted: Array, got: Array, *, centre: bool) -> None:
+        unmasked = _unmasked(wanted, got)
+        if centre:
+            wanted, got = (_centred(x, unmasked) for x in (wanted, got))
         self._error.add(*(x if unmasked is None else x[unmasked] for x in (wanted, got)))
 
     def _add_scores(self, wanted: Array, got: Array) -> None:
-        self._rows += wanted[..., 0].size
+        if self._maker == "Softmax":
+            wanted, got = (np.log(np.maximum(x, 1e-30, dtype=np.float32)) for x in (wanted, got))
+        self._rows += len(wanted)
         self._agreeing += int((wanted.argmax(-1) == got.argmax(-1)).sum())
         with np.errstate(invalid="ignore"):
             log_p, log_q = _log_softmax(wanted), _log_softmax(got)
-            self._divergence += float(np.nansum(np.exp(log_p) * (log_p - log_q)))
+            terms = np.exp(log_p) * (log_p - log_q)
+            total = float(terms.sum())
+        self._divergence += float(np.nansum(terms)) if math.isnan(total) else total
 
     def result(self, name: str) -> OutputError:
         agreement = self._agreeing / self._rows if self._rows else None
@@ -145,6 +153,11 @@ class _Meter:
         return OutputError(
             name, self._error.sqnr, self._error.largest, agreement, divergence, self._is_discrete
         )
+
+
+def _row_blocks(scores: Array) -> list[Array]:
+    rows, step = scores.reshape(-1, scores.shape[-1]), max(_BLOCK_SIZE // scores.shape[-1], 1)
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 
 def _unmasked(wanted: Array, got: Array) -> Array | None:
@@ -157,13 +170,15 @@ def _unmasked(wanted: Array, got: Array) -> Array | None:
 
 def _centred(scores: Array, unmasked: Array | None) -> Array:
     counted = np.isfinite(scores) if unmasked is None else unmasked
+    if counted.all():  # a sum with `where` is several times slower
+        return np.asarray(scores - scores.mean(-1, keepdims=True, dtype=np.float32))
     total = scores.sum(-1, keepdims=True, where=counted, dtype=np.float32)
     centred: Array = scores - total / np.maximum(counted.sum(-1, keepdims=True, dtype=np.float32), 1)
     return centred
 
 
 def _log_softmax(scores: Array) -> Array:
-    shifted: Array = scores.astype(np.float32) - scores.max(-1, keepdims=True)
+    shifted: Array = scores.astype(np.float32, copy=False) - scores.max(-1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
     return shifted
 

@@ -13,6 +13,7 @@ from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, Model, Node, Value
 from graphq.passes.probes.operands import Operand, contents, is_codes, stored_behind
+from graphq.passes.probes.ports import recorded_input_grids
 
 _TWO, _ONE = (0, 3), (0,)
 _INTEGER_OPS = {
@@ -66,13 +67,14 @@ class QuantizedLayer:
 def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
     """In running order, those of subgraphs last."""
     layers, claimed = [], set()
+    input_scales = {value: grid.scale for value, grid in recorded_input_grids(model).items()}
     for node in model.graph.all_nodes():
         if node in claimed or node.is_op(*_QUANTIZERS) or not node.outputs or node.subgraphs:
             continue
         if node.op.name in _INTEGER_OPS:
             layer = _from_integer_op(node)
         elif node.is_op("MatMulInteger", "ConvInteger"):
-            layer = _from_sums(node)
+            layer = _from_sums(node, input_scales)
         elif node.is_op("Gather") and is_codes(node.input(0)) and node.input(0).const is not None:
             layer = _from_lookup(node)
         else:
@@ -91,7 +93,7 @@ def _from_float_op(node: Node) -> QuantizedLayer | None:
     quantized = [x for x in operands if x and x.is_quantized]
     if node.is_op(*LAYER_OPS):
         if node.is_op("Conv") and node.input(1).made_by("Cast") and quantized:
-            return _from_sums(node)
+            return _from_sums(node, {})
         layer = _completed(layer)
         has_float_weight = layer.weight is not None and not layer.weight.is_quantized
         return layer if quantized and not has_float_weight else None
@@ -124,7 +126,7 @@ def _from_integer_op(node: Node) -> QuantizedLayer | None:
     return QuantizedLayer(node, op, attrs, tuple(operands), result)
 
 
-def _from_sums(node: Node) -> QuantizedLayer | None:
+def _from_sums(node: Node, input_scales: Mapping[Value, Array]) -> QuantizedLayer | None:
     """A product of codes, which a Mul then brings to scale."""
     op, sums = node.op.name.removesuffix("Integer"), node.output
     if (cast := sums.sole_user) is not None and cast.is_op("Cast"):
@@ -136,8 +138,7 @@ def _from_sums(node: Node) -> QuantizedLayer | None:
         left, codes = Operand(node.input(0)), stored_behind(node.input(1))
         scale = _share(factor, None)
     else:
-        maker = node.input(0).producer
-        codes, x_scale = node.input(1), _scale_given_by(maker) if maker else None
+        codes, x_scale = node.input(1), _scale_of(node.input(0), input_scales)
         scale = None if x_scale is None else _share(factor, x_scale)
         left = Operand(node.input(0), x_scale, node.optional_input(2))
     if codes is None or scale is None:
@@ -147,12 +148,11 @@ def _from_sums(node: Node) -> QuantizedLayer | None:
     return _completed(QuantizedLayer(node, op, node.attrs, (left, right), Operand(scaling.output)))
 
 
-def _scale_given_by(node: Node) -> Value | None:
-    """The scale of the codes that a node gives, or passes on."""
-    while has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool"):
-        if node.input(0).producer is None:
-            return None
-        node = node.input(0).producer or node
+def _scale_of(codes: Value, input_scales: Mapping[Value, Array]) -> Value | Array | None:
+    while (node := codes.producer) and (has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool")):
+        codes = node.input(0)
+    if node is None:
+        return input_scales.get(codes)
     if node.op.name in _INTEGER_OPS:
         return node.optional_input(_INTEGER_OPS[node.op.name][2])
     if node.is_op("DynamicQuantizeLinear"):
@@ -160,11 +160,12 @@ def _scale_given_by(node: Node) -> Value | None:
     return node.input(1) if node.is_op("QuantizeLinear") else None
 
 
-def _share(both: Value, first: Value | None) -> Value | Array | None:
+def _share(both: Value, first: Value | Array | None) -> Value | Array | None:
     """The second of two scales, given their product."""
-    if (product := both.made_by("Mul")) is not None and first in product.inputs:
+    if isinstance(first, Value) and (product := both.made_by("Mul")) and first in product.inputs:
         return product.input(product.input(0) is first)
-    whole, part = contents(both), contents(first) if first else np.float32(1)
+    whole = contents(both)
+    part = contents(first) if isinstance(first, Value) else np.float32(1) if first is None else first
     if whole is None or part is None or part.size != 1:
         return None
     return np.asarray((whole / part).squeeze(), np.float32)

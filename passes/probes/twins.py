@@ -11,6 +11,7 @@ import numpy as np
 from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.ir.cloning import clone_nodes, clone_value
+from graphq.numerics import QParams
 from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.probes.layers import (
     QuantizedLayer,
@@ -20,6 +21,7 @@ from graphq.passes.probes.layers import (
 )
 from graphq.passes.probes.operands import Operand
 from graphq.passes.probes.pairing import pair_layers
+from graphq.passes.probes.ports import recorded_input_grids
 from graphq.passes.probes.rescaling import Rescaling
 from graphq.pipeline import run_pass
 from graphq.rewrite import Builder
@@ -219,9 +221,10 @@ def _graft(reference: Model, model: Model, constants: dict[Tensor, Value]) -> di
     graph, source = model.graph, reference.graph
     inputs = {value.name: value for value in graph.inputs}
     copies: dict[Value, Value] = {}
+    grids = recorded_input_grids(model)
     for value in source.inputs:
         if value.name in inputs:
-            copies[value] = _as_floats(inputs[value.name], value)
+            copies[value] = _as_floats(inputs[value.name], value, grids.get(inputs[value.name]))
         elif value.default is not None:
             copies[value] = graph.constant(value.default, value.name)
         else:
@@ -242,6 +245,10 @@ def _graft(reference: Model, model: Model, constants: dict[Tensor, Value]) -> di
     return copies
 
 
-def _as_floats(given: Value, wanted: Value) -> Value:
+def _as_floats(given: Value, wanted: Value, grid: QParams | None) -> Value:
+    if given.dtype != wanted.dtype and grid is not None and given.users:
+        b = Builder(next(x for x in given.graph.nodes if given in x.dependencies), _MADE_BY)
+        b.commit(floats := b.DQ(given, grid))
+        return floats
     decoded = (user.output for user in given.users if user.is_op("DequantizeLinear"))
     return given if given.dtype == wanted.dtype else next(decoded, given)

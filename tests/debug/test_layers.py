@@ -7,11 +7,12 @@ from onnx import numpy_helper
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import graphq
-from graphq.debug import diagnose
+from graphq.debug import Converter, QuantizationDebugger, QuantizationDebugOptions, diagnose
 from graphq.numerics import sqnr
 from graphq.passes.probes import own_noise
 from graphq.quantizer.preparation import prepared
 from graphq.runtime import open_session
+from graphq.runtime.comparison import compare_outputs
 from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
 
 DIGIT_LAYERS = ["/conv1/Conv", "/conv2/Conv", "/conv3/Conv", "/hidden/Gemm", "/classifier/Gemm"]
@@ -181,3 +182,49 @@ def test_a_model_from_nncf(monkeypatch):
     quantized = nncf.quantize(model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind)
     findings = diagnose(perceptron(), quantized, feeds)
     assert list(by_name(findings)) == ["first", "second"] and all(x.own_sqnr_db > 25 for x in findings.layers)
+
+
+def test_probes_leave_signed_activations_on_the_kernels_that_really_run(tmp_path):
+    model, feeds = onnx.load(DIGITS / "model.onnx"), digit_samples(2)
+    defaults = {"activation_type": QuantType.QInt8, "per_channel": False, "reduce_range": False}
+    typed = onnx.shape_inference.infer_shapes(by_onnxruntime(model, feeds, tmp_path, **defaults))
+    findings = diagnose(model, typed, feeds)
+    assert [layer.name for layer in findings.layers] == DIGIT_LAYERS
+    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.05)
+
+
+def test_integer_inputs_and_outputs_are_converted():
+    model, feeds = perceptron(), sequences()
+    quantized = graphq.quantize(model, feeds, integer_io=True).model
+    assert graphq.compare(model, quantized, feeds).sqnr_db > 20
+    findings = diagnose(model, quantized, feeds)
+    assert [layer.name for layer in findings.layers] == ["first", "second"]
+    assert all(min(layer.own_sqnr_db, layer.accumulated_sqnr_db) > 20 for layer in findings.layers)
+
+
+def test_scores_of_many_rows_are_measured_like_one_array():
+    model = parse(
+        "words (float[1, 40, 2] x) => (float[1, 40, 5000] y) { y = MatMul(x, w) }", w=normal(2, 5000)
+    )
+    wanted = normal(1, 40, 5000) * 3 - 50
+    got = wanted + normal(1, 40, 5000, seed=1) / 4
+    (error,) = compare_outputs(graphq.load(model), [({"y": wanted}, {"y": got})])
+    p, q = (np.exp(x, dtype=float) / np.exp(x, dtype=float).sum(-1, keepdims=True) for x in (wanted, got))
+    assert error.kl_divergence == pytest.approx((p * np.log(p / q)).sum(-1).mean(), rel=1e-3)
+    assert error.top1_agreement == (wanted.argmax(-1) == got.argmax(-1)).mean()
+    centred = (x - x.mean(-1, keepdims=True) for x in (wanted, got))
+    assert error.sqnr_db == pytest.approx(sqnr(*centred), abs=1e-3)
+
+
+def test_model_metrics_see_the_outputs_of_a_fully_quantized_model():
+    feeds = digit_samples(2)
+    metrics = {"sqnr": lambda wanted, got: sqnr(wanted[0], got[0])}
+    debugger = QuantizationDebugger(
+        converter=Converter(DIGITS / "model.onnx", feeds),
+        debug_dataset=lambda: feeds,
+        debug_options=QuantizationDebugOptions(model_debug_metrics=metrics, fully_quantize=True),
+    )
+    debugger.run()
+    deployed = graphq.compare(DIGITS / "model.onnx", debugger.get_nondebug_quantized_model(), feeds)
+    assert debugger.model_statistics["sqnr"] == pytest.approx(deployed.sqnr_db, abs=1)
+    assert deployed.sqnr_db > 25
