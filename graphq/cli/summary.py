@@ -11,17 +11,24 @@ import click
 from rich.filesize import decimal
 
 from graphq.cli import terminal
+from graphq.formats import to_bytes
 from graphq.ir import Model
 from graphq.quantizer import Report
 from graphq.runtime.comparison import Comparison
 
 _MOST_NAMES_SHOWN = 4
+_LARGE_WEIGHTS = 256 << 20
 
 
 def stored_bytes(path: str, model: Model) -> int:
     """A file that is much smaller than its weights keeps them in external data."""
     size = Path(path).stat().st_size if Path(path).is_file() else 0
     return size + model.weight_bytes if 4 * size < model.weight_bytes else size or model.weight_bytes
+
+
+def serialized_bytes(model: Model) -> int:
+    """Beside large weights the nodes do not count, and are not worth a copy of the model."""
+    return len(to_bytes(model)) if model.weight_bytes < _LARGE_WEIGHTS else model.weight_bytes
 
 
 def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:

@@ -10,7 +10,7 @@ from graphq.formats.samples import SampleSource, read_samples
 from graphq.ir import Model, Node
 from graphq.plan import RecipeSource
 from graphq.plan.recipe import exact_pattern, load_recipe
-from graphq.protos.recipe_pb2 import Recipe
+from graphq.protos.recipe_pb2 import INT8, Recipe
 from graphq.quantizer.job import quantize
 
 
@@ -39,6 +39,8 @@ class Conversion:
 
     def run(self, denied_ops: Collection[str], denied_nodes: Collection[str], integer_io: bool) -> Model:
         recipe = load_recipe(self._recipe)
+        if integer_io and not recipe.activations.HasField("type"):
+            recipe.activations.type = INT8
         if denied_ops:
             recipe.layers.add(op_type=denied_ops, exclude=True)
         if denied_nodes:

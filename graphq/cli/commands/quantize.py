@@ -63,7 +63,7 @@ def quantize(
     """Quantize MODEL, check the result against it, and write it to OUT."""
     from graphq.api import quantize as run
     from graphq.cli.streams import model_output, read_model
-    from graphq.cli.summary import print_json, print_summary, stored_bytes
+    from graphq.cli.summary import print_json, print_summary, serialized_bytes, stored_bytes
     from graphq.files import check_writable, write_bytes
 
     written = [Path(path).resolve() for path in (save_recipe, report) if path]
@@ -81,7 +81,7 @@ def quantize(
         result = run(model, stats=stats or None, **options)
         page = None
         if report:  # before the model is written, which may replace the file that `model` reads
-            sizes = before, result.model.weight_bytes
+            sizes = before, serialized_bytes(result.model)
             page = quantization_page(model, result, output, sizes, options["data"], options["provider"])
         write(result.model)
         if save_recipe:
