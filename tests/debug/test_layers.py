@@ -228,4 +228,4 @@ def test_model_metrics_see_the_outputs_of_a_fully_quantized_model():
     deployed = graphq.compare(DIGITS / "model.onnx", debugger.get_nondebug_quantized_model(), feeds)
     assert debugger.model_statistics["sqnr"] == pytest.approx(deployed.sqnr_db, abs=1)
     assert deployed.sqnr_db > 25
-    assert debugger.get_nondebug_quantized_model().graph.inputs[0].dtype == np.int8
+    assert graphq.load(debugger.get_nondebug_quantized_model()).graph.inputs[0].dtype == np.int8
