@@ -111,5 +111,5 @@ class _TensorBatch:
         for chunk in self._tensor.reshape(-1).split(size):
             magnitudes = chunk.float().abs() if self._may_be_negative else chunk.float()
             parts.append(magnitudes.to(self._widest).histc(bins - 1, width, bins * width))
-        counts = self._torch.stack(parts).cpu().numpy().astype(np.int64).sum(axis=0)
+        counts = self._torch.stack(parts).long().sum(0).cpu().numpy()
         return np.append(self._tensor.numel() - counts.sum(), counts)
