@@ -14,7 +14,9 @@ from graphq.testing import check_pass, check_rule
 from graphq.testing.passes import rules_in
 from tests.passes.rule_examples import EXAMPLES
 
-pytestmark = pytest.mark.filterwarnings("error:rule .* (holds in opset|should expect None)")
+pytestmark = pytest.mark.filterwarnings(
+    "error:rule .* (holds in opset|should expect None)", "ignore:nothing is fake-quantized"
+)
 
 NAMES = [name for name, entry in registered().items() if entry.factory.__module__.startswith("graphq.")]
 
