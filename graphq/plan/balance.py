@@ -1,21 +1,23 @@
-"""The exact rewrites that make a float model easier to quantize, chosen in one run over the samples."""
+"""The exact rewrites that make a float model easier to quantize, chosen on the samples."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from graphq.calibrate.channels import ChannelProfile, ChannelProfiles
 from graphq.calibrate.rows import RowSamples, observe
 from graphq.ir import Model
+from graphq.plan.allocation import allocate
 from graphq.plan.equalization import Equalization, channel_groups, choose_equalization
-from graphq.plan.form_search import choose_form
+from graphq.plan.form_search import menu_of
 from graphq.plan.input_forms import InputForm, blind_form, linear_sites
 from graphq.plan.recipe import Settings
 from graphq.plan.selection import select_layers
 from graphq.progress import progress
 from graphq.runtime import Feed
+from graphq.runtime.disturbance import output_noise
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
 _ENOUGH_ELEMENTS = 2_000_000
@@ -27,6 +29,8 @@ _ROWS = 768
 class Balance:
     equalizations: list[Equalization] = field(default_factory=list)
     forms: list[InputForm] = field(default_factory=list)
+    hurried: bool = False
+    """Whether more accurate forms were passed over for speed."""
 
 
 def blind_balance(model: Model, settings: Settings, *, calibrated: bool) -> Balance:
@@ -46,26 +50,23 @@ def choose_balance(
         profiles |= {(x.name, 1): ChannelProfile(group.producers[0].shape[0]) for x in group.quantized}
     profiles |= {(site[0].input.name, -1): ChannelProfile(site[0].input_channels) for site in sites}
     samples = _enough_of(samples)
-    balance = Balance()
+    forms = []
     with RowSamples([site[0] for site in sites], len(samples), _ROWS) as rows:
         watchers = [(profiles.names, profiles.add), (rows.values, rows.add)]
         observe(model, samples, watchers, description="Looking for outliers", provider=provider)
-        balance.equalizations.extend(
-            x for group in groups if (x := choose_equalization(group, profiles, settings))
-        )
-        equalized = {name for equalization in balance.equalizations for name in equalization.readers}
-        work = sum(
-            math.prod(x.shape) * profiles[x.input.name, -1].rows_per_sample for site in sites for x in site
-        )
+        equalizations = [x for group in groups if (x := choose_equalization(group, profiles, settings))]
+        equalized = {name for equalization in equalizations for name in equalization.readers}
+        menus = []
         for site in progress(sites, "Balancing layers"):
-            sample = rows.of(site[0])
-            if sample is None or site[0].name in equalized:
-                balance.forms.append(blind_form(site, settings, calibrated=True))
+            if (sample := rows.of(site[0])) is None or site[0].name in equalized:
+                forms.append(blind_form(site, settings, calibrated=True))
             else:
-                balance.forms.append(
-                    choose_form(site, profiles[site[0].input.name, -1], sample, settings, work / len(sites))
-                )
-    return balance
+                menus.append(menu_of(site, profiles[site[0].input.name, -1], sample, settings))
+    # Weighing the sites takes about as long as one more run over the samples.
+    few = samples[:: max(len(menus), 1)]
+    measure = partial(output_noise, model, few, provider=provider)
+    chosen, hurried = allocate(menus, settings.recipe.max_overhead, measure)
+    return Balance(equalizations, [*forms, *chosen], hurried)
 
 
 def _enough_of(samples: Sequence[Feed]) -> Sequence[Feed]:

@@ -1,8 +1,9 @@
-"""Choosing an `InputForm`: the least estimated error wins, once it has paid for its operators."""
+"""The `InputForm`s that are worth their operators at one site, each with its estimated error."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,20 +14,12 @@ from graphq.calibrate.layers import Layer
 from graphq.ir import Array
 from graphq.plan.input_forms import InputForm, TokenScale
 from graphq.plan.noise import WeightProfile, channel_scales, grid_step, static_step, strengths_to_try
+from graphq.plan.overhead import cost_of, operator_widths
 from graphq.plan.recipe import Settings
 from graphq.protos.recipe_pb2 import Activations
 
-_PRODUCTS_PER_ELEMENT = 14
-"""An elementwise operator spends on one element what an integer kernel spends on this many products."""
-
-_PRODUCTS_PER_OPERATOR = 150_000
-"""The same for starting an operator, about two microseconds."""
-
-_PRICE_DB = 20
-"""What taking as long again as a typical layer must gain, and less in proportion."""
-
-_GREATEST_PRICE_DB = 1.5
-"""For one operator. In a tiny model any operator costs as much as a layer, and yet very little."""
+_LEAST_GAIN_DB = 0.4
+"""For each operator that a form adds, however much time there is."""
 
 _GOOD_ENOUGH_DB = 46
 """Noise this far below the signal is not worth another operator."""
@@ -51,53 +44,89 @@ class _Candidate(NamedTuple):
     noise: float
 
 
-def choose_form(
-    site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings, typical_work: float
-) -> InputForm:
-    """`typical_work` is the mean number of products that a sample costs at one site."""
-    wanted = settings.shared_by(layer.node for layer in site).activations
-    plain = InputForm(tuple(layer.name for layer in site))
+class Option(NamedTuple):
+    form: InputForm
+    noise: float
+    """As a share of the power of the layers' results."""
+    cost: float
+    """In products for each sample."""
+    operators: int
+
+
+class Menu(NamedTuple):
+    options: list[Option]
+    """Each costs more than the one before, and has less noise."""
+    work: float
+    """The layers' own products for each sample."""
+    gain: float
+    """The relative noise of the results, for noise of power 1 in every input channel."""
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return self.options[0].form.layers
+
+
+def menu_of(site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings) -> Menu:
     weights = [WeightProfile.of(layer) for layer in site]
-    inputs, outputs = rows.shape[1], sum(layer.shape[layer.channel_axis or 0] for layer in site)
+    wanted = settings.shared_by(layer.node for layer in site).activations
     with np.errstate(all="ignore"):  # a mask's 1e38 overflows, and its candidates then lose
         tokens = _Tokens(rows, weights)
-        if tokens.distinct < np.clip(inputs / _INPUTS_PER_ROW, _FEWEST_ROWS, _ENOUGH_ROWS):
-            wanted.move_outliers = False  # whatever is fitted to so few rows fails on the next
-        # Rescaling a shared weight would store it twice.
-        may_scale = strengths_to_try(wanted) != (None,) and all(layer.owns_weight for layer in site)
-        loudness = (profile.high - profile.low) * np.max([weight.peak for weight in weights], 0)
-        loudest = np.argsort(-loudness, kind="stable").tolist()
-        costs = []
-        for count in _float_channel_counts(wanted, inputs) if may_scale else (0,):
-            start = replace(plain, float_channels=tuple(sorted(loudest[:count])))
-            for form, noise in _Trial(start, weights, profile, tokens, wanted, may_scale).candidates():
-                costs.append(
-                    (
-                        10 * np.log10(noise + tokens.negligible)
-                        + _price_db(form, inputs, outputs, profile.rows_per_sample, typical_work),
-                        form,
-                    )
-                )
-    return min(
-        (pair for pair in costs if np.isfinite(pair[0])), key=lambda pair: pair[0], default=(0, plain)
-    )[1]
+        options = []
+        for form, noise in _best_of_each_kind(_candidates(site, weights, profile, tokens, wanted)):
+            widths = operator_widths(form, site)
+            cost = cost_of(widths, profile.rows_per_sample)
+            options.append(Option(form, noise / tokens.typical, cost, len(widths)))
+    plain = Option(InputForm(tuple(layer.name for layer in site)), 0, 0, 0)
+    work = sum(math.prod(layer.shape) for layer in site) * profile.rows_per_sample
+    gain = float(sum(weight.gain.sum() for weight in weights)) / tokens.typical
+    return Menu(_worthwhile(options) or [plain], work, gain if 0 < gain < math.inf else math.inf)
+
+
+def _candidates(
+    site: Sequence[Layer],
+    weights: Sequence[WeightProfile],
+    profile: ChannelProfile,
+    tokens: _Tokens,
+    wanted: Activations,
+) -> Iterator[_Candidate]:
+    inputs = len(tokens.mean)
+    if tokens.distinct < np.clip(inputs / _INPUTS_PER_ROW, _FEWEST_ROWS, _ENOUGH_ROWS):
+        wanted.move_outliers = wanted.centre = False  # whatever is fitted to so few rows fails on the next
+    # Rescaling a shared weight would store it twice.
+    may_scale = strengths_to_try(wanted) != (None,) and all(layer.owns_weight for layer in site)
+    loudness = (profile.high - profile.low) * np.max([weight.peak for weight in weights], 0)
+    loudest = np.argsort(-loudness, kind="stable").tolist()
+    for count in _float_channel_counts(wanted, inputs) if may_scale else (0,):
+        start = InputForm(tuple(layer.name for layer in site), float_channels=tuple(sorted(loudest[:count])))
+        yield from _Trial(start, weights, profile, tokens, wanted, may_scale).candidates()
+
+
+def _best_of_each_kind(candidates: Iterable[_Candidate]) -> Iterable[_Candidate]:
+    """A written recipe names the kind, so within one the choice must not depend on the time allowed."""
+    best: dict[object, _Candidate] = {}
+    for candidate in sorted((x for x in candidates if np.isfinite(x.noise)), key=lambda x: x.noise):
+        form = candidate.form
+        kind = form.scale is None, form.shift is None, form.tokens is None, len(form.float_channels)
+        best.setdefault(kind, candidate)
+    return best.values()
+
+
+def _worthwhile(options: Iterable[Option]) -> list[Option]:
+    def level_db(option: Option) -> float:
+        heard = option.noise + 10 ** (-_GOOD_ENOUGH_DB / 10)
+        return 10 * math.log10(heard) + _LEAST_GAIN_DB * option.operators
+
+    kept: list[Option] = []
+    for option in sorted(options, key=lambda x: (x.cost, x.noise)):
+        if not kept or (option.noise < kept[-1].noise and level_db(option) < level_db(kept[-1])):
+            kept.append(option)
+    return kept
 
 
 def _float_channel_counts(wanted: Activations, inputs: int) -> Sequence[int]:
     if wanted.HasField("float_channels"):
         return (min(wanted.float_channels, inputs - 1),)
     return (0, *(count for count in _FLOAT_CHANNEL_COUNTS if count * _INPUTS_PER_FLOAT_CHANNEL <= inputs))
-
-
-def _price_db(form: InputForm, inputs: int, outputs: int, rows: float, typical_work: float) -> float:
-    """From the elements that the form's operators go over in each row, and from starting them."""
-    operators: list[float] = [inputs for part in (form.scale, form.shift) if part is not None]
-    if form.tokens:
-        operators += [inputs, 1, inputs, outputs] + [inputs] * form.tokens.magnitudes
-    if form.float_channels:
-        operators += [1, outputs * (1 + len(form.float_channels) / 4), outputs]
-    products = _PRODUCTS_PER_ELEMENT * sum(operators) * rows + _PRODUCTS_PER_OPERATOR * len(operators)
-    return min(_PRICE_DB * products / typical_work, _GREATEST_PRICE_DB * len(operators))
 
 
 class _Tokens:
@@ -112,7 +141,7 @@ class _Tokens:
         self.distinct = len(np.unique(rows @ gain))
         self.mean = self.say @ rows
         self.variance = self.say @ np.square(rows - self.mean)
-        self.negligible = typical * 10 ** (-_GOOD_ENOUGH_DB / 10)
+        self.typical = typical
 
 
 class _Trial:
@@ -136,14 +165,19 @@ class _Trial:
 
     def candidates(self) -> Iterator[_Candidate]:
         wanted, profile, mean = self._wanted, self._profile, self._tokens.mean
-        may_shift = strengths_to_try(wanted) != (None,)
         fixed = wanted.granularity if wanted.HasField("granularity") else None
         if fixed != Activations.PER_TOKEN or wanted.HasField("range"):
-            for shift in (None, mean, (profile.fit_low + profile.fit_high) / 2) if may_shift else (None,):
+            for shift in self._shifts(mean, (profile.fit_low + profile.fit_high) / 2):
                 yield from self._per_tensor(shift)
         if fixed != Activations.PER_TENSOR and not wanted.HasField("range"):
-            for shift in (None, mean) if may_shift else (None,):
+            for shift in self._shifts(mean):
                 yield from self._per_token(shift)
+
+    def _shifts(self, *centres: Array) -> Sequence[Array | None]:
+        wanted = self._wanted
+        if wanted.HasField("centre") and not wanted.HasField("range"):
+            return centres if wanted.centre else (None,)
+        return (None,) if strengths_to_try(wanted) == (None,) else (None, *centres)
 
     def _per_tensor(self, shift: Array | None) -> Iterator[_Candidate]:
         profile, centre = self._profile, 0 if shift is None else shift

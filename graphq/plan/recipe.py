@@ -80,6 +80,8 @@ class Settings:
         self.target = load_target(self.target_name)
         self._defaults = Override(activations=self.target.activations, weights=self.target.weights)
         self._defaults.MergeFrom(Override(activations=self.recipe.activations, weights=self.recipe.weights))
+        if not self.recipe.max_overhead >= 0:
+            raise InputError(f"the recipe's max_overhead {self.recipe.max_overhead} is not 0 or more")
         for overrides in [[], *([override] for override in self.recipe.layers)]:
             self._validate(self._merged(overrides))
 
@@ -115,6 +117,12 @@ class Settings:
     def excluding(self, names: Iterable[str]) -> Settings:
         recipe = load_recipe(self.recipe)
         recipe.layers.add(name=map(exact_pattern, names), exclude=True)
+        return Settings(recipe, self._original)
+
+    def unhurried(self) -> Settings:
+        """With no limit on the time that accuracy may cost."""
+        recipe = load_recipe(self.recipe)
+        recipe.max_overhead = math.inf
         return Settings(recipe, self._original)
 
     def _op(self, node: Node) -> str:

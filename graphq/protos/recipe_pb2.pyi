@@ -19,7 +19,7 @@ UINT16: Type
 INT16: Type
 
 class Recipe(_message.Message):
-    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io")
+    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATIC: _ClassVar[Recipe.Mode]
@@ -41,6 +41,7 @@ class Recipe(_message.Message):
     HOLD_OUT_EVERY_FIELD_NUMBER: _ClassVar[int]
     REPAIR_FIELD_NUMBER: _ClassVar[int]
     INTEGER_IO_FIELD_NUMBER: _ClassVar[int]
+    MAX_OVERHEAD_FIELD_NUMBER: _ClassVar[int]
     version: int
     mode: Recipe.Mode
     target: str
@@ -50,7 +51,8 @@ class Recipe(_message.Message):
     hold_out_every: int
     repair: bool
     integer_io: bool
-    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ...) -> None: ...
+    max_overhead: float
+    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ...) -> None: ...
 
 class Override(_message.Message):
     __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range")
@@ -77,7 +79,7 @@ class Range(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ...) -> None: ...
 
 class Activations(_message.Message):
-    __slots__ = ("type", "symmetric", "granularity", "calibration", "percentile", "range", "move_outliers", "outlier_strength", "float_channels")
+    __slots__ = ("type", "symmetric", "granularity", "calibration", "percentile", "range", "move_outliers", "outlier_strength", "float_channels", "centre")
     class Granularity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PER_TENSOR: _ClassVar[Activations.Granularity]
@@ -103,6 +105,7 @@ class Activations(_message.Message):
     MOVE_OUTLIERS_FIELD_NUMBER: _ClassVar[int]
     OUTLIER_STRENGTH_FIELD_NUMBER: _ClassVar[int]
     FLOAT_CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    CENTRE_FIELD_NUMBER: _ClassVar[int]
     type: Type
     symmetric: bool
     granularity: Activations.Granularity
@@ -112,7 +115,8 @@ class Activations(_message.Message):
     move_outliers: bool
     outlier_strength: float
     float_channels: int
-    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Activations.Granularity, str]] = ..., calibration: _Optional[_Union[Activations.Calibration, str]] = ..., percentile: _Optional[float] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., move_outliers: bool = ..., outlier_strength: _Optional[float] = ..., float_channels: _Optional[int] = ...) -> None: ...
+    centre: bool
+    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Activations.Granularity, str]] = ..., calibration: _Optional[_Union[Activations.Calibration, str]] = ..., percentile: _Optional[float] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., move_outliers: bool = ..., outlier_strength: _Optional[float] = ..., float_channels: _Optional[int] = ..., centre: bool = ...) -> None: ...
 
 class Weights(_message.Message):
     __slots__ = ("type", "symmetric", "granularity", "rounding", "correct_bias")

@@ -29,16 +29,24 @@ def recipe_text(recipe: Recipe, build: Build | None = None) -> str:
             override.activations.granularity = Activations.PER_TOKEN
         elif form and plan.input:
             override.activations.granularity = Activations.PER_TENSOR
-        if form and form.float_channels:
-            override.activations.float_channels = len(form.float_channels)
-        if form and form.strength is not None:
-            override.activations.outlier_strength = form.strength
+        if form and not any(_is_equalized(layer, build) for layer in form.layers):
+            _pin_outliers(form, override.activations)
     overrides = [
         f"layers {{ {text_format.MessageToString(x, as_one_line=True, as_utf8=True)} }}\n"
         for x in written.layers
     ]
     del written.layers[:]
     return text_format.MessageToString(written, as_utf8=True) + "".join(_last_of_each(overrides))
+
+
+def _pin_outliers(form: InputForm, wanted: Activations) -> None:
+    wanted.centre = form.shift is not None
+    if form.scale is None:
+        wanted.move_outliers = False
+        return
+    wanted.float_channels = len(form.float_channels)
+    if form.strength is not None:
+        wanted.outlier_strength = form.strength
 
 
 def _last_of_each(lines: list[str]) -> list[str]:
@@ -48,6 +56,10 @@ def _last_of_each(lines: list[str]) -> list[str]:
 
 def _form(name: str, build: Build) -> InputForm | None:
     return next((form for form in build.balance.forms if name in form.layers), None)
+
+
+def _is_equalized(name: str, build: Build) -> bool:
+    return any(name in equalization.readers for equalization in build.balance.equalizations)
 
 
 def _treatment(name: str, build: Build) -> Iterator[str]:
@@ -61,7 +73,7 @@ def _treatment(name: str, build: Build) -> Iterator[str]:
         yield "outliers moved"
     if form and form.float_channels:
         yield "a few channels in float"
-    if any(name in equalization.readers for equalization in build.balance.equalizations):
+    if _is_equalized(name, build):
         yield "channels equalized"
     if plan.weight.compensated:
         yield "compensated rounding"

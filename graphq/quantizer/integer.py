@@ -54,6 +54,8 @@ class IntegerJob:
         def within(model: Model) -> bool:
             return budget.shortfall(model, self._judge) is None
 
+        if self._may_slow_down and not within(self._model):
+            self._slow_down("To meet the budget")
         ranked: list[str] | None = None
         # A layer in float is no longer rebalanced, so the rebuilt model differs a little from the one tried.
         while not within(self._model) and len(self._build.quantized) > 1:
@@ -66,6 +68,8 @@ class IntegerJob:
         if self._judge is None or not self._build.settings.recipe.repair or self._judge.obstacle():
             return
         judge, layers = self._judge, len(self._build.quantized)
+        if self._may_slow_down and health_db(judge.compare(self._model)) < COLLAPSED_DB:
+            self._slow_down("To repair a collapse")
         if layers < 2 or (before := health_db(judge.compare(self._model))) >= COLLAPSED_DB:
             return
         suspects = self._ranked()[: max(1, int(layers * _SHARE_REPAIRED))]
@@ -125,6 +129,17 @@ class IntegerJob:
     def _rebuild(self, settings: Settings) -> None:
         self._build = Build.decide(self._prepared, settings, self._evidence)
         self._model = self._build.model()
+
+    @property
+    def _may_slow_down(self) -> bool:
+        return self._build.balance.hurried and not self._build.settings.recipe.HasField("max_overhead")
+
+    def _slow_down(self, reason: str) -> None:
+        """More operators around the integer kernels cost less time than layers in float."""
+        self._rebuild(self._build.settings.unhurried())
+        self._notes.append(
+            f"{reason}, the limit on the time that accuracy may cost (max_overhead) was lifted."
+        )
 
     def _raise(self, names: Sequence[str], reason: str) -> None:
         self._raised |= dict.fromkeys(names, reason)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from graphq.calibrate.layers import Layer
-from graphq.ir import Array, Node, Value
+from graphq.ir import Array, Node
 from graphq.passes.fidelity.balancing import BalancingPass
 from graphq.passes.quantize.layer_edits import add_to_bias, put_after, refreshed, scale_inputs, set_operand
 from graphq.pipeline import register
 from graphq.plan import Balance, InputForm
+from graphq.plan.norm_gains import foldable_gain
 from graphq.rewrite import Builder
 
 
@@ -38,7 +39,7 @@ class MoveOutliers(BalancingPass):
         factor = np.float32(1) if form.scale is None else 1 / form.scale
         offset = None if form.shift is None else -form.shift * factor
         value, readers = site[0].input, [layer.node for layer in site]
-        if (gain := _foldable_gain(value, readers)) is not None:
+        if (gain := foldable_gain(value, readers)) is not None:
             self._fold(gain, np.asarray(factor), offset)
             return
         b = Builder(readers[0], self.name)
@@ -71,39 +72,3 @@ class MoveOutliers(BalancingPass):
             contents = old.numpy() * factor + (0 if addend is None else addend)
             b = Builder(node, self.name)
             set_operand(b, node, index, b.constant(contents.astype(np.float32), hint=f"{old.name}/balanced"))
-
-
-def _foldable_gain(value: Value, readers: list[Node]) -> tuple[tuple[Node, int], tuple[Node, int]] | None:
-    """The operands that hold the gain and the bias with which `value` ends, if only `readers` see it."""
-    while _only_read_by(value, readers) and (node := value.producer) is not None:
-        if node.is_op("LayerNormalization") and node.output is value:
-            return (
-                ((node, 1), (node, 2))
-                if all(_is_vector(node.optional_input(i), value) for i in (1, 2))
-                else None
-            )
-        if node.is_op("Add") and (bias := _vector_operand(node)) is not None:
-            scaled = node.input(1 - bias)
-            product = scaled.made_by("Mul") if scaled.sole_user is node else None
-            gain = _vector_operand(product) if product else None
-            return None if product is None or gain is None else ((product, gain), (node, bias))
-        if not (node.is_op("Reshape", "Flatten") and _width(node.input(0)) == _width(value) is not None):
-            break
-        value, readers = node.input(0), [node]
-    return None
-
-
-def _only_read_by(value: Value, readers: list[Node]) -> bool:
-    return not value.is_output and all(user in readers or user.is_op("Shape") for user in value.users)
-
-
-def _vector_operand(node: Node) -> int | None:
-    return next((index for index in (0, 1) if _is_vector(node.input(index), node.output)), None)
-
-
-def _is_vector(operand: Value | None, result: Value) -> bool:
-    return operand is not None and operand.const is not None and operand.shape == (_width(result),)
-
-
-def _width(value: Value) -> int | None:
-    return value.shape[-1] if value.shape and isinstance(value.shape[-1], int) else None

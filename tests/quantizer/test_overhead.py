@@ -1,0 +1,91 @@
+"""The time that accuracy may cost goes where it does the outputs most good."""
+
+import numpy as np
+import pytest
+
+import graphq
+from graphq.formats import to_bytes
+from graphq.runtime.disturbance import Disturbance, output_noise
+from tests.quantizer.models import build, ops, random_weight, samples, sqnr
+
+PER_TOKEN = "a scale for each token"
+ENOUGH_FOR_ONE = "max_overhead: 0.25"
+
+
+def twins(first, second, loud=30):
+    """Two layers with the same trouble, whose results reach the output with these weights."""
+    proto = build(
+        """(float[1,256,256] a, float[1,256,256] b) => (float[1,256,256] y) {
+            [first] p = MatMul(a, W)  [second] q = MatMul(b, V)
+            m = LayerNormalization(p, F)  n = LayerNormalization(q, S)  y = Add(m, n)
+        }""",
+        W=(256, 256),
+        V=random_weight((256, 256), 5),
+        F=np.full(256, first, np.float32),
+        S=np.full(256, second, np.float32),
+    )
+
+    def tokens(random, shape):
+        return random.standard_normal(shape) * np.float32([loud, *[1] * 255])[:, None]
+
+    return proto, samples(proto, a=tokens, b=tokens)
+
+
+def scaled(result):
+    return [name for name, treatments in result.report.layers.items() if PER_TOKEN in treatments]
+
+
+@pytest.mark.parametrize(("weights", "favoured"), [((1, 0.05), "first"), ((0.05, 1), "second")])
+def test_the_layer_that_the_output_depends_on_is_served_first(weights, favoured):
+    proto, data = twins(*weights)
+    assert scaled(graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == [favoured]
+
+
+def test_the_allowance_trades_operators_for_accuracy():
+    proto, data = twins(1, 1)
+    fast, best = (graphq.quantize(proto, data, recipe=f"max_overhead: {x}") for x in ("0", "inf"))
+    assert (scaled(fast), scaled(best)) == ([], ["first", "second"])
+    assert "Div" not in ops(fast.model)
+    assert sqnr(proto, best.model, data) > sqnr(proto, fast.model, data) + 10
+
+
+def test_a_written_recipe_repeats_the_choices():
+    proto, data = twins(1, 0.05)
+    result = graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)
+    assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+
+
+@pytest.mark.parametrize(
+    ("loud", "options"), [(30, {"min_sqnr": 33}), (3000, {})], ids=["budget", "collapse"]
+)
+def test_the_allowance_is_lifted_before_any_layer_goes_back_to_float(loud, options):
+    proto, data = twins(1, 1, loud)
+    result = graphq.quantize(proto, data, **options)
+    assert scaled(result) == ["first", "second"] and result.report.sqnr_db > 33
+    assert any("max_overhead" in note for note in result.report.notes)
+    assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+
+
+@pytest.mark.parametrize("share", ["-1", "nan"])
+def test_an_allowance_below_nothing_is_refused(share):
+    with pytest.raises(graphq.GraphqError, match="max_overhead"):
+        graphq.quantize(*twins(1, 1), recipe=f"max_overhead: {share}")
+
+
+def test_noise_is_followed_to_the_output_from_inside_a_branch_too():
+    proto = build(
+        """(float[64,64] x) => (float[64,64] y) {
+            [outer] p = Mul(x, Two)
+            yes = Constant<value = bool {1}>()
+            q = If(yes) <
+                then_branch = taken () => (float[64,64] r) { [inner] r = Mul(x, Three) },
+                else_branch = other () => (float[64,64] s) { [idle] s = Neg(x) }
+            >
+            y = Add(p, q)
+        }""",
+        Two=np.float32([2]),
+        Three=np.float32([3]),
+    )
+    probes = [Disturbance([name], 0.3) for name in ("outer", "inner", "idle")]
+    found = output_noise(graphq.load(proto), [{"x": np.ones((64, 64), np.float32)}], probes)
+    assert found == pytest.approx([gain**2 * 0.3**2 / 3 / 5**2 for gain in (2, 3, 0)], rel=0.05)
