@@ -33,7 +33,7 @@ def allocate(
     most noise off the model's outputs for its cost.
     """
     room = max(share * sum(menu.work for menu in menus), _LEAST_ALLOWANCE)
-    if sum(menu.options[-1].cost - menu.options[0].cost for menu in menus) <= room:
+    if not menus or sum(menu.options[-1].cost - menu.options[0].cost for menu in menus) <= room:
         return [menu.options[-1].form for menu in menus], False
     harms, chosen = _harms(menus, output_noise), [menu.options[0] for menu in menus]
     while steps := [
@@ -52,7 +52,7 @@ def _harms(menus: Sequence[Menu], output_noise: Callable[[list[Disturbance]], li
     """The outputs' noise for a given share of each site's own. Only their proportions matter."""
     # Uniform noise of amplitude a has the power a**2 / 3.
     probes = [Disturbance(x.layers, math.sqrt(3 * _PROBING_NOISE / x.gain)) for x in menus]
-    with suppress(CannotRun):  # where shapes depend on values, noise can make a run fail
+    with suppress(CannotRun):  # the model is random, or its shapes depend on the noise
         harms = np.array(output_noise(probes))
         if np.isfinite(harms).all() and harms.any():  # labels, for one, hide small errors
             return list(np.maximum(harms, _LEAST_HARM * np.median(harms[harms > 0])))

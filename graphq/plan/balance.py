@@ -29,6 +29,8 @@ _ROWS = 768
 class Balance:
     equalizations: list[Equalization] = field(default_factory=list)
     forms: list[InputForm] = field(default_factory=list)
+    searched: frozenset[str] = frozenset()
+    """The layers whose forms were chosen on samples."""
     hurried: bool = False
     """Whether more accurate forms were passed over for speed."""
 
@@ -66,7 +68,8 @@ def choose_balance(
     few = samples[:: max(len(menus), 1)]
     measure = partial(output_noise, model, few, provider=provider)
     chosen, hurried = allocate(menus, settings.recipe.max_overhead, measure)
-    return Balance(equalizations, [*forms, *chosen], hurried)
+    searched = frozenset(name for form in chosen for name in form.layers)
+    return Balance(equalizations, [*forms, *chosen], searched, hurried)
 
 
 def _enough_of(samples: Sequence[Feed]) -> Sequence[Feed]:

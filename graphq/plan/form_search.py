@@ -162,6 +162,8 @@ class _Trial:
         self._weights = [weight.only(self._kept) for weight in weights]
         self._peak = np.max([weight.peak for weight in self._weights], 0)
         self._strengths = strengths_to_try(wanted) if may_scale else (None,)
+        if may_scale and wanted.move_outliers:  # asked for, so it does not compete for time
+            self._strengths = tuple(x for x in self._strengths if x is not None)
 
     def candidates(self) -> Iterator[_Candidate]:
         wanted, profile, mean = self._wanted, self._profile, self._tokens.mean

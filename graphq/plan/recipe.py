@@ -120,9 +120,10 @@ class Settings:
         return Settings(recipe, self._original)
 
     def unhurried(self) -> Settings:
-        """With no limit on the time that accuracy may cost."""
+        """With no limit on the time that accuracy may cost, unless the recipe sets one."""
         recipe = load_recipe(self.recipe)
-        recipe.max_overhead = math.inf
+        if not recipe.HasField("max_overhead"):
+            recipe.max_overhead = math.inf
         return Settings(recipe, self._original)
 
     def _op(self, node: Node) -> str:

@@ -59,6 +59,11 @@ class Build:
         return [*self.plan.layers, *self.plan.lookups, *self.stored_only]
 
     @property
+    def may_gain_from_time(self) -> bool:
+        """Whether accuracy was given up for an allowance that the user did not set."""
+        return self.balance.hurried and not self.settings.recipe.HasField("max_overhead")
+
+    @property
     def stored_only(self) -> list[str]:
         """The layers that must compute in float, but need not take a float's room in the file."""
         return [name for name, reason in self.plan.floats.items() if reason in (NO_KERNEL, NO_RANGE)]

@@ -7,7 +7,7 @@ from google.protobuf import text_format
 from graphq.plan import InputForm
 from graphq.plan.recipe import exact_pattern
 from graphq.plan.text_files import VERSION
-from graphq.protos.recipe_pb2 import Activations, Recipe, Weights
+from graphq.protos.recipe_pb2 import Activations, Override, Recipe, Weights
 from graphq.quantizer.build import Build
 
 
@@ -21,16 +21,7 @@ def recipe_text(recipe: Recipe, build: Build | None = None) -> str:
     written = Recipe()
     written.CopyFrom(recipe)
     written.version = VERSION
-    for name, plan in build.plan.layers.items() if build else ():
-        assert build is not None
-        override = written.layers.add(name=[exact_pattern(name)])
-        override.weights.rounding = Weights.COMPENSATED if plan.weight.compensated else Weights.NEAREST
-        if (form := _form(name, build)) and form.tokens:
-            override.activations.granularity = Activations.PER_TOKEN
-        elif form and plan.input:
-            override.activations.granularity = Activations.PER_TENSOR
-        if form and not any(_is_equalized(layer, build) for layer in form.layers):
-            _pin_outliers(form, override.activations)
+    written.layers.extend(_decisions(build) if build else ())
     overrides = [
         f"layers {{ {text_format.MessageToString(x, as_one_line=True, as_utf8=True)} }}\n"
         for x in written.layers
@@ -39,8 +30,29 @@ def recipe_text(recipe: Recipe, build: Build | None = None) -> str:
     return text_format.MessageToString(written, as_utf8=True) + "".join(_last_of_each(overrides))
 
 
-def _pin_outliers(form: InputForm, wanted: Activations) -> None:
-    wanted.centre = form.shift is not None
+def _decisions(build: Build) -> Iterator[Override]:
+    """A layer that stays in float is pinned too, or it would get the time that the others had taken."""
+    for name in dict.fromkeys([*build.plan.layers, *sorted(build.balance.searched)]):
+        override, plan, form = (
+            Override(name=[exact_pattern(name)]),
+            build.plan.layers.get(name),
+            _form(name, build),
+        )
+        if plan:
+            override.weights.rounding = Weights.COMPENSATED if plan.weight.compensated else Weights.NEAREST
+        if form and name in build.balance.searched:
+            _pin(form, override.activations)
+        elif form and plan and (form.tokens or plan.input):
+            override.activations.granularity = _granularity(form)
+        yield override
+
+
+def _granularity(form: InputForm) -> Activations.Granularity:
+    return Activations.PER_TOKEN if form.tokens else Activations.PER_TENSOR
+
+
+def _pin(form: InputForm, wanted: Activations) -> None:
+    wanted.granularity, wanted.centre = _granularity(form), form.shift is not None
     if form.scale is None:
         wanted.move_outliers = False
         return
@@ -58,10 +70,6 @@ def _form(name: str, build: Build) -> InputForm | None:
     return next((form for form in build.balance.forms if name in form.layers), None)
 
 
-def _is_equalized(name: str, build: Build) -> bool:
-    return any(name in equalization.readers for equalization in build.balance.equalizations)
-
-
 def _treatment(name: str, build: Build) -> Iterator[str]:
     plan, form = build.plan.layers[name], _form(name, build)
     yield f"{plan.weight.grid.dtype} weight"
@@ -73,7 +81,7 @@ def _treatment(name: str, build: Build) -> Iterator[str]:
         yield "outliers moved"
     if form and form.float_channels:
         yield "a few channels in float"
-    if _is_equalized(name, build):
+    if any(name in equalization.readers for equalization in build.balance.equalizations):
         yield "channels equalized"
     if plan.weight.compensated:
         yield "compensated rounding"

@@ -24,6 +24,7 @@ from graphq.runtime import Feed
 from graphq.runtime.inputs import generate_inputs
 
 _RANKING_SAMPLES = 4
+_WORTH_SLOWING_DB = 1
 _SHARE_REPAIRED = 1 / 3
 """Unasked, no more of the layers than this go back to float."""
 
@@ -54,8 +55,8 @@ class IntegerJob:
         def within(model: Model) -> bool:
             return budget.shortfall(model, self._judge) is None
 
-        if self._may_slow_down and not within(self._model):
-            self._slow_down("To meet the budget")
+        if self._build.may_gain_from_time and not within(self._model):
+            self._lift_allowance("meet the budget")
         ranked: list[str] | None = None
         # A layer in float is no longer rebalanced, so the rebuilt model differs a little from the one tried.
         while not within(self._model) and len(self._build.quantized) > 1:
@@ -68,15 +69,15 @@ class IntegerJob:
         if self._judge is None or not self._build.settings.recipe.repair or self._judge.obstacle():
             return
         judge, layers = self._judge, len(self._build.quantized)
-        if self._may_slow_down and health_db(judge.compare(self._model)) < COLLAPSED_DB:
-            self._slow_down("To repair a collapse")
-        if layers < 2 or (before := health_db(judge.compare(self._model))) >= COLLAPSED_DB:
-            return
-        suspects = self._ranked()[: max(1, int(layers * _SHARE_REPAIRED))]
 
         def reaches(goal: float, model: Model) -> bool:
             return health_db(judge.compare(model)) >= goal
 
+        if self._build.may_gain_from_time and (first := health_db(judge.compare(self._model))) < COLLAPSED_DB:
+            self._lift_allowance("repair a collapse", partial(reaches, first + _WORTH_SLOWING_DB))
+        if layers < 2 or (before := health_db(judge.compare(self._model))) >= COLLAPSED_DB:
+            return
+        suspects = self._ranked()[: max(1, int(layers * _SHARE_REPAIRED))]
         for goal in (POOR_DB, COLLAPSED_DB):
             if chosen := self._fewest(suspects, partial(reaches, goal)):
                 self._raise(chosen, "raised to repair a collapse")
@@ -130,20 +131,20 @@ class IntegerJob:
         self._build = Build.decide(self._prepared, settings, self._evidence)
         self._model = self._build.model()
 
-    @property
-    def _may_slow_down(self) -> bool:
-        return self._build.balance.hurried and not self._build.settings.recipe.HasField("max_overhead")
-
-    def _slow_down(self, reason: str) -> None:
+    def _lift_allowance(self, purpose: str, better: Callable[[Model], bool] = lambda _: True) -> None:
         """More operators around the integer kernels cost less time than layers in float."""
+        before = self._build, self._model
         self._rebuild(self._build.settings.unhurried())
-        self._notes.append(
-            f"{reason}, the limit on the time that accuracy may cost (max_overhead) was lifted."
-        )
+        if better(self._model):
+            self._notes.append(f"To {purpose}, the limit on the time that accuracy may cost was lifted.")
+        else:
+            self._build, self._model = before
 
     def _raise(self, names: Sequence[str], reason: str) -> None:
         self._raised |= dict.fromkeys(names, reason)
-        self._rebuild(self._build.settings.excluding(names))
+        settings = self._build.settings.excluding(names)
+        # Fewer layers earn less time, and the others must keep the forms with which they were tried.
+        self._rebuild(settings if self._build.balance.hurried else settings.unhurried())
 
     def _ranked(self) -> list[str]:
         build = self._build

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from graphq.dialects import Trait, has_trait
 from graphq.ir import Graph, Model, Op, Port, Type, Value
 from graphq.progress import progress
 from graphq.runtime.comparison import compare_outputs
-from graphq.runtime.session import Feed, open_session
+from graphq.runtime.session import CannotRun, Feed, open_session
 
 _NOWHERE = -1
 
@@ -25,6 +26,8 @@ def output_noise(
     model: Model, samples: Sequence[Feed], disturbances: Sequence[Disturbance], provider: str | None = None
 ) -> list[float]:
     """For each disturbance alone, the power of the worst output's error over that of the output."""
+    if any(has_trait(node.op, Trait.STATEFUL) for node in model.graph.all_nodes()):
+        raise CannotRun("the model's own random numbers would count as noise")
     noisy = model.copy()
     nodes = {node.label: node for node in noisy.graph.all_nodes()}
     choice = noisy.graph.add_input(noisy.graph.context.fresh_name("disturbed"), Type(np.dtype(np.int64), ()))

@@ -19,6 +19,7 @@ class MoveOutliers(BalancingPass):
     xW = ((x - shift) / scale)(scale * W) + shift W. The strength is searched for each layer. The
     input's side is folded into a normalization that makes it, if nothing else reads that. The few
     channels that are extreme in both input and weight go round the product, in a small one in float.
+    With scale-tokens, it keeps within the recipe's max_overhead.
     """
 
     def _carry_out(self, balance: Balance, layers: dict[str, Layer]) -> bool:

@@ -17,6 +17,7 @@ class ScaleTokens(BalancingPass):
 
     One grid then serves loud and quiet tokens alike, whatever else is in the batch. With `data` it
     is done where a few tokens dominate; without, everywhere, and the inputs need no calibration.
+    With move-outliers, what it chooses keeps within the recipe's max_overhead.
     """
 
     def _carry_out(self, balance: Balance, layers: dict[str, Layer]) -> bool:

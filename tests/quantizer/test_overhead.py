@@ -62,8 +62,33 @@ def test_the_allowance_is_lifted_before_any_layer_goes_back_to_float(loud, optio
     proto, data = twins(1, 1, loud)
     result = graphq.quantize(proto, data, **options)
     assert scaled(result) == ["first", "second"] and result.report.sqnr_db > 33
-    assert any("max_overhead" in note for note in result.report.notes)
+    assert any("was lifted" in note for note in result.report.notes)
     assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+
+
+def test_what_the_recipe_demands_is_done_whatever_it_costs():
+    proto, data = twins(1, 1)
+    recipe = "max_overhead: 0 activations { granularity: PER_TOKEN move_outliers: true centre: true }"
+    found = ops(graphq.quantize(proto, data, recipe=recipe).model)
+    assert (found["Div"], found["Mul"]) == (2, 4) and found["Add"] > 2
+
+
+def test_a_recipe_written_without_samples_leaves_outliers_open():
+    proto, data = twins(1, 1)
+    assert (
+        "outliers"
+        not in graphq.quantize(proto, stats=graphq.calibrate_activations(proto, data)).report.recipe
+    )
+
+
+def test_random_operators_play_no_part_in_the_choice():
+    proto, data = twins(0.05, 1)
+    proto.graph.node[-1].output[0] = "sum"
+    proto.graph.node.add(op_type="RandomNormalLike", input=["sum"], output=["noise"])
+    proto.graph.node.add(op_type="Add", input=["sum", "noise"], output=["y"])
+    with pytest.raises(graphq.GraphqError, match="random"):
+        output_noise(graphq.load(proto), data, [Disturbance(["first"], 0.1)])
+    assert len(scaled(graphq.quantize(proto, data, recipe=f"repair: false {ENOUGH_FOR_ONE}"))) == 1
 
 
 @pytest.mark.parametrize("share", ["-1", "nan"])
