@@ -23,6 +23,9 @@ _MOST_LAYER_SAMPLES = 16
 _SAMPLES_FOR_EACH_LAYER_SAMPLE = 16
 """With all its twins a sample costs several float runs, and a layer's figures settle within a few."""
 
+_LARGE_MODEL_BYTES = 256 << 20
+"""Its layers are slow to measure, and so wide that each sample gives many values."""
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -59,7 +62,8 @@ def diagnose(
     """Measure a quantized ONNX model, from any tool, against its original, and name the causes of its error.
 
     The outputs are compared on all samples, and the layers on `layer_samples` of them, spread evenly:
-    by default one in sixteen, but from 4 to 16. Without data, only kernels and structure are examined.
+    by default one in sixteen, but from 4 (2 in a large model) to 16. Without data, only kernels and
+    structure are examined.
     """
     forms, model = FloatForms(load(float_model)), load(quantized)
     require_onnx(forms.original, model)
@@ -67,7 +71,7 @@ def diagnose(
         raise InputError(f"the layers need at least one sample, not {layer_samples}")
     samples = () if data is None else read_samples(data, forms.original)
     comparison, latency = compare_timed(forms.original, model, samples, provider) if samples else (None, None)
-    chosen = _spread(samples, layer_samples)
+    chosen = _spread(samples, layer_samples or _usual_count(len(samples), forms.original))
     with blaming_invalid_model(float_model), blaming_invalid_model(quantized):
         reference = forms.behind(model)
         survey = survey_layers(reference, model, chosen, provider)
@@ -78,8 +82,10 @@ def diagnose(
     )
 
 
-def _spread(samples: Sequence[Feed], count: int | None) -> Sequence[Feed]:
-    usual = min(
-        max(len(samples) // _SAMPLES_FOR_EACH_LAYER_SAMPLE, _FEWEST_LAYER_SAMPLES), _MOST_LAYER_SAMPLES
-    )
-    return samples[:: max(len(samples) // (count or usual), 1)][: count or usual]
+def _usual_count(samples: int, model: Model) -> int:
+    fewest = _FEWEST_LAYER_SAMPLES // 2 if model.weight_bytes > _LARGE_MODEL_BYTES else _FEWEST_LAYER_SAMPLES
+    return min(max(samples // _SAMPLES_FOR_EACH_LAYER_SAMPLE, fewest), _MOST_LAYER_SAMPLES)
+
+
+def _spread(samples: Sequence[Feed], count: int) -> Sequence[Feed]:
+    return samples[:: max(len(samples) // count, 1)][:count]
