@@ -14,12 +14,14 @@ from graphq.calibrate.layers import Layer
 from graphq.ir import Array
 from graphq.plan.input_forms import InputForm, TokenScale
 from graphq.plan.noise import WeightProfile, channel_scales, grid_step, static_step, strengths_to_try
-from graphq.plan.overhead import cost_of, operator_widths
+from graphq.plan.overhead import PRODUCTS_PER_OPERATOR, cost_of, operator_widths
 from graphq.plan.recipe import Settings
 from graphq.protos.recipe_pb2 import Activations
 
-_LEAST_GAIN_DB = 0.4
+_LEAST_GAIN_DB, _LEAST_GAIN_DB_IF_SMALL = 0.4, 1.5
 """For each operator that a form adds, however much time there is."""
+
+_SMALL_WORK = 10 * PRODUCTS_PER_OPERATOR
 
 _GOOD_ENOUGH_DB = 46
 """Noise this far below the signal is not worth another operator."""
@@ -79,7 +81,10 @@ def menu_of(site: Sequence[Layer], profile: ChannelProfile, rows: Array, setting
     plain = Option(InputForm(tuple(layer.name for layer in site)), 0, 0, 0)
     work = sum(math.prod(layer.shape) for layer in site) * profile.rows_per_sample
     gain = float(sum(weight.gain.sum() for weight in weights)) / tokens.typical
-    return Menu(_worthwhile(options) or [plain], work, gain if 0 < gain < math.inf else math.inf)
+    least_gain_db = _LEAST_GAIN_DB_IF_SMALL if work < _SMALL_WORK else _LEAST_GAIN_DB
+    return Menu(
+        _worthwhile(options, least_gain_db) or [plain], work, gain if 0 < gain < math.inf else math.inf
+    )
 
 
 def _candidates(
@@ -111,10 +116,10 @@ def _best_of_each_kind(candidates: Iterable[_Candidate]) -> Iterable[_Candidate]
     return best.values()
 
 
-def _worthwhile(options: Iterable[Option]) -> list[Option]:
+def _worthwhile(options: Iterable[Option], least_gain_db: float) -> list[Option]:
     def level_db(option: Option) -> float:
         heard = option.noise + 10 ** (-_GOOD_ENOUGH_DB / 10)
-        return 10 * math.log10(heard) + _LEAST_GAIN_DB * option.operators
+        return 10 * math.log10(heard) + least_gain_db * option.operators
 
     kept: list[Option] = []
     for option in sorted(options, key=lambda x: (x.cost, x.noise)):
