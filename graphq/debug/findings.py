@@ -14,6 +14,7 @@ from graphq.debug.timing import Latency, compare_timed
 from graphq.errors import InputError
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource, read_samples
+from graphq.ir import Model
 from graphq.runtime import Feed
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.comparison import Comparison

@@ -24,7 +24,7 @@ from graphq.errors import InputError
     "--layer-samples",
     type=click.IntRange(1),
     metavar="N",
-    help="Measure the layers on this many samples (from 4 to 16). The outputs are compared on all.",
+    help="Measure the layers on this many samples (by default 16 at most). The outputs are compared on all.",
 )
 @click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
