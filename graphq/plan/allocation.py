@@ -25,14 +25,17 @@ _LEAST_HARM = 0.25
 
 
 def allocate(
-    menus: Sequence[Menu], share: float, output_noise: Callable[[list[Disturbance]], list[float]]
+    menus: Sequence[Menu],
+    share: float,
+    spared: float,
+    output_noise: Callable[[list[Disturbance]], list[float]],
 ) -> tuple[list[InputForm], bool]:
     """A form from each menu, and whether time was too short for the best of each.
 
-    Beyond the cheapest, they may add `share` to the layers' own time. It goes first to what takes the
-    most noise off the model's outputs for its cost.
+    Beyond the cheapest, they may add `share` to the layers' own time, and use the products `spared`
+    elsewhere. The time goes first to what takes the most noise off the model's outputs for its cost.
     """
-    room = max(share * sum(menu.work for menu in menus), _LEAST_ALLOWANCE)
+    room = max(share * sum(menu.work for menu in menus) + spared, _LEAST_ALLOWANCE)
     if not menus or sum(menu.options[-1].cost - menu.options[0].cost for menu in menus) <= room:
         return [menu.options[-1].form for menu in menus], False
     harms, chosen = _harms(menus, output_noise), [menu.options[0] for menu in menus]

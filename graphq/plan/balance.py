@@ -13,6 +13,7 @@ from graphq.plan.allocation import allocate
 from graphq.plan.equalization import Equalization, channel_groups, choose_equalization
 from graphq.plan.form_search import menu_of
 from graphq.plan.input_forms import InputForm, blind_form, linear_sites
+from graphq.plan.overhead import spared_work
 from graphq.plan.recipe import Settings
 from graphq.plan.selection import select_layers
 from graphq.progress import progress
@@ -67,7 +68,8 @@ def choose_balance(
     # Weighing the sites takes about as long as one more run over the samples.
     few = samples[:: max(len(menus), 1)]
     measure = partial(output_noise, model, few, provider=provider)
-    chosen, hurried = allocate(menus, settings.recipe.max_overhead, measure)
+    spared = spared_work({x: profiles[x.input.name, -1].rows_per_sample for site in sites for x in site})
+    chosen, hurried = allocate(menus, settings.recipe.max_overhead, spared, measure)
     searched = frozenset(name for form in chosen for name in form.layers)
     return Balance(equalizations, [*forms, *chosen], searched, hurried)
 

@@ -1,6 +1,7 @@
 """The time that a form's operators take, counted in an integer kernel's products."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -27,6 +28,13 @@ def operator_widths(form: InputForm, site: Sequence[Layer]) -> list[float]:
     if count := len(form.float_channels):
         widths += [count, *(n * (1 + count / 8) for n in outputs), *outputs]
     return widths
+
+
+def spared_work(rows: Mapping[Layer, float]) -> float:
+    """The products that hoist-slices has saved, given each layer's rows for each sample."""
+    whole = max(rows.values(), default=0)
+    narrowed = (x for x in rows if x.node.origin and x.node.origin.made_by == "hoist-slices")
+    return sum(math.prod(layer.shape) * (whole - rows[layer]) for layer in narrowed)
 
 
 def cost_of(widths: Sequence[float], rows: float) -> float:

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import graphq
+from graphq.calibrate.layers import find_layers
 from graphq.formats import to_bytes
+from graphq.plan.overhead import spared_work
+from graphq.quantizer.preparation import prepared
 from graphq.runtime.disturbance import Disturbance, output_noise
 from tests.quantizer.models import build, ops, random_weight, samples, sqnr
 
@@ -47,6 +50,18 @@ def test_the_allowance_trades_operators_for_accuracy():
     assert (scaled(fast), scaled(best)) == ([], ["first", "second"])
     assert "Div" not in ops(fast.model)
     assert sqnr(proto, best.model, data) > sqnr(proto, fast.model, data) + 10
+
+
+def test_the_rows_that_hoisting_spares_earn_time():
+    proto = build(
+        """(float[1,16,32] x) => (float[1,8] y) {
+            p = MatMul(x, W)  first = Constant<value = int64 {0}>()  y = Gather<axis = 1>(p, first)
+        }""",
+        W=(32, 8),
+    )
+    [narrowed], [whole] = find_layers(prepared(graphq.load(proto))), find_layers(graphq.load(proto))
+    assert spared_work({narrowed: 1, whole: 16}) == 15 * 32 * 8
+    assert spared_work({whole: 16}) == 0
 
 
 def test_a_written_recipe_repeats_the_choices():
