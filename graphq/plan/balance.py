@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -59,17 +60,18 @@ def choose_balance(
         observe(model, samples, watchers, description="Looking for outliers", provider=provider)
         equalizations = [x for group in groups if (x := choose_equalization(group, profiles, settings))]
         equalized = {name for equalization in equalizations for name in equalization.readers}
+        counts = {x: profiles[x.input.name, -1].rows_per_sample for site in sites for x in site}
+        typical_work = sum(math.prod(x.shape) * count for x, count in counts.items()) / max(len(sites), 1)
         menus = []
         for site in progress(sites, "Balancing layers"):
             if (sample := rows.of(site[0])) is None or site[0].name in equalized:
                 forms.append(blind_form(site, settings, calibrated=True))
             else:
-                menus.append(menu_of(site, profiles[site[0].input.name, -1], sample, settings))
+                menus.append(menu_of(site, profiles[site[0].input.name, -1], sample, settings, typical_work))
     # Weighing the sites takes about as long as one more run over the samples.
     few = samples[:: max(len(menus), 1)]
     measure = partial(output_noise, model, few, provider=provider)
-    spared = spared_work({x: profiles[x.input.name, -1].rows_per_sample for site in sites for x in site})
-    chosen, hurried = allocate(menus, settings.recipe.max_overhead, spared, measure)
+    chosen, hurried = allocate(menus, settings.recipe.max_overhead, spared_work(counts), measure)
     searched = frozenset(name for form in chosen for name in form.layers)
     return Balance(equalizations, [*forms, *chosen], searched, hurried)
 

@@ -18,10 +18,12 @@ from graphq.plan.overhead import PRODUCTS_PER_OPERATOR, cost_of, operator_widths
 from graphq.plan.recipe import Settings
 from graphq.protos.recipe_pb2 import Activations
 
-_LEAST_GAIN_DB, _LEAST_GAIN_DB_IF_SMALL = 0.4, 1.5
+_LEAST_GAIN_DB = 0.4
 """For each operator that a form adds, however much time there is."""
 
 _SMALL_WORK = 10 * PRODUCTS_PER_OPERATOR
+_GAIN_DB_FOR_A_LAYER, _MOST_GAIN_DB = 20, 1.5
+"""Beside a small layer an operator costs its start, which matters only if the other layers are small too."""
 
 _GOOD_ENOUGH_DB = 46
 """Noise this far below the signal is not worth another operator."""
@@ -68,7 +70,10 @@ class Menu(NamedTuple):
         return self.options[0].form.layers
 
 
-def menu_of(site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings) -> Menu:
+def menu_of(
+    site: Sequence[Layer], profile: ChannelProfile, rows: Array, settings: Settings, typical_work: float
+) -> Menu:
+    """`typical_work` is the mean number of products that a sample costs at one of the model's sites."""
     weights = [WeightProfile.of(layer) for layer in site]
     wanted = settings.shared_by(layer.node for layer in site).activations
     with np.errstate(all="ignore"):  # a mask's 1e38 overflows, and its candidates then lose
@@ -81,7 +86,8 @@ def menu_of(site: Sequence[Layer], profile: ChannelProfile, rows: Array, setting
     plain = Option(InputForm(tuple(layer.name for layer in site)), 0, 0, 0)
     work = sum(math.prod(layer.shape) for layer in site) * profile.rows_per_sample
     gain = float(sum(weight.gain.sum() for weight in weights)) / tokens.typical
-    least_gain_db = _LEAST_GAIN_DB_IF_SMALL if work < _SMALL_WORK else _LEAST_GAIN_DB
+    start_db = min(_GAIN_DB_FOR_A_LAYER * PRODUCTS_PER_OPERATOR / max(typical_work, 1), _MOST_GAIN_DB)
+    least_gain_db = start_db if work < _SMALL_WORK else _LEAST_GAIN_DB
     return Menu(
         _worthwhile(options, least_gain_db) or [plain], work, gain if 0 < gain < math.inf else math.inf
     )

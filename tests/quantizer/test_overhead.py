@@ -64,6 +64,20 @@ def test_the_rows_that_hoisting_spares_earn_time():
     assert spared_work({whole: 16}) == 0
 
 
+def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
+    proto = build(
+        """(float[1,256,256] x) => (float[1,64] y) {
+            p = MatMul(x, W)  mean = ReduceMean<axes = [1], keepdims = 0>(p)  [head] y = MatMul(mean, V)
+        }""",
+        W=(256, 256),
+        V=(256, 64),
+    )
+    result = graphq.quantize(proto, samples(proto, 32))
+    assert "head" in scaled(result)
+    louder = samples(proto, seed=1, x=lambda random, shape: random.standard_normal(shape) + 0.3)
+    assert sqnr(proto, result.model, louder) > 30
+
+
 def test_a_written_recipe_repeats_the_choices():
     proto, data = twins(1, 0.05)
     result = graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)
