@@ -5,16 +5,15 @@ from pathlib import Path
 
 import click
 
+from graphq.cli.options import data_option, provider_option
 from graphq.errors import InputError
 
 
 @click.command()
 @click.argument("model")
-@click.option(
-    "--data", required=True, metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
-)
+@data_option
 @click.option("-o", "--output", required=True, metavar="STATS", help="Where to write the statistics.")
-@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@provider_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run the samples on this Dask cluster.")
 def calibrate(model: str, data: str, output: str, provider: str | None, scheduler: str | None) -> None:
     """Run samples through MODEL and save the statistics of its activations.

@@ -2,15 +2,15 @@
 
 import click
 
+from graphq.cli.options import data_option, outputs_option, provider_option
+
 
 @click.command()
 @click.argument("float_source", metavar="FLOAT")
 @click.argument("other_source", metavar="OTHER")
-@click.option(
-    "--data", required=True, metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
-)
-@click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
-@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@data_option
+@outputs_option
+@provider_option
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def compare(
     float_source: str, other_source: str, data: str, outputs: str | None, provider: str | None, as_json: bool

@@ -5,17 +5,16 @@ from typing import Any
 
 import click
 
+from graphq.cli.options import data_option, provider_option, report_option
 from graphq.errors import InputError
 
 
 @click.command()
 @click.argument("float_source", metavar="FLOAT")
 @click.argument("quantized_source", metavar="QUANTIZED")
-@click.option(
-    "--data", required=True, metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
-)
+@data_option
 @click.option("--csv", metavar="FILE", help="Write a row for every layer.")
-@click.option("--report", metavar="FILE.html", help="Write a page with charts, which needs no network.")
+@report_option
 @click.option("--save-recipe", metavar="FILE", help="Write the advice as a recipe for `graphq quantize`.")
 @click.option(
     "--top", type=click.IntRange(0), default=10, metavar="N", help="Print this many layers (10); 0 for all."
@@ -26,7 +25,7 @@ from graphq.errors import InputError
     metavar="N",
     help="Measure the layers on this many samples (by default 16 at most). The outputs are compared on all.",
 )
-@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@provider_option
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def debug(
     float_source: str,

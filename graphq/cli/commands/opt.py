@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from graphq.cli.options import outputs_option
 from graphq.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _EVERY_PASS = "all"
 @click.option("--rules", multiple=True, metavar="FILE.py", help="Apply a file's rules, before any --passes.")
 @click.option("--verify", is_flag=True, help="Check the structure and the numbers after every pass.")
 @click.option("--data", metavar="PATH", help="Verify on these samples instead of generated ones.")
-@click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
+@outputs_option
 @click.option("--profile", is_flag=True, help="Show the time and the hits of each pass and rule.")
 @click.option("--print-after", multiple=True, metavar="PASS", help="Show the IR after this pass, or 'all'.")
 @click.option("--diff-after", multiple=True, metavar="PASS", help="Show what this pass changes, or 'all'.")

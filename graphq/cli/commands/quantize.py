@@ -5,13 +5,14 @@ from typing import Any
 
 import click
 
+from graphq.cli.options import DATA_HELP, outputs_option, provider_option, report_option
 from graphq.errors import InputError
 
 
 @click.command()
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
-@click.option("--data", metavar="PATH", help="Samples: .npy, .npz, a folder or FILE.py:FUNCTION.")
+@click.option("--data", metavar="PATH", help=DATA_HELP)
 @click.option(
     "--mode",
     metavar="MODE",
@@ -30,9 +31,9 @@ from graphq.errors import InputError
 @click.option(
     "--stats", multiple=True, metavar="FILE", help="Take the ranges from `graphq calibrate`. Several merge."
 )
-@click.option("--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda.")
+@provider_option
 @click.option("--integer-io", is_flag=True, help="Make the model's inputs and outputs integers too.")
-@click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
+@outputs_option
 @click.option(
     "--input-range",
     nargs=2,
@@ -48,7 +49,7 @@ from graphq.errors import InputError
     help="For a GraphDef's results that have no other range.",
 )
 @click.option("--save-recipe", metavar="FILE", help="Write every decision as a recipe.")
-@click.option("--report", metavar="FILE.html", help="Write a page with charts, which needs no network.")
+@report_option
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def quantize(
     source: str,
