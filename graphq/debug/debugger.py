@@ -132,7 +132,7 @@ class QuantizationDebugger:
         if model_metrics and self._float is None:
             raise InputError("model metrics need the float model")
         graph = self._model.graph  # an output of codes has the name that the floats before it have too
-        outputs = {port.name: value.name for port, value in zip(graph.ports, graph.outputs, strict=True)}
+        outputs = {port: value.name for port, value in graph.outputs_by_name().items()}
         names = [*outputs.values(), *(probe.diffs for probe in self._probes)]
         names += [name for x in self._probes if direct and x.codes for name in (x.twin, x.codes)]
         session, interface = (

@@ -1,6 +1,6 @@
 """Floats in and out of a model whose inputs and outputs may be codes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
@@ -17,7 +17,7 @@ class FloatInterface:
         """An output that holds integers in the `reference` too stays as it is."""
         graph = model.graph
         inputs = [value for value in graph.inputs if is_codes(value)]
-        outputs = {port.name: x for port, x in zip(graph.ports, graph.outputs, strict=True) if is_codes(x)}
+        outputs = _integer_outputs(model)
         grids = _grids(model) if model.format == "onnx" and (inputs or outputs) else {}
         kept = _integer_outputs(reference) if reference else ()
         self._inputs = {x.name: grid for x in inputs if (grid := _grid_downstream(x, grids))}
@@ -47,8 +47,8 @@ class FloatInterface:
         }
 
 
-def _integer_outputs(model: Model) -> Collection[str]:
-    return {port.name for port, x in zip(model.graph.ports, model.graph.outputs, strict=True) if is_codes(x)}
+def _integer_outputs(model: Model) -> dict[str, Value]:
+    return {name: x for name, x in model.graph.outputs_by_name().items() if is_codes(x)}
 
 
 def _grids(model: Model) -> dict[Value, QParams | None]:

@@ -122,6 +122,10 @@ class Graph:
         """The values of enclosing graphs that this one reads."""
         return list(self._captures)
 
+    def outputs_by_name(self) -> dict[str, Value]:
+        """Under the names of their ports, which may differ from their own."""
+        return {port.name: value for port, value in zip(self.ports, self.outputs, strict=True)}
+
     def as_networkx(self) -> nx.DiGraph[Node]:
         """A live, read-only view whose vertices are the nodes, for any networkx algorithm."""
         view: nx.DiGraph[Node] = nx.subgraph_view(self._wiring, filter_node=lambda x: isinstance(x, Node))

@@ -92,8 +92,7 @@ def _make_interface_integer(result: Result) -> None:
     if not run_pass(IntegerIO(), result.model):
         warnings.append("No input or output could be made an integer.")
         return
-    outputs = {port.name: value for port, value in zip(graph.ports, graph.outputs, strict=True)}
-    interface = {value.name: value for value in graph.inputs} | outputs
+    interface = {value.name: value for value in graph.inputs} | graph.outputs_by_name()
     if floats := [name for name, x in interface.items() if x.dtype is not None and x.dtype.kind == "f"]:
         warnings.append(f"These inputs and outputs could not be made integers: {', '.join(floats)}.")
 

@@ -74,8 +74,7 @@ def compare_outputs(
     reference: Model, pairs: Iterable[tuple[Mapping[str, Array], Mapping[str, Array]]]
 ) -> Comparison:
     """`pairs` gives the reference's outputs and the other model's, a sample at a time."""
-    graph = reference.graph
-    meters = {port.name: _Meter(value) for port, value in zip(graph.ports, graph.outputs, strict=True)}
+    meters = {name: _Meter(value) for name, value in reference.graph.outputs_by_name().items()}
     samples = 0
     for wanted, got in pairs:
         samples += 1

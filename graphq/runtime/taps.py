@@ -59,8 +59,7 @@ class _TapSession:
 
 
 def _find(model: Model, names: Iterable[str]) -> _Taps:
-    outputs = zip(model.graph.ports, model.graph.outputs, strict=True)
-    known = {port.name: value for port, value in outputs} | model.values()
+    known = model.graph.outputs_by_name() | model.values()
     try:
         return {name: known[name] for name in names}
     except KeyError as error:

@@ -59,7 +59,7 @@ class OverrideRanges(Pass):
     def _targets(self, model: Model) -> dict[Value, tuple[QuantConfig, int]]:
         """The tensors that are yet to be quantized, with the width of each."""
         graph, weights = model.graph, list(dict.fromkeys(layer.weight for layer in find_layers(model)))
-        named = model.values() | {port.name: x for port, x in zip(graph.ports, graph.outputs, strict=True)}
+        named = model.values() | graph.outputs_by_name()
         named |= {node.name: node.output for node in graph.all_nodes() if node.name and node.outputs}
         targets: dict[Value, tuple[QuantConfig, int]] = {}
         for config in self.overrides.quant_configs:

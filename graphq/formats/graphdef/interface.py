@@ -17,7 +17,7 @@ def find_tensor(values: Mapping[str, Value], name: str) -> Value | None:
 def keep_outputs(model: Model, names: Iterable[str] | str) -> None:
     """Make these the outputs, and remove whatever they do not need. A string may list several, by commas."""
     graph, values = model.graph, model.values()
-    values |= {port.name: value for port, value in zip(graph.ports, graph.outputs, strict=True)}
+    values |= graph.outputs_by_name()
     actions = {node.name: node for node in graph.nodes if not node.outputs}
     outputs: dict[str, Value] = {}
     kept: list[Node] = []

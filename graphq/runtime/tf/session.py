@@ -75,7 +75,7 @@ class NumpySession:
     def __init__(self, model: Model) -> None:
         self._graph = graph = model.graph
         self._values = model.values()
-        self._values |= {port.name: value for port, value in zip(graph.ports, graph.outputs, strict=True)}
+        self._values |= graph.outputs_by_name()
         self._variables = {node: _Variable(node.name) for node in graph.nodes if node.op.name in _VARIABLES}
         if unknown := _without_kernel(_needed(model.graph.nodes, graph.outputs, ())):
             names = ", ".join(dict.fromkeys(node.op.name for node in unknown))
