@@ -13,7 +13,8 @@ from graphq.calibrate.distribution import BIN_SHIFT, Distribution
 from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Array, Node, Value
 from graphq.numerics import ErrorSum, QParams
-from graphq.passes.probes.noise import MASK_MAGNITUDE, without_masks
+from graphq.numerics.metrics import MASK_MAGNITUDE
+from graphq.passes.probes.noise import without_masks
 from graphq.passes.probes.twins import Probe, Twin
 
 _FEWEST_FOR_A_MEDIAN = 4

@@ -7,6 +7,9 @@ import numpy as np
 
 from graphq.ir import Array
 
+MASK_MAGNITUDE = 1e9
+"""Nothing but a mask reaches this. On a grid, or counted as signal, it drowns everything else."""
+
 
 @dataclass
 class ErrorSum:

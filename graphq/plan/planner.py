@@ -14,6 +14,7 @@ from graphq.calibrate.statistics import Statistics
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Model, Tensor, Value
 from graphq.numerics import QParams
+from graphq.numerics.metrics import MASK_MAGNITUDE
 from graphq.plan.chain import integer_chain, result_maker
 from graphq.plan.input_forms import token_scaled
 from graphq.plan.recipe import Settings, code_dtype
@@ -24,8 +25,6 @@ from graphq.protos.recipe_pb2 import Activations, Recipe, Target
 from graphq.runtime import Feed
 
 _ROWS = 4096
-_MASK_MAGNITUDE = 1e9
-"""Nothing but a mask reaches this, and on a grid that holds one everything else is zero."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +137,7 @@ def _plan_lookups(model: Model, settings: Settings, plan: Plan, layers: Sequence
             continue
         if table not in tables:
             contents = table.numpy()
-            is_mask = not max(-float(contents.min()), float(contents.max())) < _MASK_MAGNITUDE
+            is_mask = not max(-float(contents.min()), float(contents.max())) < MASK_MAGNITUDE
             tables[table] = (
                 None if is_mask else plan_table(contents.astype(np.float32, copy=False), wanted.weights)
             )
@@ -157,10 +156,10 @@ class _Grids:
     def obstacle(self, layer: Layer) -> str | None:
         """Why the layer cannot be quantized, if it cannot."""
         seen = self._statistics.get(layer.input.name)
-        if seen is not None and not seen.empty and max(-seen.low, seen.high) >= _MASK_MAGNITUDE:
+        if seen is not None and not seen.empty and max(-seen.low, seen.high) >= MASK_MAGNITUDE:
             return "its input holds a mask"
         bias = layer.node.optional_input(2)
-        if bias is not None and not float(np.abs(bias.numpy()).max()) < _MASK_MAGNITUDE:
+        if bias is not None and not float(np.abs(bias.numpy()).max()) < MASK_MAGNITUDE:
             return "its bias holds a mask"
         finds_own_range = layer.node.is_op("Gemm", "MatMul") and layer.weight_index == 1
         if self.of_input(layer) is None and (

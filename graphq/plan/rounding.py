@@ -13,6 +13,8 @@ from graphq.ir import Array
 from graphq.numerics import QParams
 from graphq.plan.noise import ordinary_mean
 
+PRODUCT_SPAN = 1536
+
 _TOGETHER = 4
 """Rows rounded in one step. They cannot make up for each other, but hundreds of later ones can."""
 
@@ -23,7 +25,7 @@ _SHRINKAGE = 0.25
 """Correlations seen in few rows are partly chance: the diagonal gains this much per input per row."""
 
 
-def compensated_codes(matrix: Array, rows: Array, grid: QParams, span: int = 1536) -> Array:
+def compensated_codes(matrix: Array, rows: Array, grid: QParams, span: int = PRODUCT_SPAN) -> Array:
     """Codes for `matrix` [inputs, outputs] on `grid` that keep `rows @ matrix` close, not each weight.
 
     Only inputs within one `span` make up for each other, which keeps the cost linear in their number.

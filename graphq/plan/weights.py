@@ -11,13 +11,12 @@ from graphq.ir import Array, Tensor
 from graphq.numerics import QParams, code_range
 from graphq.numerics.saturation import safe_magnitudes, without_saturation
 from graphq.plan.recipe import code_dtype
-from graphq.plan.rounding import compensated_codes
+from graphq.plan.rounding import PRODUCT_SPAN, compensated_codes
 from graphq.protos.recipe_pb2 import UINT8, Target, Weights
 
 _LARGEST_BIAS_CODE = 2**30
 """Half of int32's range, which leaves the other half for the sum of products."""
 
-_PRODUCT_SPAN = 1536
 _CONVOLUTION_SPAN = 576
 """Most of a convolution's correlation is between the taps of one channel, which lie side by side."""
 
@@ -97,7 +96,7 @@ def plan_weight(
         # The last rows come from other samples than the first, so they can judge the result.
         split = len(rows) - min(_JUDGING_ROWS, len(rows) // 8)
         on_columns = grid if grid.per_tensor else replace(grid, axis=1)
-        span = _CONVOLUTION_SPAN if layer.is_conv else _PRODUCT_SPAN
+        span = _CONVOLUTION_SPAN if layer.is_conv else PRODUCT_SPAN
         matrix = compensated_codes(layer.to_matrices(weight)[0], rows[:split], on_columns, span)
         compensated = safe(np.ascontiguousarray(layer.from_matrices(matrix[None])))
         errors = [_error(layer, weight, x, on_columns, rows[split:]) for x in (compensated, nearest)]

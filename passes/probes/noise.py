@@ -6,13 +6,11 @@ import numpy as np
 
 from graphq.ir import Array, Model
 from graphq.numerics import ErrorSum
+from graphq.numerics.metrics import MASK_MAGNITUDE
 from graphq.passes.probes.twins import Twin, attach_twins
 from graphq.progress import progress
 from graphq.runtime import Feed
 from graphq.runtime.taps import open_taps
-
-MASK_MAGNITUDE = 1e9
-"""Nothing but a mask reaches this. Counted as signal, it would hide the loss of everything else."""
 
 
 def own_noise(

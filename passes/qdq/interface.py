@@ -11,7 +11,7 @@ from graphq.ir import Graph, Model, Node, Op, Value
 from graphq.numerics import LOSSY, QParams
 from graphq.pipeline import Pass, register
 
-_METADATA_KEY = "graphq.integer_io"
+METADATA_KEY = "graphq.integer_io"
 _METADATA_VERSION = 1
 
 _READS_ONLY_THE_SHAPE = ("Shape", "Size")
@@ -87,11 +87,11 @@ def _record(model: Model, **sides: dict[str, QParams]) -> None:
     if model.source is not None:
         source.CopyFrom(model.source)
     metadata = {entry.key: entry.value for entry in source.metadata_props}
-    record: dict[str, Any] = {"version": _METADATA_VERSION, **json.loads(metadata.get(_METADATA_KEY, "{}"))}
+    record: dict[str, Any] = {"version": _METADATA_VERSION, **json.loads(metadata.get(METADATA_KEY, "{}"))}
     for side, grids in sides.items():
         record.setdefault(side, {}).update(
             (name, {"dtype": grid.dtype.name, "scale": float(grid.scale), "zero_point": int(grid.zero_point)})
             for name, grid in grids.items()
         )
-    onnx.helper.set_model_props(source, {**metadata, _METADATA_KEY: json.dumps(record)})
+    onnx.helper.set_model_props(source, {**metadata, METADATA_KEY: json.dumps(record)})
     model.source = source
