@@ -14,6 +14,7 @@ from graphq.quantizer.preparation import prepared
 from graphq.runtime import open_session
 from graphq.runtime.comparison import compare_outputs
 from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
+from tests.quantizer.models import sqnr as runtime_sqnr
 
 DIGIT_LAYERS = ["/conv1/Conv", "/conv2/Conv", "/conv3/Conv", "/hidden/Gemm", "/classifier/Gemm"]
 
@@ -171,17 +172,36 @@ def test_own_noise_covers_tables_and_leaves_out_earlier_error():
     assert both["dense"] == pytest.approx(alone["dense"], rel=0.2) and 1e-6 < both["table"] < 1e-4
 
 
-@pytest.mark.slow
-def test_a_model_from_nncf(monkeypatch):
+def by_nncf(monkeypatch, overflow_fix):
     monkeypatch.setenv("NNCF_CI", "1")
     nncf = pytest.importorskip("nncf")
     feeds = sequences(scale=np.geomspace(0.05, 3, 32))
-    kind = nncf.ModelType.TRANSFORMER
     model = perceptron()
     model.opset_import[0].version = 17
-    quantized = nncf.quantize(model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind)
-    findings = diagnose(perceptron(), quantized, feeds)
+    quantized = nncf.quantize(
+        model,
+        nncf.Dataset(feeds),
+        subset_size=len(feeds),
+        model_type=nncf.ModelType.TRANSFORMER,
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix[overflow_fix]),
+    )
+    return quantized, feeds
+
+
+@pytest.mark.slow
+def test_a_model_from_nncf(monkeypatch):
+    findings = diagnose(perceptron(), *by_nncf(monkeypatch, "ENABLE"))
     assert list(by_name(findings)) == ["first", "second"] and all(x.own_sqnr_db > 25 for x in findings.layers)
+
+
+@pytest.mark.slow
+def test_the_saturation_that_nncf_allows_by_default_is_measured(monkeypatch):
+    quantized, feeds = by_nncf(monkeypatch, "FIRST_LAYER")
+    findings = diagnose(perceptron(), quantized, feeds, layer_samples=len(feeds))
+    assert list(by_name(findings)) == ["first", "second"]
+    real = runtime_sqnr(perceptron(), quantized, feeds)
+    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(real, abs=0.1)
+    assert {"saturation", "saturation-risk"} & {cause.kind for cause in findings.causes}
 
 
 def test_probes_leave_signed_activations_on_the_kernels_that_really_run(tmp_path):
