@@ -17,8 +17,11 @@ from graphq.formats.graphdef.storage import SAVED_MODEL
 from graphq.formats.onnx.storage import NotOnnx, parse
 from graphq.formats.signatures import identify
 from graphq.ir import Model
+from graphq.ir.model import ENCODERS
 
 ModelSource: TypeAlias = Model | PathLike | bytes | Message
+
+ENCODERS.update(onnx=onnx_format.to_proto, graphdef=graphdef.to_proto)
 
 _HEAD = 1 << 16
 """Enough of a file to tell its format, past a licence in comments."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from graphq.ir.cloning import bulk_allocation, clone_closed_graph
 from graphq.ir.graph import Graph
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     import onnx
 
     from graphq.protos import graphdef_pb2
+
+ENCODERS: dict[str, Callable[[Model], object]] = {}
+"""What turns a model into each format's message. `graphq.formats`, where models come from, fills it."""
 
 
 @dataclass(eq=False)
@@ -71,14 +75,10 @@ class Model:
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model with all its weights inside. This reads external data."""
-        from graphq.formats.onnx import to_proto
-
-        return to_proto(self)
+        return cast("onnx.ModelProto", ENCODERS["onnx"](self))
 
     def to_graphdef(self) -> graphdef_pb2.GraphDef:
-        from graphq.formats.graphdef import to_proto
-
-        return to_proto(self)
+        return cast("graphdef_pb2.GraphDef", ENCODERS["graphdef"](self))
 
     def __str__(self) -> str:
         return to_text(self)

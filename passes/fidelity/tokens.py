@@ -4,11 +4,11 @@ import numpy as np
 
 from graphq.calibrate.layers import Layer
 from graphq.passes.fidelity.balancing import BalancingPass
-from graphq.passes.prepare.editing import stage
 from graphq.passes.quantize.layer_edits import put_after, set_operand
 from graphq.pipeline import register
 from graphq.plan import Balance, TokenScale
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import stage
 
 
 @register

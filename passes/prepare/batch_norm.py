@@ -6,9 +6,9 @@ import numpy as np
 
 from graphq.ir import Array, Value
 from graphq.passes.prepare.affine import fold_affine, layer, output_channels
-from graphq.passes.prepare.editing import producer
 from graphq.pipeline import Pass, register
 from graphq.rewrite import ROUNDING, Builder, Pattern, Rewrite, Skip, op, rule, v
+from graphq.rewrite.editing import producer
 
 
 def _normalized(source: Pattern) -> Pattern:

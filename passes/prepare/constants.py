@@ -7,9 +7,9 @@ import numpy as np
 
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.numerics import ROUNDING
-from graphq.passes.prepare.editing import SizeTracker, only_renames, splice
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import SizeTracker, only_renames, splice
 from graphq.rewrite.guards import only_reader
 from graphq.runtime.folding import can_evaluate, evaluate, result_bytes
 

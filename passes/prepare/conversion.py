@@ -18,9 +18,8 @@ from graphq.formats.onnx import from_proto
 from graphq.formats.onnx.messages import encode_type
 from graphq.formats.onnx.writer import encode_attributes
 from graphq.ir import Graph, Model, Node, Type, Value
-from graphq.passes.prepare.dead_code import prune
-from graphq.passes.prepare.editing import producer
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import producer, prune
 
 _FIRST_SCAN_WITHOUT_BATCH_AXIS = 9
 _FIRST_RESIZE_WITH_MODES = 11

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from graphq.dialects import Trait, has_trait
-from graphq.ir import Function, Graph, Model, Node
+from graphq.ir import Function, Model
 from graphq.numerics import EXACT
 from graphq.pipeline import Pass, register
+from graphq.rewrite.editing import prune
 
 
 @register
@@ -24,35 +24,6 @@ class RemoveDeadCode(Pass):
         changed.append(len(called) < len(model.functions))
         model.functions = called
         return any(changed)
-
-
-def prune(graph: Graph) -> bool:
-    # Innermost first: a dead node in a subgraph may be all that reads a value outside it.
-    return sum(map(_prune_one, reversed(list(graph.graphs())))) > 0
-
-
-def _prune_one(graph: Graph) -> bool:
-    pending = [value.producer for value in graph.outputs]
-    pending += [node for node in graph.nodes if _has_effect(node)]
-    live: set[Node] = set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node.graph is graph and node not in live:
-            live.add(node)
-            pending += [value.producer for value in (*node.inputs, *node.dependencies) if value]
-            pending += node.controls
-    dead = [node for node in graph.nodes if node not in live]
-    if dead:
-        graph.remove(*dead)
-    unread = [value for value in graph.constants if not graph.is_used(value)]
-    if unread:
-        graph.remove(*unread)
-    return bool(dead or unread)
-
-
-def _has_effect(node: Node) -> bool:
-    inner = (nested for subgraph in node.subgraphs for nested in subgraph.nodes)
-    return has_trait(node.op, Trait.HAS_EFFECT) or any(map(_has_effect, inner))
 
 
 def _called_functions(model: Model) -> list[Function]:

@@ -11,9 +11,9 @@ from graphq.dialects import Trait, attribute_defaults, has_trait, is_pure
 from graphq.formats.onnx.tensors import StoredTensor
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.numerics import EXACT
-from graphq.passes.prepare.editing import SizeTracker
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import SizeTracker
 
 _LARGEST_SMALL_CONSTANT = 256
 """In elements. A larger one is told apart by an excerpt this long, and read in full only if that agrees."""

@@ -13,8 +13,8 @@ from graphq.ir.cloning import clone_graph
 from graphq.ir.types import UNKNOWN
 from graphq.numerics import EXACT
 from graphq.passes.prepare.conversion import changed_nodes, upgrade_graph, upgrade_model
-from graphq.passes.prepare.editing import splice
 from graphq.pipeline import Pass, register
+from graphq.rewrite.editing import splice
 
 
 @register

@@ -2,7 +2,7 @@
 
 from graphq.dialects import attribute
 from graphq.ir import Node, Value
-from graphq.passes.prepare.editing import producer
+from graphq.rewrite.editing import producer
 
 
 def runs_in_float(result: Value) -> bool:

@@ -11,13 +11,13 @@ import onnx
 from graphq.dialects import attribute
 from graphq.ir import Array, Node, Value
 from graphq.numerics import QParams, code_range
-from graphq.passes.prepare.editing import producer
 from graphq.passes.qdq.fusion import runs_in_float
 from graphq.passes.qdq.movement import is_8_bit
 from graphq.passes.qdq.operands import Operand, factors, stored_values
 from graphq.passes.qdq.saturation import saturating_readers, store_weight_unsigned
 from graphq.pipeline import Pipeline, register
 from graphq.rewrite import DQ, ROUNDING, Builder, Q, Rewrite, Rule, Skip, op, rule, steps, v
+from graphq.rewrite.editing import producer
 
 _X, _W = DQ(v.x, v.x_grid), DQ(v.w, v.w_grid)
 _CONV = op.Conv(_X, _W, v.bias.optional(), **v.attrs)

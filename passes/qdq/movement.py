@@ -10,7 +10,6 @@ import numpy as np
 from graphq.dialects import attribute
 from graphq.ir import Node, Value
 from graphq.numerics import QParams, code_range
-from graphq.passes.prepare.editing import producer
 from graphq.passes.qdq.clamps import clamp, clamp_limits
 from graphq.passes.qdq.requantize import drop_idle_clamp, drop_requantize
 from graphq.passes.qdq.weights import (
@@ -21,6 +20,7 @@ from graphq.passes.qdq.weights import (
 )
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
+from graphq.rewrite.editing import producer
 
 _RESHAPING = ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"]
 _REARRANGING = [*_RESHAPING, "DepthToSpace", "SpaceToDepth", "Transpose"]

@@ -11,10 +11,10 @@ from graphq.dialects import attribute
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, LazyTensor, Value
 from graphq.numerics import QParams
-from graphq.passes.prepare.editing import producer
 from graphq.passes.qdq.movement import is_8_bit
 from graphq.passes.qdq.weights import transposed_grid, transposed_tensor
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import producer
 
 
 class Operand(NamedTuple):

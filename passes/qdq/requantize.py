@@ -4,10 +4,10 @@ import numpy as np
 
 from graphq.ir import Array, Value
 from graphq.numerics import QParams, code_range
-from graphq.passes.prepare.editing import producer
 from graphq.passes.qdq.clamps import clamp, clamp_limits
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, rule, v
+from graphq.rewrite.editing import producer
 
 
 def _by_entry(grid: QParams) -> QParams:

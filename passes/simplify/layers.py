@@ -9,9 +9,9 @@ from graphq.formats.onnx.inference import shape_of
 from graphq.formats.onnx.inference.symbols import product
 from graphq.ir import Value
 from graphq.passes.prepare.affine import FLOATS
-from graphq.passes.prepare.editing import producer, stage
 from graphq.passes.simplify.reshapes import constant_target
 from graphq.rewrite import ROUNDING, Builder, Skip, op, rule, v
+from graphq.rewrite.editing import producer, stage
 
 _WEIGHT = v.weight.constant().dtype(*FLOATS).rank(2)
 _ROWS = (op.Reshape(v.x, v._, allowzero=v._) | op.Flatten(v.x, axis=v._)).named("rows")

@@ -5,8 +5,8 @@ from graphq.dialects.onnx import integers
 from graphq.formats.onnx.inference import shape_of
 from graphq.formats.onnx.messages import onnx_dtype
 from graphq.ir import Value
-from graphq.passes.prepare.editing import only_renames
 from graphq.rewrite import EXACT, Builder, Skip, op, rule, v
+from graphq.rewrite.editing import only_renames
 
 _ZERO = v.neutral.constant(lambda array: array == 0)
 _ONE = v.neutral.constant(lambda array: array == 1)

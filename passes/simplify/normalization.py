@@ -7,8 +7,8 @@ import numpy as np
 
 from graphq.dialects.onnx import integers
 from graphq.ir import Value
-from graphq.passes.prepare.editing import producer
 from graphq.rewrite import ROUNDING, Builder, Pattern, Skip, op, rule, v
+from graphq.rewrite.editing import producer
 
 _X = v.x.dtype(np.float32, np.float16)
 """The fused operators take their statistics in float32, which would cost float64 its precision."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from graphq.dialects.onnx import integers
 from graphq.ir import Node, Value
-from graphq.passes.prepare.editing import producer, stage
 from graphq.rewrite import EXACT, Builder, Pattern, Skip, op, rule, v
+from graphq.rewrite.editing import producer, stage
 
 _ACTIVATIONS = op.any_of("Abs", "Erf", "Exp", "HardSwish", "Neg", "Relu", "Sigmoid", "Sqrt", "Tanh")
 

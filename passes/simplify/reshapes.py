@@ -3,9 +3,9 @@
 from graphq.dialects.onnx import integers
 from graphq.formats.onnx.inference import elements_of, shape_of
 from graphq.ir import Shape, Value
-from graphq.passes.prepare.editing import producer, stage
 from graphq.passes.simplify.no_ops import keeps_shape
 from graphq.rewrite import EXACT, Builder, Pattern, Skip, op, rule, v
+from graphq.rewrite.editing import producer, stage
 
 
 def _with_axes(name: str, x: Pattern) -> Pattern:

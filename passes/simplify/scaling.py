@@ -8,8 +8,8 @@ import numpy as np
 
 from graphq.ir import Array, Node, Value
 from graphq.passes.prepare.affine import FLOATS, fold_affine, layer, output_channels
-from graphq.passes.prepare.editing import producer
 from graphq.rewrite import ROUNDING, Builder, Skip, op, rule, v
+from graphq.rewrite.editing import producer
 from graphq.rewrite.guards import only_reader
 
 _SCALED = op.any_of("Mul", "Div")

@@ -9,10 +9,10 @@ from graphq.dialects.onnx import integers
 from graphq.formats.onnx.inference.symbols import TO_THE_END
 from graphq.ir import Model, Node, Value
 from graphq.numerics import ROUNDING
-from graphq.passes.prepare.editing import stage
 from graphq.passes.speed.rows import Sources, sources_along
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import stage
 
 
 class _Cut(NamedTuple):

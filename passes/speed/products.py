@@ -7,9 +7,9 @@ import numpy as np
 
 from graphq.ir import Model, Node, Tensor, Value
 from graphq.numerics import ROUNDING
-from graphq.passes.prepare.editing import stage
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import stage
 from graphq.rewrite.guards import only_reader
 from graphq.runtime.folding import derive
 

@@ -12,9 +12,9 @@ from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.ir import Array, LazyTensor, Node, Op, Tensor, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import Range
-from graphq.passes.prepare.editing import producer
 from graphq.rewrite import Builder, Pattern, Rewrite, Rule, op, v
 from graphq.rewrite.builder import Input
+from graphq.rewrite.editing import producer
 
 tf = op[DOMAIN]
 

@@ -11,7 +11,6 @@ from graphq.ir import Array, Node, Value
 from graphq.numerics import ROUNDING, steps
 from graphq.numerics.fake_quant import NudgedRange, fake_quant, nudge
 from graphq.numerics.tf_eightbit import LAST_CODE, Range
-from graphq.passes.prepare.editing import producer
 from graphq.passes.tensorflow.codes import (
     MIN_FIRST,
     Coded,
@@ -26,6 +25,7 @@ from graphq.passes.tensorflow.codes import (
 )
 from graphq.passes.tensorflow.ranges import QUANTIZERS, sole_reader
 from graphq.rewrite import Builder, Pattern, Rewrite, Skip, rule, v
+from graphq.rewrite.editing import producer
 
 _ARGS, _VARS = "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from graphq.dialects.tf import DOMAIN
 from graphq.ir import Value
 from graphq.numerics import steps
-from graphq.passes.prepare.editing import producer
 from graphq.passes.tensorflow.codes import Coded, constant_range, lossy_rewrite, tf
 from graphq.pipeline import register
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
+from graphq.rewrite.editing import producer
 
 
 @rule(

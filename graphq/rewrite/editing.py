@@ -1,14 +1,17 @@
-"""Questions and edits that several passes share."""
+"""Questions and edits that passes share, yours included."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphq.dialects import Trait, has_trait
 from graphq.dialects.onnx import operand_position
 from graphq.ir import Graph, Node, Op, Origin, Value
 from graphq.ir.cloning import clone_nodes
-from graphq.rewrite import Builder
+from graphq.rewrite.builder import Builder
+
+__all__ = ["producer", "prune", "splice", "stage"]
 
 
 class SizeTracker:
@@ -72,3 +75,33 @@ def producer(value: Value) -> Node:
     """The node behind a value that a pattern has matched as an operator's result."""
     assert value.producer is not None
     return value.producer
+
+
+def prune(graph: Graph) -> bool:
+    """Remove the nodes and constants that no output depends on, and say whether there were any."""
+    # Innermost first: a dead node in a subgraph may be all that reads a value outside it.
+    return sum(map(_prune_one, reversed(list(graph.graphs())))) > 0
+
+
+def _prune_one(graph: Graph) -> bool:
+    pending = [value.producer for value in graph.outputs]
+    pending += [node for node in graph.nodes if _has_effect(node)]
+    live: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node.graph is graph and node not in live:
+            live.add(node)
+            pending += [value.producer for value in (*node.inputs, *node.dependencies) if value]
+            pending += node.controls
+    dead = [node for node in graph.nodes if node not in live]
+    if dead:
+        graph.remove(*dead)
+    unread = [value for value in graph.constants if not graph.is_used(value)]
+    if unread:
+        graph.remove(*unread)
+    return bool(dead or unread)
+
+
+def _has_effect(node: Node) -> bool:
+    inner = (nested for subgraph in node.subgraphs for nested in subgraph.nodes)
+    return has_trait(node.op, Trait.HAS_EFFECT) or any(map(_has_effect, inner))
