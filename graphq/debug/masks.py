@@ -1,10 +1,8 @@
 """The values that hold an attention mask, even if no sample is padded."""
 
 from graphq.dialects import Trait, has_trait
+from graphq.dialects.masks import MIN_PENALTY
 from graphq.ir import Model, Value
-
-_LEAST_MASK = 1e4
-"""Older models mask with -10000, and newer ones with the least float."""
 
 _PASS_MASKS_ON = ("Add", "Cast", "Concat", "Min", "Mul", "Sub", "Trilu", "Where")
 
@@ -29,5 +27,5 @@ def _is_mask(value: Value) -> bool:
     return (
         value.const is not None
         and value.const.dtype.kind == "f"
-        and value.numpy().min(initial=0) <= -_LEAST_MASK
+        and value.numpy().min(initial=0) <= -MIN_PENALTY
     )

@@ -110,6 +110,11 @@ class Value:
                 pending += untyped
         return self._type
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether `type` has been inferred already, so that asking for it costs nothing."""
+        return self._type is not None
+
     def forget_type(self) -> None:
         """Have this type, and those that follow from it, inferred again when they are next needed."""
         pending = [self]

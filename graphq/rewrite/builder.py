@@ -108,7 +108,7 @@ class Builder:
     def replace(self, old: Sequence[Value], new: Sequence[Value]) -> list[Node]:
         """Commit `new`, have the readers of `old` read it, and remove what is then unused.
 
-        New values and nodes inherit the names of those that they replace.
+        New values and nodes inherit the names of those that they replace, and the types that they lack.
         """
         nodes = self.commit(*new)
         successors: dict[Node, Node] = {}
@@ -117,6 +117,7 @@ class Builder:
                 continue
             if after.producer in nodes or self._is_unused_constant(after):
                 inheritance.inherit_value(before, after)
+                inheritance.inherit_type(before, after, nodes)
             before.graph.replace(before, after, sparing=nodes)
             if before.producer and after.producer and after.producer in nodes:
                 successors.setdefault(before.producer, after.producer)

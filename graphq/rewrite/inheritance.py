@@ -1,9 +1,9 @@
-"""What new nodes take over from those that they replace: names, descriptions and control inputs."""
+"""What new nodes take over from those that they replace: names, types, descriptions and control inputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from graphq.dialects import names_its_results
-from graphq.ir import Node, Op, Value
+from graphq.dialects import Trait, has_trait, names_its_results
+from graphq.ir import Node, Op, Type, Value
 
 _KIN = {Op("", "Gemm"): Op("", "MatMul")}
 
@@ -31,6 +31,21 @@ def inherit_value(before: Value, after: Value) -> None:
     if after.producer is not None:
         after.declared, after.source = before.declared, before.source
         after.forget_type()
+
+
+def inherit_type(before: Value, after: Value, new: Sequence[Node]) -> None:
+    """What cannot be inferred of `after` is taken from `before`, so that guards downstream still hold."""
+    if not before.is_typed and all(map(_keeps_types_known, new)):
+        return  # inference is slow, and a rewrite that never asks for a type does not pay for it
+    found = after.type
+    if found.dtype is None or found.shape is None:
+        known = Type(found.dtype, found.shape).refined_by(before.type)
+        after.declared = Type(known.dtype, known.shape)
+        after.forget_type()
+
+
+def _keeps_types_known(node: Node) -> bool:
+    return has_trait(node.op, Trait.ELEMENTWISE) or node.is_op("Conv", "Gemm", "MatMul", "Transpose")
 
 
 def inherit_node_names(sources: Iterable[Node], successors: Mapping[Node, Node], new: Sequence[Node]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects import Trait, has_trait
+from graphq.dialects.masks import is_mask
 from graphq.ir import Array, Dim, Model, Value
 from graphq.numerics import code_range
 from graphq.runtime.session import CannotRun, Feed
@@ -34,17 +35,27 @@ def _shape(value: Value, index: int, symbols: dict[Dim, int]) -> tuple[int, ...]
     dims = (None, None) if value.shape is None else value.shape
     sizes = []
     for axis, dim in enumerate(dims):
-        size = dim if isinstance(dim, int) and dim >= 0 else _open_size(dims, axis, index)
+        size = dim if isinstance(dim, int) and dim >= 0 else _open_size(value, dims, axis, index)
         sizes.append(symbols.setdefault(dim, size) if isinstance(dim, str) else size)
     return tuple(sizes)
 
 
-def _open_size(dims: tuple[Dim, ...], axis: int, index: int) -> int:
+def _open_size(value: Value, dims: tuple[Dim, ...], axis: int, index: int) -> int:
     if len(dims) >= 4 and axis > 0:
-        if str(dims[axis]).startswith("past"):
+        if _grows_along(value, axis - len(dims)):
             return 0  # an empty cache suits a mask that is as long as the ids
         return _IMAGE_SIDES[index % len(_IMAGE_SIDES)] if axis > 1 or dims[-1] in (1, 3) else 3
     return _SIZES_BY_AXIS[index % len(_SIZES_BY_AXIS)][axis]
+
+
+def _grows_along(cache: Value, axis: int) -> bool:
+    """Whether this is a cache of keys or values, to which each step appends along an axis from the end."""
+    for node in cache.users:
+        if node.is_op("Concat") and node.input(0) is cache and node.output.is_output:
+            return node.attrs["axis"] in (axis, axis + (cache.rank or 0))
+        if node.op.name.endswith("Attention") and cache not in node.inputs[:3]:
+            return axis == -2 and any(present.is_output for present in node.outputs[1:])
+    return False
 
 
 def _contents(value: Value, shape: tuple[int, ...], random: np.random.Generator) -> Any:
@@ -53,7 +64,7 @@ def _contents(value: Value, shape: tuple[int, ...], random: np.random.Generator)
         raise CannotRun(f"no data can be made up for the input {value.name!r}, which is no plain tensor")
     if dtype.hasobject:
         return random.choice(["a", "b", "c"], shape).astype(object)
-    if "mask" in value.name.lower() and shape:
+    if shape and is_mask(value):
         return _padding_mask(shape, random).astype(dtype)
     if dtype.kind == "b":
         return random.random(shape) < 0.5
@@ -63,7 +74,7 @@ def _contents(value: Value, shape: tuple[int, ...], random: np.random.Generator)
     if rows := _rows_indexed_by(value):
         least, greatest = 0, min(rows - 1, greatest)
     elif dtype.itemsize > 2:  # a count, a length or a flag, for which only small values are safe
-        least, greatest = (0, 1) if len(shape) > 1 else (1, 1)
+        return (_padding_mask(shape, random) if len(shape) > 1 else np.ones(shape)).astype(dtype)
     return random.integers(least, greatest, shape, endpoint=True).astype(dtype)
 
 

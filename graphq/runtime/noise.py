@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from graphq.dialects import Trait, has_trait
+from graphq.dialects.masks import is_mask
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
 from graphq.ir import Array, Model, Node, Op, Type, Value
 from graphq.ir.types import is_float
@@ -97,11 +98,11 @@ class NoisyModel:
 
 
 def _masks(model: Model) -> set[Value]:
-    """The floats that are made of integers and constants alone, and so are exact.
+    """The floats that are made of integers, masks and constants alone, and so are exact.
 
     Noise must spare them: in (1 - mask) * -1e38, the least error in the mask ruins everything.
     """
-    masks = {value for value in model.graph.inputs if "mask" in value.name.lower()}
+    masks = {value for value in model.graph.inputs if is_float(value.dtype) and is_mask(value)}
     for node in model.graph.all_nodes():
         if node.op.name in _NEVER_ROUND | _KEEP_WHOLE or has_trait(node.op, Trait.MOVES_DATA):
             variables = [x for x in node.dependencies if x.const is None]

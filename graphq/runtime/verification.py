@@ -13,15 +13,15 @@ import numpy as np
 from graphq.dialects import Trait, has_trait, is_pure
 from graphq.errors import CheckError, InputError
 from graphq.formats.samples import SampleSource, read_samples
-from graphq.ir import Model, Node, verify
+from graphq.ir import Model, Node
 from graphq.numerics import LOSSY, ROUNDING, Tolerance
 from graphq.pipeline import Observer, Pass, Pipeline, RuleInfo, run_pass
 from graphq.pipeline.base import active_observers
 from graphq.rewrite import Rewrite
 from graphq.runtime.equivalence import Baseline, tensors_of
 from graphq.runtime.inputs import generate_inputs
-from graphq.runtime.operand_types import check_operand_types
 from graphq.runtime.session import CannotRun, Feed
+from graphq.runtime.validity import new_fault
 
 __all__ = ["Verify"]
 
@@ -77,7 +77,7 @@ class Verify(Observer):
         keeps: Tolerance = getattr(step, "keeps", ROUNDING)
         if isinstance(step, Rewrite) and keeps != LOSSY:  # a rule that never fired excuses nothing
             keeps = max(before.claims, default=keeps)
-        if (fault := _structural_fault(model)) and not _structural_fault(before.model):
+        if fault := new_fault(before.model, model):
             # An earlier rewrite may have left a graph that looks valid, but does not run.
             witness = None
             with contextlib.suppress(CannotRun):
@@ -153,15 +153,6 @@ def _fingerprint(model: Model) -> list[object]:
     return parts
 
 
-def _structural_fault(model: Model) -> str | None:
-    try:
-        verify(model)
-        check_operand_types(model)
-    except CheckError as error:
-        return str(error)
-    return None
-
-
 class _FirstRewrites(Observer):
     """Lets only so many rewrites happen, and describes each."""
 
@@ -195,7 +186,7 @@ def _accusation(step: Pass, before: Model, baseline: Baseline | None, keeps: Tol
 
     def fault_after(limit: int) -> str | None:
         model, _ = replay(limit)
-        mismatch = _structural_fault(model) or (
+        mismatch = new_fault(before, model) or (
             baseline and baseline.mismatch(model, keeps, inner_steps=True)
         )
         return str(mismatch) if mismatch else None

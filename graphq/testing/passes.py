@@ -20,6 +20,9 @@ from graphq.testing.search import search
 from graphq.testing.site import GENERATORS, any_node
 from graphq.testing.trial import Failure, compare, crash
 
+_MAX_BLIND_DRAWS = 100
+"""Graphs that are tried, however small `count` is, before a pass is found never to fire."""
+
 
 def check_pass(
     step: Pass | str, *, examples: Iterable[GivenExample] = (), count: int = 100, idempotent: bool = True
@@ -27,8 +30,9 @@ def check_pass(
     """Raise `AssertionError`, with a shrunk counterexample, if the pass misbehaves on a random graph.
 
     It must leave a valid graph, keep the outputs within its `keeps`, say so if it changes the model,
-    and, if `idempotent`, change nothing on a second run. The `count` graphs favour the operators that
-    its rules or its code name. `examples` are tried first: each is a model, or a pair of one and its inputs.
+    and, if `idempotent`, change nothing on a second run. It also fails if it changes no graph at all. The
+    `count` graphs favour the operators that its rules or its code name. `examples` are tried first: each is
+    a model, or a pair of one and its inputs.
     """
     __tracebackhide__ = True
     check = _PassCheck(step, idempotent)
@@ -36,10 +40,17 @@ def check_pass(
     failure = failure or check.try_random("onnx", count)
     if not (failure or check.changed):
         failure = check.try_random("graphdef", count // 2)
+    if not (failure or check.changed) and 0 < count < _MAX_BLIND_DRAWS:
+        failure = check.try_random("onnx", _MAX_BLIND_DRAWS, until_fired=True)
     if failure:
         raise AssertionError(failure.report(f"pass {check.step.name} is wrong", "check_pass(step"))
     if check.refusal and not check.accepted:
         raise AssertionError(f"pass {check.step.name} refuses every model: {check.refusal}")
+    if not check.changed:
+        raise AssertionError(
+            f"pass {check.step.name} never fires: it changed none of {check.accepted} models, so nothing was "
+            "checked.\nModels that it does change can be passed as examples=[...]."
+        )
 
 
 def rules_in(step: Pass) -> list[Rule]:
@@ -70,13 +81,13 @@ class _PassCheck:
         self.accepted = self.changed = 0
         self.refusal: InputError | None = None
 
-    def try_random(self, format: str, count: int) -> Failure | None:
+    def try_random(self, format: str, count: int, *, until_fired: bool = False) -> Failure | None:
         classes = (type(leaf) for leaf in _leaves(self.step) if not isinstance(leaf, Rewrite))
         hints = hints_in(*(x for kind in classes for _, x in inspect.getmembers(kind, inspect.isfunction)))
         examples = random_examples(
             format, self._favoured("" if format == "onnx" else "tf", hints), Hints(hints.numbers)
         )
-        return search(examples, self._attempt_random, count, lambda: False)
+        return search(examples, self._attempt_random, count, lambda: until_fired and self.changed > 0)
 
     def attempt(self, example: Example) -> Failure | None:
         before = load(example.proto)
@@ -93,9 +104,10 @@ class _PassCheck:
         except Exception as error:  # whatever the pass raises
             return crash(example, error)
         self.accepted += 1
-        if not changed and _same_but_for_names(before, after):
+        is_same = _same_but_for_names(before, after)
+        if is_same and not changed:
             return None
-        self.changed += 1
+        self.changed += not is_same
         if failure := compare(example, before, after, getattr(self.step, "keeps", ROUNDING), once=False):
             return failure
         if not changed:

@@ -89,6 +89,20 @@ def test_verify_names_the_wrong_rule_and_writes_nothing():
     assert all(part in result.stderr for part in ("drop_relu", "rules.py:5", "'act'"))
 
 
+def test_verify_fails_if_it_could_check_nothing():
+    save(sketch("a = Relu(x)  y = local.Unknown(a)"), "in.onnx")
+    result = opt("--verify", rules=WRONG)
+    assert result.exit_code == 1 and "nothing could be verified" in result.stderr
+    assert not Path("out.onnx").exists()
+
+
+def test_a_rule_that_only_removes_a_node_may_not_break_the_model():
+    save(sketch("a = Transpose(x)  y = MatMul(x, a)", "(float[2,3] x) => (float[2,2] y)"), "in.onnx")
+    result = opt(rules=WRONG.replace("Relu", "Transpose"))
+    assert result.exit_code == 1 and "MatMul node 'y'" in result.stderr
+    assert not Path("out.onnx").exists()
+
+
 def test_verify_uses_the_given_samples():
     np.save("positive.npy", np.ones((2, 3), np.float32))
     assert opt("--verify", "--data", "positive.npy", rules=WRONG).exit_code == 0

@@ -12,6 +12,7 @@ from graphq.rewrite import Rule
 from graphq.runtime.inputs import generate_inputs
 from graphq.testing import check_pass, check_rule
 from graphq.testing.passes import rules_in
+from tests.passes.pass_examples import EXAMPLES as PASS_EXAMPLES
 from tests.passes.rule_examples import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings(
@@ -55,7 +56,8 @@ class OnGeneratedData(Pass):
 @pytest.mark.parametrize("name", NAMES)
 def test_pass_keeps_its_claims(name, count):
     step = OnGeneratedData(name) if "data" in registered()[name].options else name
-    check_pass(step, count=count, idempotent=name not in MOVES_AGAIN)
+    examples = [PASS_EXAMPLES[name]()] if name in PASS_EXAMPLES else []
+    check_pass(step, examples=examples, count=count, idempotent=name not in MOVES_AGAIN)
 
 
 @quick_and_thorough(10, 35)

@@ -7,7 +7,7 @@ from graphq.errors import CheckError
 from graphq.numerics import LOSSY
 from graphq.pipeline import Pass, PassManager, Pipeline
 from graphq.rewrite import EXACT, ROUNDING, Rewrite, op, rule, v
-from graphq.runtime.operand_types import check_operand_types
+from graphq.runtime.validity import new_fault
 from graphq.runtime.verification import Verify
 from graphq.testing.text import as_model
 
@@ -137,4 +137,5 @@ def test_a_loop_may_carry_values_of_different_types():
                 d = Identity(c)  b = Neg(a)  l = Neg(k)
             }>(n, go, x, n)
         }"""
-    check_operand_types(load(onnx.parser.parse_model(text)))
+    sound = load(onnx.parser.parse_model(text.split("g (")[0] + "g (float x) => (float y) { y = Neg(x) }"))
+    assert new_fault(sound, load(onnx.parser.parse_model(text))) is None

@@ -65,6 +65,15 @@ def test_wrong_pass_is_caught_and_its_counterexample_can_be_pasted(step, complai
         exec(code, {"check_pass": lambda *args, **given: check_pass(*args, **given, count=0), "step": step})
 
 
+@pytest.mark.parametrize("claims", [False, True])
+def test_a_pass_that_never_fires_fails(claims, monkeypatch):
+    monkeypatch.setattr("graphq.testing.passes._MAX_BLIND_DRAWS", 4)
+    step = Replace("Hardmax", as_max)
+    monkeypatch.setattr(step, "apply", lambda model: claims)
+    with pytest.raises(AssertionError, match="never fires"):
+        check_pass(step, count=2, idempotent=False)
+
+
 @settings(max_examples=10)
 @given(random_models())
 def test_random_models_are_valid(model):

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 from graphq.cli.options import outputs_option
-from graphq.errors import InputError, suggest
+from graphq.errors import CheckError, InputError, suggest
 
 if TYPE_CHECKING:
-    from graphq.ir import Model
     from graphq.pipeline import Observer, Pass, Profile
 
 _EVERY_PASS = "all"
@@ -55,6 +54,7 @@ def opt(
     from graphq.ir import to_text
     from graphq.pipeline import PassManager, Printer, Profile
     from graphq.runtime.blame import blaming_invalid_model
+    from graphq.runtime.validity import check_validity
 
     with model_output(output) as write, blaming_invalid_model(source), blaming_user_code():
         steps, tallies = _pipeline(passes, rules), Profile()
@@ -64,16 +64,15 @@ def opt(
             if names
         ]
         model = read_model(source, outputs)
-        nodes_before = len(model.graph.all_nodes())
+        original = model.copy()
         with _verifying(verify, data) as checks:
             PassManager(steps, [*printers, *checks, *([tallies] if profile else [])]).apply(model)
-        if rules:
-            _check_new_nodes(model)
+        check_validity(original, model)
         write(model)
         if origins:
             click.echo(to_text(model, origins=True))
         _show_profile(tallies)
-        click.echo(f"nodes: {nodes_before} -> {len(model.graph.all_nodes())}")
+        click.echo(f"nodes: {len(original.graph.all_nodes())} -> {len(model.graph.all_nodes())}")
 
 
 def _pipeline(passes: str | None, rule_files: Sequence[str]) -> list[Pass]:
@@ -116,20 +115,13 @@ def _verifying(verify: bool, data: str | None) -> Iterator[list[Observer]]:
 
     verifier = Verify(data)
     yield [verifier]
+    if verifier.unchecked and not verifier.checked:
+        raise CheckError(
+            "\n".join(["nothing could be verified, so nothing was written", *verifier.unchecked])
+        )
     for line in verifier.unchecked:
         terminal.warn(line)
-    if verifier.checked or not verifier.unchecked:
-        click.echo(f"passes verified: {verifier.checked}" if verifier.checked else "no change to verify")
-
-
-def _check_new_nodes(model: Model) -> None:
-    """Inferring types takes longer than rewriting, so rules that only remove nodes are spared it."""
-    from graphq.ir import verify
-    from graphq.runtime.operand_types import check_operand_types
-
-    if any(node.origin for node in model.graph.all_nodes()):
-        check_operand_types(model)
-        verify(model)
+    click.echo(f"passes verified: {verifier.checked}" if verifier.checked else "no change to verify")
 
 
 def _show_profile(profile: Profile) -> None:

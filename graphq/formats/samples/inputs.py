@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphq.dialects.masks import is_additive_mask
 from graphq.errors import InputError
 from graphq.ir import Model, Shape, Type, Value
 
@@ -17,6 +18,7 @@ class Input:
     dtype: np.dtype[Any] | None
     shape: Shape | None
     optional: bool
+    is_additive_mask: bool
 
     def takes(self, shape: Sequence[int], *, any_rows: bool = False) -> bool:
         """Whether an array of this shape can be fed, or with `any_rows` would but for its first axis."""
@@ -32,7 +34,10 @@ class Input:
 
 
 def inputs_of(model: Model) -> list[Input]:
-    return [Input(x.name, x.dtype, _shape(x), x.default is not None) for x in model.graph.inputs]
+    return [
+        Input(x.name, x.dtype, _shape(x), x.default is not None, is_additive_mask(x))
+        for x in model.graph.inputs
+    ]
 
 
 def _shape(value: Value) -> Shape | None:

@@ -47,4 +47,4 @@ def _fault(array: Array, wanted: Input) -> str | None:
 
 def _is_mask(array: Array, wanted: Input) -> bool:
     """An additive attention mask is the one input in which minus infinity is meant."""
-    return array.max() < np.inf and ("mask" in wanted.name.lower() or not array[np.isfinite(array)].any())
+    return array.max() < np.inf and (wanted.is_additive_mask or not array[np.isfinite(array)].any())

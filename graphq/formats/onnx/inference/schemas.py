@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from graphq.dialects.onnx import operands_sharing_type, schema
+from graphq.formats.onnx.checker import gist
 from graphq.formats.onnx.inference.symbols import LONGEST_SHAPE, shape_of
 from graphq.formats.onnx.messages import decode_type, encode_type
 from graphq.formats.onnx.writer import encode_attributes
@@ -23,19 +24,32 @@ class _Operand(NamedTuple):
 
 def schema_types(node: Node) -> list[Type]:
     """Empty if ONNX does not know the operator, or finds fault with the node."""
-    opsets = node.graph.context.opsets
-    version = opsets.get(node.op.domain, 1)
-    if schema(node.op, version) is None:
+    operands, found = _ask(node)
+    if isinstance(found, str):
         return []
-    operands = tuple(value and _operand(node, index, version) for index, value in enumerate(node.inputs))
-    attributes = tuple(attribute.SerializeToString() for attribute in encode_attributes(node))
-    wanted = tuple(bool(value.name) for value in node.outputs)
-    found = _infer(node.op, version, attributes, operands, wanted)
     if found and node.is_op(*_COMPARISONS_WITHOUT_INFERENCE):
         return [found[0]._replace(dtype=np.dtype(bool))]
     # ONNX hands symbols back as plain text, which has forgotten how they were computed.
     symbols = {dim: dim for operand in operands if operand for dim in operand.type.shape or ()}
     return [Type(dtype, shape and tuple(symbols.get(dim, dim) for dim in shape)) for dtype, shape, _ in found]
+
+
+def schema_fault(node: Node) -> str | None:
+    """Why ONNX refuses the node. It is not judged if it has subgraphs, or an operand of unknown type."""
+    if node.subgraphs or node.is_op("Constant") or any(value.dtype is None for value in node.dependencies):
+        return None
+    _, found = _ask(node)
+    return found if isinstance(found, str) else None
+
+
+def _ask(node: Node) -> tuple[tuple[_Operand | None, ...], list[Type] | str]:
+    version = node.graph.context.opsets.get(node.op.domain, 1)
+    if schema(node.op, version) is None:
+        return (), []
+    operands = tuple(value and _operand(node, index, version) for index, value in enumerate(node.inputs))
+    attributes = tuple(attribute.SerializeToString() for attribute in encode_attributes(node))
+    wanted = tuple(bool(value.name) for value in node.outputs)
+    return operands, _infer(node.op, version, attributes, operands, wanted)
 
 
 def _operand(node: Node, index: int, version: int) -> _Operand:
@@ -64,7 +78,8 @@ def _infer(
     attributes: tuple[bytes, ...],
     operands: tuple[_Operand | None, ...],
     wanted: tuple[bool, ...],
-) -> list[Type]:
+) -> list[Type] | str:
+    """The types of the results, or else the fault."""
     proto = onnx.NodeProto(
         op_type=op.name,
         domain=op.domain,
@@ -87,6 +102,6 @@ def _infer(
     assert known is not None
     try:
         found = onnx.shape_inference.infer_node_outputs(known, proto, types, contents, opset_imports=imports)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
-        return []
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as e:
+        return gist(e)
     return [decode_type(found[name]) if name in found else UNKNOWN for name in proto.output]

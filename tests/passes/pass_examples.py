@@ -1,0 +1,48 @@
+"""Models for the passes that random graphs seldom or never set off."""
+
+import numpy as np
+
+from graphq import PassManager
+from graphq.passes.tensorflow import eightbit
+from tests.graphdefs import Net, normal
+from tests.passes.qdq.models import codes
+from tests.passes.qdq.test_saturation import layer
+from tests.passes.speed.test_hoisting import BLOCK
+from tests.passes.speed.test_products import TEXT
+from tests.passes.texts import parse
+from tests.passes.weights.models import model_of
+
+
+def two_layers():
+    net = Net()
+    hidden = net.Relu("hidden", net.MatMul("first", net.input("x", 2, 3), normal(3, 4)))
+    net.MatMul("y", hidden, normal(4, 2))
+    return net.proto
+
+
+def assigned_weight():
+    net = Net()
+    weight = net.Assign("assign", net.VariableV2("w", dtype=np.float32, shape=(3, 4)), normal(3, 4))
+    net.MatMul("y", net.input("x", 2, 3), weight)
+    return net.proto
+
+
+def tied_head():
+    table = normal(48, 32)
+    text = "(int64[n] ids) => (float[n, 48] y) { x = Gather(table, ids) y = MatMul(x, head) }"
+    return model_of(text, table=table, head=np.ascontiguousarray(table.T))
+
+
+EXAMPLES = {
+    "avoid-saturation": lambda: layer("MatMul", "4,64", codes(64, 8, limit=127)),
+    "freeze-variables": assigned_weight,
+    "hoist-slices": lambda: parse(BLOCK % ("float[N,4] y", "Gather<axis=1>(h, last)")),
+    "inline": lambda: parse("""(float[N,3] x) => (float[N,3] y) { y = local.Twice(x) }
+        <domain: "local", opset_import: ["" : 17]> Twice (a) => (b) { b = Add(a, a) }"""),
+    "merge-products": lambda: parse(TEXT % ("x", "Add(r, B)")),
+    "remove-dead-code": lambda: parse("(float[N,3] x) => (float[N,3] y) { unread = Neg(x) y = Relu(x) }"),
+    "remove-redundant-quantization": lambda: PassManager([eightbit(strip_redundant=False)]).run(two_layers()),
+    "tie-tables": tied_head,
+    "weights": tied_head,
+    "weights4": tied_head,
+}
