@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from graphq.pipeline import Pass, Pipeline, Repeat, create, registered
 from graphq.pipeline.options import REQUIRED
 from graphq.pipeline.registry import Registration
-from graphq.rewrite import Rewrite
+from graphq.rewrite import Rewrite, Rule
 
 _INTRODUCTION = """\
 # Pass reference
@@ -36,8 +36,12 @@ def _contents(step: Pass) -> Iterator[str]:
     if isinstance(step, Pipeline):
         yield f"Runs: `{_steps(step)}`."
     if isinstance(step, Rewrite):
-        rows = [f"| `{rule.name}` | `{rule.keeps}` | {_cell(rule.description)} |" for rule in step.rules]
+        rows = [f"| `{rule.name}` | {_claim(rule)} | {_cell(rule.description)} |" for rule in step.rules]
         yield "\n".join(["| Rule | Keeps | Identity |", "|---|---|---|", *rows])
+
+
+def _claim(rule: Rule) -> str:
+    return f"`{rule.keeps}`, assuming {rule.assumes}" if rule.assumes else f"`{rule.keeps}`"
 
 
 def _steps(pipeline: Pipeline) -> str:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from graphq.ir import Model, Node
-from graphq.numerics import ROUNDING, Tolerance
+from graphq.numerics import ROUNDING, Assumptions, Tolerance
 
 
 class Pass(ABC):
@@ -34,6 +34,9 @@ class RuleInfo(Protocol):
 
     @property
     def keeps(self) -> Tolerance: ...
+
+    @property
+    def assumes(self) -> Assumptions: ...
 
     @property
     def location(self) -> str: ...

@@ -1,6 +1,17 @@
 """Rules: a pattern, and a function that gives the replacement."""
 
-from graphq.numerics import EXACT, LOSSY, ROUNDING, QParams, Tolerance, steps
+from graphq.numerics import (
+    EXACT,
+    FINITE,
+    LOSSY,
+    NO_OVERFLOW,
+    NONEMPTY,
+    ROUNDING,
+    QParams,
+    Tolerance,
+    steps,
+    within,
+)
 from graphq.rewrite.builder import Builder
 from graphq.rewrite.driver import Rewrite, explain
 from graphq.rewrite.patterns import DQ, Pattern, Q, op, v
@@ -9,7 +20,10 @@ from graphq.rewrite.rules import Rule, Skip, rule
 __all__ = [
     "DQ",
     "EXACT",
+    "FINITE",
     "LOSSY",
+    "NONEMPTY",
+    "NO_OVERFLOW",
     "ROUNDING",
     "Builder",
     "Pattern",
@@ -24,4 +38,5 @@ __all__ = [
     "rule",
     "steps",
     "v",
+    "within",
 ]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphq.errors import GraphqError, InputError
 from graphq.ir import Node, Value
-from graphq.numerics import Tolerance
+from graphq.numerics import NOTHING, Assumptions, Tolerance
 from graphq.rewrite.builder import Builder, UnknownType
 from graphq.rewrite.matcher import EMPTY, Match, Matcher
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
@@ -46,6 +46,7 @@ class Rule:
     keeps: Tolerance
     opsets: range
     name: str
+    assumes: Assumptions = NOTHING
 
     @property
     def description(self) -> str:
@@ -121,12 +122,14 @@ def rule(
     *,
     keeps: Tolerance,
     opset: int | range | None = None,
+    assumes: Assumptions = NOTHING,
 ) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a rule of a function that takes a `Builder`, then each of the pattern's captures by name.
 
     It returns the value that replaces the matched one, or declines with `Skip` or None. Several
     patterns that share a capture match together, and the function returns one value for each.
     `opset` is the first version of the root's domain that the rule holds for, or a range of them.
+    `assumes` limits the claim in `keeps` to some values, as in `FINITE & NONEMPTY`.
     """
     patterns = tuple(pattern) if isinstance(pattern, list | tuple) else (pattern,)
     if not patterns or not all(isinstance(each, Pattern) for each in patterns):
@@ -135,11 +138,15 @@ def rule(
         raise InputError(f"keeps must be EXACT, ROUNDING or steps(n), not {keeps!r}")
     if not isinstance(opset, int | range | None):
         raise InputError(f"opset must be a first version or a range(first, past_last), not {opset!r}")
+    if not isinstance(assumes, Assumptions):
+        raise InputError(
+            f"assumes must be FINITE, NO_OVERFLOW, NONEMPTY or within(a, b), joined by &, not {assumes!r}"
+        )
     opsets = opset if isinstance(opset, range) else _ANY_OPSET[opset:]
 
     def decorate(function: Callable[..., Outcome]) -> Rule:
         name = getattr(getattr(function, "func", function), "__name__", "rule")
-        made = Rule(patterns, function, keeps, opsets, name)
+        made = Rule(patterns, function, keeps, opsets, name, assumes)
         _check_patterns(patterns, name)
         _check_parameters(made)
         return made

@@ -167,6 +167,7 @@ def test_explain_gives_the_rules_own_reason():
         (lambda: Q(v.x, 0.5), "capture a whole grid"),
         (lambda: rule(op.Neg, keeps=EXACT), "needs a pattern"),
         (lambda: rule(op.Neg(v.x), keeps=1e-5), "keeps must be"),
+        (lambda: rule(op.Neg(v.x), keeps=EXACT, assumes="finite"), "assumes must be"),
         (lambda: rule(op.Neg(v.x), keeps=EXACT, opset=(13, 18)), "opset must be"),
         (lambda: rule(v.x, keeps=EXACT)(lambda b, x: x), "must start with an operator"),
         (lambda: rule(op.Neg(v.x), keeps=EXACT)(lambda b, y: y), r"must take \(b, x\)"),
