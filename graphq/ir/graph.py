@@ -16,6 +16,16 @@ from graphq.ir.types import UNKNOWN, Type
 from graphq.ir.wiring import Vertex, Wiring
 
 
+@dataclass(eq=False)
+class Function:
+    """A model-local operator, defined by a graph that has its own opsets."""
+
+    op: Op
+    overload: str
+    graph: Graph
+    source: Any = None
+
+
 def _infer_nothing(node: Node) -> Sequence[Type]:
     return [UNKNOWN] * len(node.outputs)
 
@@ -31,6 +41,13 @@ class Context:
     """Each name in use, with the last suffix tried after it."""
     editor: str = ""
     """The name of the running pass, which `Graph.add` records as a node's origin."""
+    functions: list[Function] = field(default_factory=list)
+    """The model's local functions."""
+
+    def callee(self, node: Node) -> Function | None:
+        """The local function that a node calls, if it is a call."""
+        overload = getattr(node.source, "overload", "")
+        return next((x for x in self.functions if x.op == node.op and x.overload == overload), None)
 
     def fresh_name(self, hint: str) -> str:
         name = hint
@@ -41,7 +58,7 @@ class Context:
         return name
 
     def copy(self) -> Context:
-        return Context(dict(self.opsets), self.infer, dict(self.names))
+        return Context(dict(self.opsets), self.infer, dict(self.names), functions=list(self.functions))
 
 
 class Port(NamedTuple):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from graphq.ir.cloning import bulk_allocation, clone_closed_graph
-from graphq.ir.graph import Graph
-from graphq.ir.node import Op, Value
+from graphq.ir.graph import Function, Graph
+from graphq.ir.node import Value
 from graphq.ir.printing import to_text
 
 if TYPE_CHECKING:
@@ -20,14 +20,15 @@ ENCODERS: dict[str, Callable[[Model], object]] = {}
 """What turns a model into each format's message. `graphq.formats`, where models come from, fills it."""
 
 
-@dataclass(eq=False)
-class Function:
-    """A model-local operator, defined by a graph that has its own opsets."""
+class _Functions:
+    """A model's functions lie in its graph's context, where each call can find its own."""
 
-    op: Op
-    overload: str
-    graph: Graph
-    source: Any = None
+    def __get__(self, model: Model, owner: type) -> list[Function]:
+        return model and model.graph.context.functions  # the class gives None, as the field's default
+
+    def __set__(self, model: Model, functions: Iterable[Function] | None) -> None:
+        if functions is not None:
+            model.graph.context.functions = list(functions)
 
 
 @dataclass(eq=False, repr=False)
@@ -36,7 +37,7 @@ class Model:
 
     graph: Graph
     format: Literal["onnx", "graphdef"] = "onnx"
-    functions: list[Function] = field(default_factory=list)
+    functions: _Functions = _Functions()
     source: Any = None
 
     @property

@@ -186,6 +186,10 @@ class _Domain:
     def __init__(self, builder: Builder, domain: str) -> None:
         self._builder, self._domain = builder, domain
 
+    def node(self, name: str, /, *inputs: Input, outputs: int | None = None, **attrs: Any) -> Node:
+        """Stage a node of this domain with any number of results."""
+        return self._builder.node(Op(self._domain, name), *inputs, outputs=outputs, **attrs)
+
     def __getattr__(self, name: str) -> Callable[..., Value]:
         if name.startswith("__"):
             raise AttributeError(name)

@@ -1,16 +1,9 @@
 """Replacing calls of a model's own functions with their bodies."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from onnx import AttributeProto, numpy_helper
-
-from graphq.formats.onnx.messages import decode_plain_attribute
-from graphq.formats.onnx.reader import constant_contents
-from graphq.ir import Context, Function, Graph, Model, Node, Op, Tensor, Value
-from graphq.ir.cloning import clone_graph
-from graphq.ir.types import UNKNOWN
+from graphq.formats.onnx.calls import instantiate, operands_by_input
+from graphq.ir import Function, Model, Node, Op
 from graphq.numerics import EXACT
 from graphq.passes.prepare.conversion import changed_nodes, upgrade_graph, upgrade_model
 from graphq.pipeline import Pass, register
@@ -46,28 +39,17 @@ class Inline(Pass):
 
     def _expand(self, call: Node, function: Function) -> None:
         context = call.graph.context
-        body = clone_graph(function.graph, Context(dict(function.graph.context.opsets), context.infer), {})
-        operands = {}
-        for index, formal in enumerate(body.inputs):
-            if (actual := call.optional_input(index)) is None:
-                _omit(formal)
-            else:
-                operands[formal] = actual
-        arguments = {**_defaults(function), **call.attrs}
-        for node in reversed(body.all_nodes()):
-            _bind_attributes(node, arguments)
-        for value in body.all_values():
-            value.forget_type()
+        body = instantiate(function, call)
+        operands = operands_by_input(body, call)
         if changed_nodes(body, context.opsets[""]):
             for formal, actual in operands.items():
                 formal.declared = actual.type
+                formal.forget_type()
             upgrade_graph(body, context.opsets[""], self.name)
         for node in body.all_nodes():
             node.name = node.name and context.fresh_name(f"{call.label}/{node.name}")
         for value in body.all_values():
             value.name = value.name and context.fresh_name(f"{call.label}/{value.name}")
-            if value.producer is not None:  # a function states its types once, but calls differ
-                value.declared, value.source = UNKNOWN, None
             value.forget_type()
         splice(body, call, operands, self.name)
 
@@ -83,44 +65,3 @@ def _admit_opsets(model: Model, function: Function, made_by: str) -> None:
     needed = function.graph.context.opsets.get("", version)
     if needed > version and changed_nodes(function.graph, version):
         upgrade_model(model, needed, made_by)
-
-
-def _defaults(function: Function) -> dict[str, Any]:
-    protos = function.source.attribute_proto if function.source is not None else ()
-    return {
-        proto.name: Tensor(numpy_helper.to_array(proto.t))
-        if proto.type == AttributeProto.TENSOR
-        else decode_plain_attribute(proto)
-        for proto in protos
-    }
-
-
-def _omit(formal: Value) -> None:
-    for node in reversed(formal.graph.all_nodes()):
-        if formal in node.inputs:
-            node.graph.set_inputs(node, [None if value is formal else value for value in node.inputs])
-
-
-def _bind_attributes(node: Node, arguments: Mapping[str, Any]) -> None:
-    """Replace a node whose attributes refer to the function's. One that the call leaves unset is dropped."""
-    references = {
-        name: attr.ref_attr_name
-        for name, attr in node.attrs.items()
-        if isinstance(attr, AttributeProto) and attr.ref_attr_name
-    }
-    if not references:
-        return
-    graph = node.graph
-    attrs = {name: attr for name, attr in node.attrs.items() if name not in references}
-    for name, reference in references.items():
-        if (given := arguments.get(reference)) is not None:
-            attrs[name] = clone_graph(given, graph.context, {}) if isinstance(given, Graph) else given
-    results = tuple(Value(graph, value.name) for value in node.outputs)
-    if node.is_op("Constant"):
-        results[0].const = constant_contents(attrs)
-    bound = graph.insert(Node(graph, node.op, node.inputs, attrs, results, node.name))
-    if overload := _callee(node)[1]:
-        bound.source = type(node.source)(op_type=node.op.name, domain=node.op.domain, overload=overload)
-    for old, new in zip(node.outputs, results, strict=True):
-        graph.replace(old, new)
-    graph.remove(node)

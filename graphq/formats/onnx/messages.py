@@ -1,6 +1,6 @@
 """Conversions between the IR's plain values and ONNX's small messages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, SupportsInt, TypeVar, cast
@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import AttributeProto
 
 from graphq.errors import InputError
-from graphq.ir import Type
+from graphq.ir import Tensor, Type
 from graphq.ir.types import UNKNOWN
 
 M = TypeVar("M", bound=Message)
@@ -107,6 +107,16 @@ def decode_plain_attribute(proto: AttributeProto) -> Any:
         case AttributeProto.STRINGS:
             return [text.decode(errors="surrogateescape") for text in proto.strings]
     return proto
+
+
+def constant_contents(attrs: Mapping[str, Any]) -> Tensor | None:
+    """What such a Constant node gives, unless it is sparse, text or a function's parameter."""
+    for name, attr in attrs.items():
+        if isinstance(attr, Tensor):
+            return attr
+        if not isinstance(attr, AttributeProto) and name.startswith(("value_int", "value_float")):
+            return Tensor(attr, np.int64 if name.startswith("value_int") else np.float32)
+    return None
 
 
 def attribute_type(declared: onnx.defs.OpSchema.Attribute) -> int:

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import AttributeProto
 
@@ -18,6 +17,7 @@ from graphq.formats.onnx.messages import (
     GraphSource,
     M,
     canonical_domain,
+    constant_contents,
     decode_opsets,
     decode_plain_attribute,
     decode_type,
@@ -26,7 +26,7 @@ from graphq.formats.onnx.messages import (
 from graphq.formats.onnx.regions import ExternalFiles, Region
 from graphq.formats.onnx.tensors import StoredTensor, embed_external_data
 from graphq.formats.onnx.validation import check_functions, check_node
-from graphq.ir import Context, Function, Graph, Model, Node, Op, Port, Tensor, Value
+from graphq.ir import Context, Function, Graph, Model, Node, Op, Port, Value
 from graphq.ir.cloning import bulk_allocation
 
 _CONSTANT = Op("", "Constant")
@@ -192,16 +192,6 @@ class _Reader:
                 case AttributeProto.TENSORS | AttributeProto.SPARSE_TENSOR | AttributeProto.SPARSE_TENSORS:
                     embed_external_data(proto, self._files)
         return decode_plain_attribute(proto)
-
-
-def constant_contents(attrs: Mapping[str, Any]) -> Tensor | None:
-    """What such a Constant node gives, unless it is sparse, text or a function's parameter."""
-    for name, attr in attrs.items():
-        if isinstance(attr, Tensor):
-            return attr
-        if not isinstance(attr, AttributeProto) and name.startswith(("value_int", "value_float")):
-            return Tensor(attr, np.int64 if name.startswith("value_int") else np.float32)
-    return None
 
 
 def _describe(

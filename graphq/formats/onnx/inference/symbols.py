@@ -54,6 +54,15 @@ def is_size(dim: Dim) -> bool:
     return isinstance(dim, str) or (dim is not None and dim >= 0)
 
 
+def symbols_in(dims: Iterable[Dim]) -> set[str]:
+    """The plain symbols that these sizes are, or are computed from."""
+    found: set[str] = set()
+    for dim in dims:
+        if isinstance(dim, str):
+            found |= symbols_in(dim.operands) if isinstance(dim, Expression) else {dim}
+    return found
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     factors = _flattened("*", dims)
     if factors is None:
