@@ -13,8 +13,10 @@ from graphq.numerics import (
     within,
 )
 from graphq.rewrite.builder import Builder
-from graphq.rewrite.driver import Rewrite, explain
-from graphq.rewrite.patterns import DQ, Pattern, Q, op, v
+from graphq.rewrite.driver import Rewrite
+from graphq.rewrite.explanation import explain
+from graphq.rewrite.operators import op
+from graphq.rewrite.patterns import DQ, Pattern, Q, approx, v
 from graphq.rewrite.rules import Rule, Skip, rule
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Rule",
     "Skip",
     "Tolerance",
+    "approx",
     "explain",
     "op",
     "rule",

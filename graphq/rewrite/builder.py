@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,7 +16,8 @@ from graphq.ir.cloning import take_subgraphs
 from graphq.numerics import QParams
 from graphq.rewrite import inheritance
 from graphq.rewrite.patterns import Pattern
-from graphq.rewrite.spelling import check_operator
+from graphq.rewrite.spelling import check_operator, standard_operators
+from graphq.rewrite.stubs import StandardBuilder
 
 Input = Value | Tensor | ArrayLike | None
 
@@ -25,7 +26,7 @@ class UnknownType(GraphqError):
     """A Python number was to take the type of a value that has none. A rule takes this as declining."""
 
 
-class Builder:
+class Builder(StandardBuilder):
     """`b.Add(x, 1)` stages a node and gives its result; `b["tf"].Add(x, y)` does so in another domain.
 
     An operand that is no `Value` becomes a constant, and a Python number takes the type that the
@@ -47,11 +48,16 @@ class Builder:
         """The model's version of the standard ONNX operators."""
         return self.graph.context.opsets.get("", 1)
 
-    def __getattr__(self, name: str) -> Callable[..., Value]:
-        if not name[0].isupper():
-            raise AttributeError(f"a Builder has no {name!r}; operators are capitalized, as in b.Add")
-        check_operator(name)
-        return self[""].__getattr__(name)
+    if not TYPE_CHECKING:  # a type checker is to know only the operators in the stubs
+
+        def __getattr__(self, name: str) -> Callable[..., Value]:
+            if not name[0].isupper():
+                raise AttributeError(f"a Builder has no {name!r}; operators are capitalized, as in b.Add")
+            check_operator(name)
+            return self[""].__getattr__(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *standard_operators()]
 
     def __getitem__(self, domain: str) -> _Domain:
         return _Domain(self, domain)

@@ -44,8 +44,7 @@ class Rewrite(Pass):
         self.keeps = max((each.keeps for each in rules), default=EXACT)
 
     def apply(self, model: Model) -> bool:
-        functions = [each.graph for each in model.functions if not _takes_attributes(each.graph)]
-        runs = [_Run(self.rules, graph, self.limit) for graph in (model.graph, *functions)]
+        runs = [_Run(self.rules, graph, self.limit) for graph in rewritable_graphs(model)]
         with bulk_allocation():
             for run in runs:
                 # A rule may look further than its pattern, so only a quiet sweep proves that none applies.
@@ -54,26 +53,14 @@ class Rewrite(Pass):
         return any(run.rewrites for run in runs)
 
 
+def rewritable_graphs(model: Model) -> list[Graph]:
+    return [model.graph, *(each.graph for each in model.functions if not _takes_attributes(each.graph))]
+
+
 def _takes_attributes(function: Graph) -> bool:
     """A rule could not tell what such an attribute holds, since each call gives it anew."""
     attrs = (attr for node in function.all_nodes() for attr in node.attrs.values())
     return any(getattr(attr, "ref_attr_name", "") for attr in attrs)
-
-
-def explain(rule: Rule, node: Node) -> str:
-    """Why the rule does not rewrite the node, or that it does. Nothing changes."""
-    if not _suits(rule, node.op, node.graph.context.opsets):
-        version = node.graph.context.opsets[node.op.domain]
-        return f"{rule.name} does not apply to {node!r}: it does not hold in opset {version}"
-    failures: list[tuple[int, str]] = []
-    if rule.propose(node, failures):
-        return f"{rule.name} applies to {node!r}"
-    _, reason = max(failures, key=lambda failure: failure[0], default=(0, "it has no results"))
-    return f"{rule.name} does not apply to {node!r}: {reason}"
-
-
-def _suits(rule: Rule, op: Op, opsets: dict[str, int]) -> bool:
-    return op.domain not in opsets or opsets[op.domain] in rule.opsets
 
 
 class _Index:
@@ -84,7 +71,7 @@ class _Index:
         self._by_operands: dict[tuple[Op | None, ...], list[Rule]] = {}
         for rule in rules:
             for root in rule.roots:
-                if _suits(rule, root.op, opsets):
+                if rule.holds_for(root.op, opsets):
                     needs = [ops for operand in root.parts if (ops := _producers(operand))]
                     self.by_root.setdefault(root.op, []).append((rule, needs))
 

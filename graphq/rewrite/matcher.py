@@ -6,23 +6,25 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphq.dialects import Trait, attribute_defaults, has_trait
 from graphq.dialects.qdq import qparams_of
-from graphq.ir import Array, Node, Op, Tensor, Value
-from graphq.rewrite.guards import HasDtype, HasRank, HasShape
+from graphq.ir import Node, Op, Value
+from graphq.rewrite.equality import equals_literal, is_close, same
+from graphq.rewrite.guards import HasDtype, HasRank, HasShape, Size
 from graphq.rewrite.patterns import (
+    Approximate,
     Call,
     Capture,
     Each,
     Either,
     Guarded,
     Literal,
+    Maybe,
     Named,
     Omittable,
     Pattern,
     Quantizer,
+    Sized,
 )
 
 
@@ -65,7 +67,7 @@ class Matcher:
             yield from self.value(alternative, value, match)
 
     def _literal(self, pattern: Literal, value: Value | None, match: Match) -> Iterable[Match]:
-        if _equals_literal(value, pattern.value):
+        if equals_literal(value, pattern.value):
             return (match,)
         if pattern.value is None:
             return self.fail(match, "{!r} is given where the pattern omits the operand", value)
@@ -75,6 +77,9 @@ class Matcher:
                 match, "{!r} is not the constant {}: its shape is {}, not {}", value, pattern, *shapes
             )
         return self.fail(match, "{!r} is not the constant {}", value, pattern)
+
+    def _approximate(self, pattern: Approximate, value: Value | None, match: Match) -> Iterable[Match]:
+        return (match,) if is_close(value, pattern) else self._literal(pattern, value, match)
 
     def _named(self, pattern: Named, value: Value, match: Match) -> Iterator[Match]:
         for found in self.value(pattern.inner, value, match):
@@ -88,6 +93,15 @@ class Matcher:
                 self.fail(found, "{} must be {}, and {!r} is {}", pattern.inner, pattern.guard, value, actual)
                 return
             yield found
+
+    def _sized(self, pattern: Sized, value: Value, match: Match) -> Iterator[Match]:
+        for found in self._guarded(pattern, value, match):
+            # An unknown size equals only itself.
+            shape = (f"{value.name}[{i}]" if dim is None else dim for i, dim in enumerate(value.shape or ()))
+            pairs = zip(pattern.guard.dims, pattern.guard.align(tuple(shape)) or (), strict=True)
+            sizes = [(dim.name, size) for dim, size in pairs if isinstance(dim, Size)]
+            if (bound := self._bind_all(sizes, found)) is not None:
+                yield bound
 
     def _producer(self, pattern: Call | Quantizer, value: Value, match: Match) -> Iterable[Match]:
         node = value.producer
@@ -137,7 +151,7 @@ class Matcher:
                 found = list(reversed(range(rank)))
             if isinstance(wanted, Capture):
                 captured.append((wanted.name, list(found) if isinstance(found, list) else found))
-            elif not _same(wanted, found):
+            elif not same(wanted, found):
                 self.fail(match, "{!r} has {}={!r}, not {!r}", node, name, found, wanted)
                 return None
         others = {name: attr for name, attr in node.attrs.items() if name not in pattern.attributes}
@@ -145,7 +159,7 @@ class Matcher:
             captured.append((pattern.other_attributes.name, others))
         else:
             for name, attr in others.items():
-                if name not in defaults or not _same(defaults[name], attr):
+                if name not in defaults or not same(defaults[name], attr):
                     self.fail(match, "{!r} has {}={!r}, which the pattern does not mention", node, name, attr)
                     return None
         return self._bind_all(captured, match)
@@ -172,8 +186,11 @@ class Matcher:
     def _each(self, pattern: Pattern, values: Operands, match: Match) -> Iterable[Match]:
         lists: dict[str, list[Any]] = {name: [] for name in pattern.captures}
         nodes = list(match.nodes)
-        start = Match({}, match.nodes)  # its nodes rank a failure among the others
+        sizes: dict[str | Call, Any] = {
+            name: match.bindings[name] for name in pattern.sizes if name in match.bindings
+        }
         for value in values:
+            start = Match(sizes, match.nodes)  # its nodes rank a failure among the others
             omitted = value is None and isinstance(pattern, Capture)
             found = start if omitted else next(iter(self.value(pattern, value, start)), None)
             if found is None:
@@ -181,13 +198,15 @@ class Matcher:
             nodes += found.nodes[len(start.nodes) :]
             for name, items in lists.items():
                 items.append(found.bindings.get(name))
-        bound = self._bind_all(lists.items(), Match(match.bindings, tuple(nodes)))
+            if pattern.sizes:
+                sizes = {name: found.bindings[name] for name in pattern.sizes if name in found.bindings}
+        bound = self._bind_all([*lists.items(), *sizes.items()], Match(match.bindings, tuple(nodes)))
         return () if bound is None else (bound,)
 
     def _bind(self, name: str, found: Any, match: Match) -> tuple[Match, ...]:
         if name not in match.bindings:
             return (match if name == "_" else Match({**match.bindings, name: found}, match.nodes),)
-        if _same(match.bindings[name], found):
+        if same(match.bindings[name], found):
             return (match,)
         return self.fail(match, "{} is {} in one place and {} in another", name, match.bindings[name], found)
 
@@ -205,14 +224,17 @@ class Matcher:
 
 
 _MATCHERS: dict[type[Pattern], Callable[..., Iterable[Match]]] = {
+    Approximate: Matcher._approximate,
     Call: Matcher._producer,
     Capture: Matcher._capture,
     Either: Matcher._either,
     Guarded: Matcher._guarded,
     Literal: Matcher._literal,
+    Maybe: Matcher._either,
     Named: Matcher._named,
     Omittable: Matcher._omittable,
     Quantizer: Matcher._producer,
+    Sized: Matcher._sized,
 }
 
 
@@ -224,32 +246,3 @@ def _orders(node: Node) -> Iterable[Operands]:
     if len(inputs) <= _MOST_OPERANDS_PERMUTED:
         return dict.fromkeys(itertools.permutations(inputs))
     return (inputs[start:] + inputs[:start] for start in range(len(inputs)))
-
-
-def _equals_literal(value: Value | None, literal: Array | None) -> bool:
-    if value is None or literal is None:
-        return value is None and literal is None
-    if value.const is None or value.const.shape != literal.shape:
-        return False
-    contents = value.numpy()
-    if not contents.dtype.name.startswith(("float", "bfloat")):
-        return np.array_equal(contents, literal)
-    with np.errstate(over="ignore"):
-        nearest = literal.astype(contents.dtype)
-    # 0.1 means the nearest float of the constant's type, but 1e9 is not infinity, nor 1e-9 zero.
-    in_range = (np.isinf(nearest) == np.isinf(literal)) & ((nearest == 0) == (literal == 0))
-    return bool(in_range.all()) and np.array_equal(contents, nearest)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, float) and isinstance(b, float):
-        return bool(np.float32(a) == np.float32(b))  # files hold attributes as float32
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return a.dtype == b.dtype and np.array_equal(a.numpy(), b.numpy())
-    if isinstance(a, np.ndarray):
-        return np.array_equal(a, b.numpy() if isinstance(b, Tensor) else b)
-    return bool(a == b)

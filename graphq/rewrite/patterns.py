@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
+from functools import cached_property
+from numbers import Integral, Real
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,10 +15,20 @@ from numpy.typing import ArrayLike, DTypeLike
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE
 from graphq.errors import InputError
 from graphq.ir import Array, Op, Value
-from graphq.rewrite.guards import Guard, HasDtype, HasRank, HasShape, IsConstant, Satisfies, SingleUse
-from graphq.rewrite.spelling import check_pattern
+from graphq.rewrite.guards import (
+    Guard,
+    HasDtype,
+    HasRank,
+    HasShape,
+    IsConstant,
+    Satisfies,
+    SingleUse,
+    Size,
+    check_together,
+)
+from graphq.rewrite.spelling import check_result
 
-_OTHER_ATTRIBUTES = "**"
+OTHER_ATTRIBUTES = "**"
 
 
 class Pattern:
@@ -32,9 +44,10 @@ class Pattern:
     def rank(self, *ranks: int) -> Pattern:
         return Guarded(self, HasRank(ranks))
 
-    def shape(self, *dims: int | None) -> Pattern:
-        """None stands for any size."""
-        return Guarded(self, HasShape(dims))
+    def shape(self, *dims: int | str | Pattern | EllipsisType | None) -> Pattern:
+        """None is any size, and `v.N` one size wherever it appears. `...` and `*v.name` are any number."""
+        guard = HasShape(tuple(map(_as_size, dims)))
+        return Sized(self, guard) if guard.variables else Guarded(self, guard)
 
     def single_use(self) -> Pattern:
         """Only a value that one node reads and that is no output."""
@@ -50,6 +63,16 @@ class Pattern:
     def optional(self) -> Pattern:
         """The operand may be omitted, and then its captures are None."""
         return Omittable(self)
+
+    def maybe(self) -> Pattern:
+        """The node may be absent. Its first operand then takes its place, and its captures are None."""
+        firsts = {head.parts[0] if _has_operand(head) else None for head in heads(self)}
+        if len(firsts) > 1 or (first := firsts.pop()) is None:
+            raise InputError(
+                f"maybe() is for one node, whose first operand can stand in for it, not for {self}; "
+                "an operand that may be omitted is optional()"
+            )
+        return Maybe((self, first))
 
     def __or__(self, other: Operand) -> Pattern:
         return Either((self, as_pattern(other)))
@@ -67,8 +90,18 @@ class Pattern:
 
     @property
     def captures(self) -> dict[str, None]:
-        """The names that a match binds, in order."""
+        """The names that a match binds, in order, but for the shape variables."""
+        return self._inner_captures
+
+    @cached_property  # a part may occur many times
+    def _inner_captures(self) -> dict[str, None]:
         return {name: None for part in self.parts for name in part.captures}
+
+    @cached_property
+    def sizes(self) -> dict[str, None]:
+        """The names of the shape variables, in order."""
+        own = self.guard.variables if isinstance(self, Sized) else {}
+        return {name: None for part in self.parts for name in part.sizes} | own
 
 
 Operand: TypeAlias = Pattern | ArrayLike | None
@@ -85,7 +118,7 @@ class Capture(Pattern):
         return {} if self.name == "_" else {self.name: None}
 
     def keys(self) -> list[str]:
-        return [_OTHER_ATTRIBUTES]
+        return [OTHER_ATTRIBUTES]
 
     def __getitem__(self, key: str) -> Capture:
         return self
@@ -105,6 +138,22 @@ class Literal(Pattern):
 
 
 @dataclass(frozen=True, eq=False)
+class Approximate(Literal):
+    """A constant of exactly this shape that is within `atol + rtol * abs(value)` of this value."""
+
+    value: Array
+    rtol: float
+    atol: float
+
+    @property
+    def margin(self) -> Array:
+        return np.asarray(self.atol + self.rtol * np.abs(np.where(np.isfinite(self.value), self.value, 0)))
+
+    def __str__(self) -> str:
+        return f"approx({super().__str__()})"
+
+
+@dataclass(frozen=True, eq=False)
 class Call(Pattern):
     """A result of a node: the first, or the one chosen with `[index]`."""
 
@@ -117,6 +166,7 @@ class Call(Pattern):
     """The pattern that was indexed. All results chosen from it must come from one node."""
 
     def __getitem__(self, index: int) -> Call:
+        check_result(self.op, index)
         return replace(self, index=index, whole=self.whole or self)
 
     @property
@@ -161,6 +211,13 @@ class Either(Pattern):
         return " | ".join(map(str, self.alternatives))
 
 
+class Maybe(Either):
+    """A node, or else its first operand."""
+
+    def __str__(self) -> str:
+        return f"{self.alternatives[0]}?"
+
+
 @dataclass(frozen=True, eq=False)
 class Wrapper(Pattern):
     inner: Pattern
@@ -176,6 +233,16 @@ class Wrapper(Pattern):
 @dataclass(frozen=True, eq=False)
 class Guarded(Wrapper):
     guard: Guard
+
+    def __post_init__(self) -> None:
+        check_together(self.inner, guards_on(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Sized(Guarded):
+    """A guard on the shape that also binds shape variables."""
+
+    guard: HasShape
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,12 +281,39 @@ def as_pattern(operand: Operand) -> Pattern:
     )
 
 
-def _as_attribute(name: str, wanted: Any) -> Any:
-    if isinstance(wanted, Pattern) and not isinstance(wanted, Capture):
-        raise InputError(
-            f"the attribute {name} takes a value or a bare capture; test it in the rule's function"
-        )
-    return wanted.tolist() if isinstance(wanted, np.generic) else wanted
+def approx(value: ArrayLike, *, rtol: float = 1e-6, atol: float = 0) -> Pattern:
+    """A constant of this shape that is close to `value`, or is the nearest number of its own type."""
+    literal = as_pattern(value)
+    if not isinstance(literal, Literal) or literal.value is None:
+        raise InputError(f"approx takes a number or an array, not {literal}")
+    if np.isnan(literal.value).any() or not (rtol >= 0 and atol >= 0):
+        raise InputError(f"nothing is close to {literal} with rtol={rtol} and atol={atol}")
+    return Approximate(literal.value, rtol, atol)
+
+
+def _as_size(dim: object) -> int | str | Size | None:
+    many = dim is ... or isinstance(dim, Each)
+    variable = v._ if dim is ... else dim.inner if isinstance(dim, Each) else dim
+    if isinstance(variable, Capture):
+        return Size(variable.name, many) if many or variable.captures else None
+    if dim is None or isinstance(dim, str):
+        return dim
+    if isinstance(dim, Integral | float) and float(dim).is_integer() and int(dim) >= 0:
+        return int(dim)
+    raise InputError(
+        f"no axis has the size {dim}; give shape() a number, None, a bare capture or ... for each"
+    )
+
+
+def _has_operand(head: Pattern) -> bool:
+    first = head.operands[:1] if isinstance(head, Call) else head.parts[:1]
+    return isinstance(head, Call | Quantizer) and bool(first) and not isinstance(first[0], Each | Omittable)
+
+
+def guards_on(pattern: Pattern) -> list[Guard]:
+    """The guards on the very value that the pattern matches."""
+    inner = guards_on(pattern.inner) if isinstance(pattern, Guarded | Named) else []
+    return [*inner, pattern.guard] if isinstance(pattern, Guarded) else inner
 
 
 def heads(pattern: Pattern) -> list[Pattern]:
@@ -227,38 +321,6 @@ def heads(pattern: Pattern) -> list[Pattern]:
     if isinstance(pattern, Guarded | Named | Either):
         return [head for part in pattern.parts for head in heads(part)]
     return [pattern]
-
-
-class _Ops:
-    """`op.Relu(v.x)`; in another domain `op["tf"].Relu(v.x)`; either of two `op.any_of("Min", "Max")`."""
-
-    def __init__(self, domain: str | None = None) -> None:
-        self._domain = domain
-
-    def __getitem__(self, domain: str) -> _Ops:
-        return _Ops(domain)
-
-    def __getattr__(self, name: str) -> Callable[..., Call]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def call(*operands: Operand, **attributes: Any) -> Call:
-            patterns = tuple(map(as_pattern, operands))
-            if sum(isinstance(pattern, Each) for pattern in patterns) > 1:
-                raise InputError(f"a pattern for {name} can have only one starred operand")
-            others = attributes.pop(_OTHER_ATTRIBUTES, None)
-            if self._domain is None:
-                check_pattern(name, attributes)
-            wanted = {key: _as_attribute(key, attribute) for key, attribute in attributes.items()}
-            return Call(Op(self._domain or "", name), patterns, wanted, others)
-
-        return call
-
-    def any_of(self, *names: str) -> Callable[..., Pattern]:
-        def call(*operands: Operand, **attributes: Any) -> Pattern:
-            return Either(tuple(getattr(self, name)(*operands, **attributes) for name in names))
-
-        return call
 
 
 class _Captures:
@@ -270,7 +332,6 @@ class _Captures:
         return Capture(name)
 
 
-op = _Ops()
 v = _Captures()
 
 

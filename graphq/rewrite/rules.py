@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from graphq.errors import GraphqError, InputError
-from graphq.ir import Node, Value
+from graphq.ir import Node, Op, Value
 from graphq.numerics import NOTHING, Assumptions, Tolerance
 from graphq.rewrite.builder import Builder, UnknownType
+from graphq.rewrite.feasibility import check_feasible
 from graphq.rewrite.matcher import EMPTY, Match, Matcher
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
 from graphq.rewrite.roots import further_roots
@@ -66,6 +67,19 @@ class Rule:
     def captures(self) -> dict[str, None]:
         return {name: None for pattern in self.patterns for name in pattern.captures}
 
+    @cached_property
+    def arguments(self) -> dict[str, None]:
+        """What the function is given: every capture, and the shape variables that it asks for."""
+        parameters = inspect.signature(self.function).parameters
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        asked = list(parameters)[1:]
+        sizes = (name for pattern in self.patterns for name in pattern.sizes)
+        return self.captures | {name: None for name in sizes if takes_all or name in asked}
+
+    def holds_for(self, op: Op, opsets: Mapping[str, int]) -> bool:
+        """Whether the rule holds in a model with these opsets, at a root with this operator."""
+        return op.domain not in opsets or opsets[op.domain] in self.opsets
+
     def propose(self, node: Node, failures: list[tuple[int, str]] | None = None) -> Proposal | None:
         """The first match that the function accepts. `failures` gains how far each other one got, and why."""
         try:
@@ -74,7 +88,7 @@ class Rule:
                 if isinstance(outcome, Proposal):
                     return outcome
                 if failures is not None:
-                    failures.append((_PAST_EVERY_MISMATCH, outcome.reason))
+                    failures.append((PAST_EVERY_MISMATCH, outcome.reason))
         except Exception as error:
             error.add_note(f"in {self!r}, on {node!r}")
             raise
@@ -91,7 +105,7 @@ class Rule:
     def _consider(self, node: Node, match: Match, results: list[Value]) -> Proposal | Skip:
         builder, bound = Builder(node, self.name, match.nodes), match.bindings
         try:
-            outcome = self.function(builder, **{name: bound.get(name) for name in self.captures})
+            outcome = self.function(builder, **{name: bound.get(name) for name in self.arguments})
         except UnknownType as error:
             return Skip(str(error))
         if outcome is None or isinstance(outcome, Skip):
@@ -113,7 +127,7 @@ class Rule:
         return f"rule {self.name} ({self.location})"
 
 
-_PAST_EVERY_MISMATCH = 1 << 30
+PAST_EVERY_MISMATCH = 1 << 30
 _ANY_OPSET = range(1 << 30)
 
 
@@ -148,6 +162,7 @@ def rule(
         name = getattr(getattr(function, "func", function), "__name__", "rule")
         made = Rule(patterns, function, keeps, opsets, name, assumes)
         _check_patterns(patterns, name)
+        check_feasible(patterns, None if opset is None else opsets, name)
         _check_parameters(made)
         return made
 
@@ -166,13 +181,13 @@ def _check_patterns(patterns: Sequence[Pattern], name: str) -> None:
 def _check_parameters(made: Rule) -> None:
     signature = inspect.signature(made.function)
     try:
-        signature.bind(None, **made.captures)
+        signature.bind(None, **made.arguments)
     except TypeError as error:
         if "b" in made.captures and list(signature.parameters)[:1] == ["b"]:
             raise InputError(
                 f"in {made!r}, b is the builder, so the capture v.b needs another name"
             ) from None
-        wanted = ", ".join(["b", *made.captures])
+        wanted = ", ".join(["b", *made.arguments])
         raise InputError(f"to suit its pattern, {made!r} must take ({wanted}): {error}") from None
 
 

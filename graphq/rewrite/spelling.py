@@ -8,7 +8,7 @@ import onnx
 
 from graphq.dialects.onnx import schema
 from graphq.errors import InputError, suggest
-from graphq.ir import Node
+from graphq.ir import Node, Op
 
 _SLIP = 0.8
 """How alike two names must be for one to be taken as a slip for the other."""
@@ -16,17 +16,23 @@ _SLIP = 0.8
 
 def check_pattern(name: str, attributes: Iterable[str]) -> None:
     """Runtimes keep operators of their own in the standard domain, so only a near miss is refused."""
-    known = _attributes_by_operator()
+    known = standard_operators()
     if name in known:
-        _check_attributes(name, attributes, known[name])
+        _check_attributes(name, attributes, _attributes(name))
         return
     by_lower_case = {each.lower(): each for each in known}
     for meant in difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=_SLIP):
         raise _unknown(name, by_lower_case[meant], "op")
 
 
+def check_result(op: Op, index: int) -> None:
+    count = max((each.max_output for each in versions(op)), default=index + 1)
+    if not 0 <= index < count:
+        raise InputError(f"the pattern can never match: {op} has no result {index}; the first is [0]")
+
+
 def check_operator(name: str) -> None:
-    known = _attributes_by_operator()
+    known = standard_operators()
     if name not in known:
         raise _unknown(name, next(iter(difflib.get_close_matches(name, known, n=1)), None), "b")
 
@@ -34,7 +40,7 @@ def check_operator(name: str) -> None:
 def check_node(node: Node) -> None:
     """Refuse a standard operator in a form that the model's opset does not have."""
     name, version = node.op.name, node.graph.context.opsets.get("", 1)
-    if node.op.domain or name not in _attributes_by_operator():
+    if node.op.domain or name not in standard_operators():
         return
     known = schema(node.op, version)
     if known is None:
@@ -58,11 +64,21 @@ def _check_attributes(subject: str, given: Iterable[str], known: Iterable[str]) 
             raise InputError(f"{subject} has no attribute {name!r}{suggest(name, known)}")
 
 
+def versions(op: Op) -> list[onnx.defs.OpSchema]:
+    """The schemas of a standard operator, oldest first. Any other operator has none."""
+    return [] if op.domain else standard_operators().get(op.name, [])
+
+
 @cache
-def _attributes_by_operator() -> dict[str, frozenset[str]]:
-    """The standard operators, each with the attributes that it has in any version."""
-    known: dict[str, frozenset[str]] = {}
-    for each in onnx.defs.get_all_schemas_with_history():
+def standard_operators() -> dict[str, list[onnx.defs.OpSchema]]:
+    known: dict[str, list[onnx.defs.OpSchema]] = {}
+    for each in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda x: (x.name, x.since_version)):
         if not each.domain:
-            known[each.name] = known.get(each.name, frozenset()).union(each.attributes)
+            known.setdefault(each.name, []).append(each)
     return known
+
+
+@cache
+def _attributes(name: str) -> frozenset[str]:
+    """Those that the operator has in any version."""
+    return frozenset(attribute for each in standard_operators()[name] for attribute in each.attributes)

@@ -15,9 +15,11 @@ import numpy as np
 from graphq.dialects import Trait, attribute, has_trait
 from graphq.ir import Array, Model, Node, Op, Port, Value
 from graphq.ir.cloning import clone_graph
+from graphq.ir.types import is_float
 from graphq.numerics import QParams
-from graphq.rewrite.guards import Guard, HasDtype, HasRank, HasShape, IsConstant
+from graphq.rewrite.guards import Guard, HasDtype, HasRank, HasShape, IsConstant, Size
 from graphq.rewrite.patterns import (
+    Approximate,
     Call,
     Capture,
     Either,
@@ -83,7 +85,7 @@ class Grower:
                 self.inputs.pop(bound.value, None)
             return bound
         if isinstance(pattern, Guarded):
-            wish = _obeying(pattern.guard, wish, choices)
+            wish = _obeying(pattern.guard, wish, choices, self.bindings)
             return self.grow(pattern.inner, wish, place, (*guards, pattern.guard))
         if isinstance(pattern, Either):
             usable = [x for x in pattern.alternatives if signatures.expressible(x, self.opset)]
@@ -95,7 +97,10 @@ class Grower:
         elif isinstance(pattern, Literal):
             if pattern.value is None:
                 raise DeadEnd
-            grown = self._store(pattern.value.astype(wish.dtype or np.float32), "c")
+            contents = pattern.value
+            if isinstance(pattern, Approximate) and is_float(wish.dtype or np.dtype(np.float32)):
+                contents = np.asarray(contents + choices.choose((0, 0.9, -0.9)) * pattern.margin)
+            grown = self._store(contents.astype(wish.dtype or np.float32), "c")
         elif (
             self._named_ops
             and not guards
@@ -267,7 +272,7 @@ def _related(contents: Array) -> list[Array]:
     return [contents, contents, np.asarray(0 - contents), np.asarray(1 / contents)]
 
 
-def _obeying(guard: Guard, wish: Wish, choices: Chooser) -> Wish:
+def _obeying(guard: Guard, wish: Wish, choices: Chooser, bindings: dict[str, Any]) -> Wish:
     if isinstance(guard, HasDtype) and (wish.dtype is None or wish.dtype not in guard.dtypes):
         dtype = choices.choose(guard.dtypes)
         return wish._replace(
@@ -277,14 +282,22 @@ def _obeying(guard: Guard, wish: Wish, choices: Chooser) -> Wish:
         return wish
     sizes = wish.shape or ()
     if isinstance(guard, HasShape):
-        dims = guard.dims
+        fewest = sum(not (isinstance(dim, Size) and dim.many) for dim in guard.dims)
+        ranks = tuple(rank for rank in range(fewest, fewest + 3) if guard.fixed(rank) is not None)
     else:
-        dims = (None,) * (len(sizes) if len(sizes) in guard.ranks else choices.choose(guard.ranks))
+        ranks = guard.ranks
+    rank = len(sizes) if len(sizes) in ranks else choices.choose(ranks)
     # The trailing sizes are kept, since they are the ones that broadcast.
     padded = (
-        *(choices.choose((1, 2, 3)) for _ in dims[len(sizes) :]),
-        *sizes[max(len(sizes) - len(dims), 0) :],
+        *(choices.choose((1, 2, 3)) for _ in range(len(sizes), rank)),
+        *sizes[max(len(sizes) - rank, 0) :],
     )
-    return wish._replace(
-        shape=tuple(size if dim is None else dim for dim, size in zip(dims, padded, strict=True))
-    )
+    if isinstance(guard, HasRank):
+        return wish._replace(shape=padded)
+    shape: list[int] = []
+    size: Any
+    for dim, size in zip(guard.dims, guard.align(padded) or (), strict=True):
+        if isinstance(dim, Size) and dim.name != "_":
+            size = bindings.setdefault(dim.name, size)
+        shape += size if isinstance(size, tuple) else [dim if isinstance(dim, int) else size]
+    return wish._replace(shape=tuple(shape))

@@ -43,7 +43,8 @@ def lower_quantized_conv(
     codes = None if bias is None else _bias_codes(bias, image.scale * kernel.scale, grid)
     if isinstance(codes, Skip):
         return codes
-    return b.QLinearConv(*_qlinear_operands(image, kernel, grid), codes, **attrs)
+    operands = [*_qlinear_operands(image, kernel, grid), codes]
+    return b.QLinearConv(*operands, **attrs)
 
 
 @rule(_CONV, keeps=ROUNDING)

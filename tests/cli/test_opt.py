@@ -183,3 +183,20 @@ def test_a_rule_that_mixes_types_is_refused_without_verify(result, blamed):
     assert failed.exit_code == 1
     assert blamed in failed.stderr and "mixes float32 and float64" in failed.stderr
     assert not Path("out.onnx").exists()
+
+
+def test_explaining_a_rule_needs_no_output():
+    result = graphq("opt", "in.onnx", "--explain", "drop-negations", rules=NEGATIONS)
+    assert result.stdout.splitlines()[:4] == [
+        "drop_negations fired once; in what is left:",
+        "drop_negations applies to 0 of 1 Neg nodes",
+        "nearest misses:",
+        "  1. <Neg 'n'>: %x is an input or a constant, not from Neg",
+    ]
+    assert graphq("opt", "in.onnx").exit_code == 2
+
+
+def test_explaining_an_unknown_rule_names_the_nearest():
+    result = opt("--explain", "drop_identty")
+    assert "did you mean 'drop_identity'" in result.stderr
+    assert not Path("out.onnx").exists()

@@ -8,7 +8,7 @@ import pytest
 
 from graphq.errors import InputError
 from graphq.ir import Value
-from graphq.rewrite import DQ, EXACT, Q, Skip, explain, op, rule, v
+from graphq.rewrite import DQ, EXACT, Q, Skip, approx, explain, op, rule, v
 from tests.ir.sketches import producer, sketch
 
 SIGNATURE = "(float[2,3] x, float[n] z, int64[2] i, uint8[4] q) => (y)"
@@ -31,6 +31,10 @@ def attempt(pattern, body):
 
     model = sketch(body, SIGNATURE, stored=STORED)
     return matches, explain(rule(pattern, keeps=EXACT)(record), producer(model, "y"))
+
+
+def anything(pattern, **options):
+    return rule(pattern, keeps=EXACT, **options)(lambda b, **captures: None)
 
 
 halves = op.Split(v.x, num_outputs=2)
@@ -68,9 +72,28 @@ MATCHES = [
     ([op.Sin(v.x), op.Mul(op.Cos(v.x), v.w)], "c = Cos(x)  m = Mul(c, z)  y = Sin(x)", {"x": "x", "w": "z"}),
     ([op.Neg(op.Abs(v._).named("a")), op.Abs(v.x).named("a")], "a = Abs(x)  y = Neg(a)", {"a": "a", "x": "x"}),
     (op["local"].Swirl(v.x, turns=v.turns), "y = local.Swirl<turns=2>(x)", {"x": "x", "turns": 2}),
+    (op.Add(v._.shape(v.M, v.N), v._.shape(..., v.M, 3)), "y = Add(x, x)", {"M": 2, "N": 3}),
+    (op.Neg(v._.shape(*v.front, v.N)), "y = Neg(z)", {"front": (), "N": "n"}),
+    (op.Neg(v._.shape(v._, *v.rest)), "y = Neg(x)", {"rest": (3,)}),
+    (op.Concat(*v.parts.shape(v.N, ...), axis=1), "y = Concat<axis=1>(x, x)", {"parts": ["x", "x"], "N": 2}),
+    (op.Split(v._.shape(v.N, ...), num_outputs=v.N), "y, u = Split<num_outputs=2>(x)", {"N": 2}),
+    (op.Abs(op.Neg(v.a).named("n").maybe()), "y = Abs(x)", {"a": "x", "n": None}),
+    (op.Abs(op.any_of("Mul", "Div")(op.Neg(v.a), v.c.constant()).maybe()), "n = Neg(x)  m = Mul(one, n)  y = Abs(m)", {"a": "x", "c": "one"}),
+    (op.Abs(op.Mul(op.Neg(v.a), v.c).maybe()), "n = Neg(x)  y = Abs(n)", {"a": "x", "c": None}),
+    (op.Mul(v._, approx(0.1001, rtol=0.01).named("c")), "y = Mul(x, tenth)", {"c": "tenth"}),
+    (op.Mul(v._, approx([1.1, -0.9], atol=0.2)), "y = Mul(z, mixed)", {}),
+    (op.Mul(v._, approx(np.inf)), "y = Mul(z, infinity)", {}),
 ]
 
 MISMATCHES = [
+    (op.Sub(v._.shape(..., v.N), v._.shape(v.N)), "y = Sub(x, z)", "N is 3 in one place and n in another"),
+    (op.Neg(v.x.shape(v.N, v.N)), "y = Neg(x)", "N is 2 in one place and 3 in another"),
+    (op.Neg(v.x.shape(v.M, ..., v.N)), "y = Neg(z)", "x must be of shape [M,...,N]"),
+    (op.Neg(v.x.shape(...)), "u = local.Swirl(x)  y = Neg(u)", "x must be of shape [...]"),
+    (op.Sum(*v._.shape(..., v.N)), "y = Sum(x, x, z)", "N is 3 in one place"),
+    (op.Abs(op.Neg(op.Relu(v.a)).maybe()), "e = Exp(x)  n = Neg(e)  y = Abs(n)", "%e comes from Exp, not from Relu"),
+    (op.Mul(v.a, approx(0.1001)), "y = Mul(x, tenth)", "%tenth is not the constant approx(0.1001)"),
+    (op.Mul(v.a, approx(1)), "y = Mul(x, ones)", "its shape is [1], not []"),
     (op.Neg(v.x), "y = Abs(x)", "%y comes from Abs, not from Neg"),
     (op.Neg(op.Neg(v.x)), "y = Neg(x)", "%x is an input or a constant, not from Neg"),
     (op.Sub(op.Neg(v.a), v.b), "n = Neg(x)  y = Sub(z, n)", "%z is an input"),
@@ -164,6 +187,26 @@ def test_explain_gives_the_rules_own_reason():
         (lambda: op.Neg(v.x.constant), "call it"),
         (lambda: op.Softmax(v.x, axis=v.a | 1), "a value or a bare capture"),
         (lambda: op.Concat(*v.a, *v.b), "only one starred operand"),
+        (lambda: op.Relu(v.x, v.y), r"never match: Relu takes the operands \(X\), but is given 2"),
+        (lambda: op.any_of("Add", "Sub")(v.x), "Add takes the operands"),
+        (lambda: op.Add(v.x, None), "cannot omit its operand B"),
+        (lambda: op.Relu(v.x)[1], "Relu has no result 1"),
+        (lambda: op.Cast(v.x), "always has the attribute to"),
+        (lambda: op.Softmax(v.x, axis=[1]), "has a number as its axis"),
+        (lambda: v.x.shape(-1, 3), "no axis has the size -1"),
+        (lambda: v.x.shape([2, 3]), "no axis has the size"),
+        (lambda: v.x.shape(..., *v.rest), "only one"),
+        (lambda: v.x.rank(2).named("y").shape(3), r"cannot be of rank 2 and of shape \[3\]"),
+        (lambda: v.x.shape(2, ...).shape(3, 4), "cannot be of shape"),
+        (lambda: v.x.dtype("int8").dtype("float32"), "cannot be of type int8 and of type float32"),
+        (lambda: v.x.maybe(), r"may be omitted is optional\(\)"),
+        (lambda: approx(np.nan), "nothing is close"),
+        (lambda: anything(op.Add(v.x.rank(1), v.x.rank(2))), "x cannot be of rank 1 and of rank 2"),
+        (lambda: anything(op.Neg(v.x.shape(v.x))), "v.x stands for a value and for a size"),
+        (lambda: anything(op.Neg(v.x).named("x")), "and a value inside it"),
+        (lambda: anything(op.Neg(op.Squeeze(v.x, axes=[0])), opset=13), "Squeeze has no attribute axes"),
+        (lambda: anything(op.Concat(*v.parts)), "always has the attribute axis"),
+        (lambda: anything([op.Neg(v.x.shape(v.N)), op.Abs(v.y.shape(v.N))]), "must share a capture"),
         (lambda: Q(v.x, 0.5), "capture a whole grid"),
         (lambda: rule(op.Neg, keeps=EXACT), "needs a pattern"),
         (lambda: rule(op.Neg(v.x), keeps=1e-5), "keeps must be"),
@@ -182,3 +225,38 @@ def test_a_mistake_is_named_where_it_is_made(mistake, message):
 
 def test_naming_the_domain_allows_any_operator():
     assert str(op[""].Relu6(v.x, cap=v.cap)) == "Relu6(x, cap=cap)"
+
+
+def test_what_can_match_in_one_way_is_accepted():
+    anything(op.any_of("Relu", "Add")(v.x))
+    anything(op.Neg(v.x.rank(1) | v.x.rank(2)))
+    anything(op.Add(v.x, v.y, broadcast=1), opset=range(1, 7))
+
+
+def test_an_optional_node_is_tried_first():
+    assert attempt(op.Abs(op.Neg(v.a).maybe()), "n = Neg(x)  y = Abs(n)")[0] == [{"a": "x"}, {"a": "n"}]
+
+
+@pytest.mark.parametrize(("operands", "applies"), [("p, p", True), ("p, q", False)])
+def test_an_unknown_size_equals_only_itself(operands, applies):
+    model = sketch(f"y = Sub({operands})", "(float[?] p, float[?] q) => (y)")
+    alike = rule(op.Sub(v.p.shape(v.N), v._.shape(v.N)), keeps=EXACT)(lambda b, p: p)
+    assert ("applies" in explain(alike, producer(model, "y"))) == applies
+
+
+def test_explaining_a_model_ranks_the_nearest_misses():
+    @rule(op.Neg(op.Abs(op.Relu(v.x))), keeps=EXACT)
+    def deep(b, x):
+        return Skip("not today") if x.name == "c" else x
+
+    body = """a = Neg(x)  b = Neg(x)  c = Abs(b)  d = Neg(c)  e = Relu(c)  f = Abs(e)  g = Neg(f)
+        h = Relu(g)  i = Abs(h)  y = Neg(i)"""
+    assert explain(deep, sketch(body), limit=2).splitlines() == [
+        "deep applies to 1 of 5 Neg nodes: <Neg 'y'>",
+        "nearest misses:",
+        "  1. <Neg 'g'>: the pattern matches, but not today",
+        "  2. <Neg 'd'>: %b comes from Neg, not from Relu",
+        "  and 2 more, none of them nearer",
+    ]
+    assert "3. <Neg 'a'> and 1 more: %x is an input" in explain(deep, sketch(body))
+    assert explain(deep, sketch("y = Abs(x)")) == "deep applies nowhere: the model has no Neg node"

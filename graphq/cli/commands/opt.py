@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -20,13 +20,16 @@ _EVERY_PASS = "all"
 
 @click.command()
 @click.argument("source", metavar="MODEL")
-@click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
+@click.option("-o", "--output", metavar="OUT", help="Where to write the result. Optional with --explain.")
 @click.option("--passes", metavar="A,B", help="Run these passes, as in 'inline,upgrade-opset(version=21)'.")
 @click.option("--rules", multiple=True, metavar="FILE.py", help="Apply a file's rules, before any --passes.")
 @click.option("--verify", is_flag=True, help="Check the structure and the numbers after every pass.")
 @click.option("--data", metavar="PATH", help="Verify on these samples instead of generated ones.")
 @outputs_option
 @click.option("--profile", is_flag=True, help="Show the time and the hits of each pass and rule.")
+@click.option(
+    "--explain", multiple=True, metavar="RULE", help="Show where this rule nearly applies, and why not."
+)
 @click.option("--print-after", multiple=True, metavar="PASS", help="Show the IR after this pass, or 'all'.")
 @click.option("--diff-after", multiple=True, metavar="PASS", help="Show what this pass changes, or 'all'.")
 @click.option(
@@ -34,13 +37,14 @@ _EVERY_PASS = "all"
 )
 def opt(
     source: str,
-    output: str,
+    output: str | None,
     passes: str | None,
     rules: tuple[str, ...],
     verify: bool,
     data: str | None,
     outputs: str | None,
     profile: bool,
+    explain: tuple[str, ...],
     print_after: tuple[str, ...],
     diff_after: tuple[str, ...],
     origins: bool,
@@ -49,6 +53,9 @@ def opt(
 
     MODEL and OUT may be -, for standard input and output. `graphq passes` lists the passes.
     """
+    if output is None and not explain:
+        raise click.UsageError("Missing option '-o' / '--output'.")
+    from graphq.cli.explaining import Explainer
     from graphq.cli.rule_files import blaming_user_code
     from graphq.cli.streams import model_output, read_model
     from graphq.ir import to_text
@@ -56,19 +63,25 @@ def opt(
     from graphq.runtime.blame import blaming_invalid_model
     from graphq.runtime.validity import check_validity
 
-    with model_output(output) as write, blaming_invalid_model(source), blaming_user_code():
+    writing = nullcontext(None) if output is None else model_output(output)
+    with writing as write, blaming_invalid_model(source), blaming_user_code():
         steps, tallies = _pipeline(passes, rules), Profile()
         printers = [
             Printer(_watched(names, steps), diff=diff, origins=origins, file=sys.stdout)
             for names, diff in ((print_after, False), (diff_after, True))
             if names
         ]
+        explainers = [Explainer(name, steps) for name in explain]
         model = read_model(source, outputs)
         original = model.copy()
         with _verifying(verify, data) as checks:
-            PassManager(steps, [*printers, *checks, *([tallies] if profile else [])]).apply(model)
+            observers = [*printers, *explainers, *checks, *([tallies] if profile else [])]
+            PassManager(steps, observers).apply(model)
         check_validity(original, model)
-        write(model)
+        if write:
+            write(model)
+        for explainer in explainers:
+            click.echo(explainer.report())
         if origins:
             click.echo(to_text(model, origins=True))
         _show_profile(tallies)

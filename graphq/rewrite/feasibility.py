@@ -1,0 +1,157 @@
+"""Refusing a pattern that can never match, which would otherwise fail in silence."""
+
+from collections.abc import Sequence
+from functools import cache
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from onnx.defs import OpSchema
+
+from graphq.errors import InputError
+from graphq.rewrite.guards import Guard, Size, check_together
+from graphq.rewrite.patterns import (
+    Call,
+    Capture,
+    Each,
+    Either,
+    Guarded,
+    Literal,
+    Named,
+    Omittable,
+    Pattern,
+    Quantizer,
+    Sized,
+    guards_on,
+    heads,
+)
+from graphq.rewrite.spelling import versions
+
+_NEVER = "the pattern can never match"
+_USUAL_OPSETS = range(7, 1 << 30)
+"""Runtimes start at 7. A rule for an older form of an operator says so with `opset`."""
+
+_REQUIRED = OpSchema.FormalParameterOption.Single
+_LIST = (list, tuple, np.ndarray), "a list"
+_NUMBER = (Real, np.ndarray), "a number"
+_ATTRIBUTE_TYPES: dict[OpSchema.AttrType, tuple[tuple[type, ...], str]] = {
+    OpSchema.AttrType.FLOAT: _NUMBER,
+    OpSchema.AttrType.FLOATS: _LIST,
+    OpSchema.AttrType.INT: _NUMBER,
+    OpSchema.AttrType.INTS: _LIST,
+    OpSchema.AttrType.STRING: ((str, bytes), "a string"),
+    OpSchema.AttrType.STRINGS: _LIST,
+}
+
+
+def check_calls(alternatives: Sequence[Call]) -> None:
+    """One of them must fit some version of its operator."""
+    obstacles = [_obstacle(call, range(1 << 30)) for call in alternatives]
+    if all(obstacles):
+        raise InputError(f"{_NEVER}: {obstacles[0] if obstacles else 'it names no operator'}")
+
+
+def check_feasible(patterns: Sequence[Pattern], opsets: range | None, rule: str) -> None:
+    """A rule's patterns must fit its opsets, and each name must be able to stand for one thing."""
+    if opsets is not None and not opsets:
+        raise InputError(f"rule {rule} holds in no opset: {opsets} is empty")
+    is_standard = all(isinstance(x, Call | Quantizer) and not x.op.domain for x in heads(patterns[0]))
+    held = opsets if opsets and is_standard else _USUAL_OPSETS
+
+    @cache
+    def obstacle(pattern: Pattern) -> str | None:
+        inner = [] if isinstance(pattern, Omittable | Each) else list(map(obstacle, pattern.parts))
+        if isinstance(pattern, Either):
+            return inner[0] if inner and all(inner) else None
+        own = _obstacle(pattern, held) if isinstance(pattern, Call) else None
+        return own or next(filter(None, inner), None)
+
+    for reason in filter(None, map(obstacle, patterns)):
+        raise InputError(f"{_NEVER} in the opsets of rule {rule}: {reason}")
+    uses: dict[str, list[_Use]] = {}
+    for pattern in patterns:
+        for use in _uses(pattern):
+            uses.setdefault(use.name, []).append(use)
+    uses.pop("_", None)
+    for name, places in uses.items():
+        if len(roles := dict.fromkeys(use.role for use in places)) > 1:
+            raise InputError(f"{_NEVER}: in rule {rule}, v.{name} stands for {' and for '.join(roles)}")
+        check_together(name, [guard for use in places for guard in use.guards])
+
+
+def _obstacle(call: Call, opsets: range) -> str | None:
+    """Why no node in these opsets fits the call, said of the newest. Runtimes may know more operators."""
+    reason, until = None, opsets.stop
+    for schema in reversed(versions(call.op)):
+        if max(schema.since_version, opsets.start) < until:
+            if (found := _operand_obstacle(call, schema) or _attribute_obstacle(call, schema)) is None:
+                return None
+            reason, until = reason or f"{call.op} {found}", schema.since_version
+    return reason
+
+
+def _operand_obstacle(call: Call, schema: OpSchema) -> str | None:
+    operands, starred = call.operands, any(isinstance(x, Each) for x in call.operands)
+    needed = max((i + 1 for i, x in enumerate(operands) if not _may_be_omitted(x)), default=0) - starred
+    if needed > schema.max_input or (not starred and len(operands) < schema.min_input):
+        names = ", ".join(operand.name for operand in schema.inputs)
+        return f"takes the operands ({names}), but is given {len(operands)}"
+    for operand, formal in zip(() if starred else operands, schema.inputs, strict=False):
+        if isinstance(operand, Literal) and operand.value is None and formal.option == _REQUIRED:
+            return f"cannot omit its operand {formal.name}"
+    return None
+
+
+def _may_be_omitted(pattern: Pattern) -> bool:
+    if isinstance(pattern, Either):
+        return any(map(_may_be_omitted, pattern.parts))
+    return isinstance(pattern, Omittable | Each) or (isinstance(pattern, Literal) and pattern.value is None)
+
+
+def _attribute_obstacle(call: Call, schema: OpSchema) -> str | None:
+    known = schema.attributes
+    for name, expected in call.attributes.items():
+        if expected is None or isinstance(expected, Capture):
+            continue
+        if name not in known:
+            return f"has no attribute {name} in the form of opset {schema.since_version}"
+        types, description = _ATTRIBUTE_TYPES.get(known[name].type, ((object,), ""))
+        if not isinstance(expected, types):
+            return f"has {description} as its {name}, not {expected!r}"
+    for name, attribute in known.items():
+        if attribute.required and name not in call.attributes and call.other_attributes is None:
+            return f"always has the attribute {name}; mention it, as in {name}=v._"
+    return None
+
+
+class _Use(NamedTuple):
+    name: str
+    role: str
+    guards: tuple[Guard, ...] = ()
+
+
+def _uses(pattern: Pattern, guards: tuple[Guard, ...] = ()) -> list[_Use]:
+    """The names that every match binds. One inside an alternative or an optional part may stay unbound."""
+    if isinstance(pattern, Capture):
+        return [_Use(pattern.name, "a value", guards)]
+    if isinstance(pattern, Each):
+        return [_Use(name, "a list") for name in pattern.captures]
+    if isinstance(pattern, Quantizer):
+        return [*_uses(pattern.operand), _Use(pattern.grid.name, "a grid")]
+    if isinstance(pattern, Call):
+        return [use for operand in pattern.operands for use in _uses(operand)]
+    if isinstance(pattern, Guarded):
+        dims = pattern.guard.dims if isinstance(pattern, Sized) else ()
+        sizes = [_Use(x.name, "several sizes" if x.many else "a size") for x in dims if isinstance(x, Size)]
+        return [*_uses(pattern.inner, (*guards, pattern.guard)), *sizes]
+    if not isinstance(pattern, Named):
+        return []
+    inner = _uses(pattern.inner, guards)
+    is_node = all(isinstance(head, Call | Quantizer) for head in heads(pattern))
+    if is_node and pattern.name != "_" and any(use.name == pattern.name for use in _below(pattern)):
+        raise InputError(f"{_NEVER}: v.{pattern.name} would be both {pattern} and a value inside it")
+    return [*inner, _Use(pattern.name, "a value", (*guards, *guards_on(pattern)))]
+
+
+def _below(pattern: Pattern) -> list[_Use]:
+    return _below(pattern.inner) if isinstance(pattern, Guarded | Named) else _uses(pattern)
