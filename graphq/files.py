@@ -4,16 +4,23 @@ import errno
 import os
 import secrets
 import shutil
+import signal
 import stat
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from graphq import overwrites
 from graphq.errors import GraphqError, InputError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+PathLike: TypeAlias = overwrites.PathLike
+
+SIGNALLED = 128
+"""A shell gives this plus the signal's number as the status of a process that a signal ended."""
 
 _STANDARD_OUTPUT = 1
 
@@ -40,15 +47,28 @@ def write_bytes(path: PathLike, content: bytes) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block ends without an exception."""
+def replacing(path: PathLike, *, model: PathLike | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block ends without an exception.
+
+    `model` is the model file of which this is all or part. Only a model may replace one that was read.
+    """
     check_writable(path)
+    overwrites.check_overwrite(path, model)
     with _writing(path), (_sending if is_stream(path) else _drafting)(Path(path)) as file:
         yield file
 
 
+def reserve_outputs(*paths: PathLike | None, is_model: bool = False) -> None:
+    """Refuse outputs that are bound to fail or to overwrite an input. Call this once, before the work."""
+    for path in filter(None, paths):
+        check_writable(path)
+        overwrites.check_overwrite(path, path if is_model else None)
+        if not is_stream(path):
+            overwrites.reserve(path, is_model=is_model)
+
+
 def check_writable(path: PathLike) -> None:
-    """Refuse an output that is bound to fail. Call this before the work, which may be long."""
+    """Refuse an output that is bound to fail."""
     target = Path(os.path.realpath(path))
     with _writing(path):
         if target.is_dir():
@@ -81,6 +101,26 @@ def flush_to_disk(file: BinaryIO) -> None:
     """Some file systems report a full disk only now."""
     file.flush()
     os.fsync(file.fileno())
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP raise `SystemExit`, so that drafts and temporary folders are removed."""
+
+    def stop(number: int, _: object) -> None:
+        for each in handled:  # a closing terminal sends SIGHUP twice, which would cut the cleaning short
+            signal.signal(each, signal.SIG_IGN)
+        sys.exit(SIGNALLED + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    known = [x for x in signal.Signals if x.name in ("SIGTERM", "SIGHUP") and is_main]
+    # One that is ignored, as under nohup, stays so.
+    handled = {x: signal.signal(x, stop) for x in known if signal.getsignal(x) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, previous in handled.items():
+            signal.signal(number, previous)
 
 
 def using_temporary_folder() -> AbstractContextManager[None]:

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from graphq.files import check_writable, is_standard_output, naming
+from graphq.cli.plain_text import plain
+from graphq.errors import InputError
+from graphq.files import is_standard_output, naming, reserve_outputs
 from graphq.formats import load, save, to_bytes
 from graphq.ir import Model
 
@@ -36,6 +38,9 @@ def model_output(target: str) -> Iterator[Callable[[Model], None]]:
             save(model, target)
 
     if target != STANDARD_STREAM:
-        check_writable(target)
-    with redirect_stdout(sys.stderr if target == STANDARD_STREAM or is_standard_output(target) else stdout):
+        reserve_outputs(target, is_model=True)
+    is_piped = target == STANDARD_STREAM or is_standard_output(target)
+    if is_piped and (stdout is None or stdout.isatty()):
+        raise InputError("a model is not written to a terminal; redirect standard output, or give -o a file")
+    with redirect_stdout(plain(sys.stderr) if is_piped else stdout):
         yield write

@@ -1,20 +1,33 @@
 """Results go to standard output, progress and warnings to standard error. Names are never markup."""
 
+import sys
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
+from rich.text import Text
+
+from graphq.cli.plain_text import escaped
 
 T = TypeVar("T")
 
 _WIDTH_WHEN_PIPED = 200
 
 
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(escaped(text), **options)
+
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which means a failed check
+
+
 def console(*, stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    stream = sys.stderr if stderr else sys.stdout
+    made = _Console(file=getattr(stream, "styled", stream), markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = _WIDTH_WHEN_PIPED
     return made

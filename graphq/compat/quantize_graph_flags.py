@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from graphq.compat.quantize_graph import GraphRewriter
 from graphq.errors import GraphqError, InputError
-from graphq.files import check_writable
+from graphq.files import reserve_outputs, unwinding_on_signals
 from graphq.formats import load, save
+from graphq.overwrites import guarding_inputs
 
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -15,7 +16,8 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = _parser().parse_args(arguments)
     try:
-        _rewrite(flags)
+        with guarding_inputs(), unwinding_on_signals():
+            _rewrite(flags)
     except GraphqError as error:
         print(f"quantize_graph: {error}", file=sys.stderr)
         sys.exit(2)
@@ -25,7 +27,7 @@ def _rewrite(flags: argparse.Namespace) -> None:
     fallback = flags.quantized_fallback_min, flags.quantized_fallback_max
     if fallback.count(None) == 1:
         raise InputError("give both --quantized_fallback_min and --quantized_fallback_max, or neither")
-    check_writable(flags.output)
+    reserve_outputs(flags.output, is_model=True)
     rewriter = GraphRewriter(
         load(flags.input).to_graphdef(),
         flags.mode,

@@ -18,6 +18,7 @@ from graphq.formats.onnx.storage import NotOnnx, parse
 from graphq.formats.signatures import identify
 from graphq.ir import Model
 from graphq.ir.model import ENCODERS
+from graphq.overwrites import note_model
 
 ModelSource: TypeAlias = Model | PathLike | bytes | Message
 
@@ -45,6 +46,7 @@ def save(model: Model, path: PathLike) -> None:
     """Write the model whole or not at all.
 
     ONNX weights too large for one file go beside it, in PATH.data. A GraphDef is text in a .pbtxt.
+    The external data of a model that was loaded is overwritten only together with that model.
     """
     (graphdef if model.format == "graphdef" else onnx_format).write(model, Path(path))
 
@@ -68,6 +70,7 @@ def _read(source: ModelSource) -> Model:
     with naming(source):
         if path.is_dir():
             raise InputError(_about_folder(path))
+        note_model(path)
         with path.open("rb") as file:
             return _parse(file if file.seekable() else io.BytesIO(file.read()), path)
 

@@ -1,5 +1,6 @@
 """Recipes and targets as protobuf text."""
 
+import io
 import re
 from typing import TypeVar
 
@@ -24,7 +25,7 @@ def read_text_file(path: PathLike, message: Stored) -> Stored:
 
 def parse_text(text: str, message: Stored, where: str) -> Stored:
     try:
-        text_format.Parse(text, message)
+        text_format.Parse(io.StringIO(text, newline=None).read(), message)  # a comment ends at a lone \r too
     except text_format.ParseError as error:
         _check_version(message, where)  # a later version's fields are unknown for that reason
         line = f", line {error.GetLine()}" if error.GetLine() else ""

@@ -130,7 +130,7 @@ def test_debug_refuses_a_float_model(files):
 
 
 def test_debug_does_not_overwrite_what_it_reads(files):
-    assert "named twice" in run("debug", *files, "--csv", files[1], status=2)
+    assert "would overwrite" in run("debug", *files, "--csv", files[1], status=2)
 
 
 def test_compare_agrees_with_the_function(files):

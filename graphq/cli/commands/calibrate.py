@@ -1,12 +1,8 @@
 """`graphq calibrate`: collect statistics once, to try recipes on later."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import click
 
 from graphq.cli.options import data_option, provider_option
-from graphq.errors import InputError
 
 
 @click.command()
@@ -22,14 +18,10 @@ def calibrate(model: str, data: str, output: str, provider: str | None, schedule
     """
     from graphq.calibrate import save_statistics
     from graphq.cli import terminal
-    from graphq.files import check_writable, is_standard_output
+    from graphq.files import is_standard_output, reserve_outputs
     from graphq.quantizer.activations import calibrate_activations
 
-    check_writable(output)
-    for source in (model, data):
-        with suppress(OSError):
-            if Path(source).samefile(output):
-                raise InputError(f"the statistics would overwrite {source}; give -o another path")
+    reserve_outputs(output)
     statistics = calibrate_activations(model, data, provider=provider, client=scheduler)
     save_statistics(statistics, output)
     if not statistics:

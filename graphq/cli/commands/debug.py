@@ -1,6 +1,5 @@
 """`graphq debug`: why a quantized model is wrong, and why it is not faster."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -43,14 +42,9 @@ def debug(
     from graphq.cli.summary import stored_bytes, to_json
     from graphq.debug import diagnose
     from graphq.debug.report import check_report, findings_page
-    from graphq.files import check_writable, write_bytes
+    from graphq.files import reserve_outputs, write_bytes
 
-    taken = [Path(source).resolve() for source in (float_source, quantized_source, options["data"])]
-    for path in filter(None, (csv, report, save_recipe)):
-        if Path(path).resolve() in taken:
-            raise InputError(f"{path} is named twice, and would be overwritten")
-        taken.append(Path(path).resolve())
-        check_writable(path)
+    reserve_outputs(csv, report, save_recipe)
     if report:
         check_report(report)
     reference, quantized = read_model(float_source), read_model(quantized_source)

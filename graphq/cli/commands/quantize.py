@@ -1,12 +1,10 @@
 """`graphq quantize`: the main job."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from graphq.cli.options import DATA_HELP, outputs_option, provider_option, report_option
-from graphq.errors import InputError
 
 
 @click.command()
@@ -65,13 +63,9 @@ def quantize(
     from graphq.api import quantize as run
     from graphq.cli.streams import model_output, read_model
     from graphq.cli.summary import print_json, print_summary, serialized_bytes, stored_bytes
-    from graphq.files import check_writable, write_bytes
+    from graphq.files import reserve_outputs, write_bytes
 
-    written = [Path(path).resolve() for path in (save_recipe, report) if path]
-    if len({*written} - {Path(source).resolve(), Path(output).resolve()}) < len(written):
-        raise InputError("the recipe and the report each need a file of their own")
-    if save_recipe:
-        check_writable(save_recipe)
+    reserve_outputs(save_recipe, report)
     if report:
         from graphq.debug.report import check_report, quantization_page
 

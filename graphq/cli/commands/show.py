@@ -32,7 +32,7 @@ def show(
     from graphq.cli.streams import read_model
     from graphq.debug.picture import to_svg
     from graphq.debug.sketch import find_node, sketch
-    from graphq.files import check_writable, is_stream, write_bytes
+    from graphq.files import is_stream, reserve_outputs, write_bytes
     from graphq.ir import to_text
     from graphq.ir.printing import node_text
     from graphq.pipeline import PassManager, parse_pipeline
@@ -40,7 +40,7 @@ def show(
     if output is not None:
         if Path(output).suffix.lower() != ".svg" and not is_stream(output):
             raise InputError(f"the picture is an SVG, so its name must end in .svg, unlike {output}")
-        check_writable(output)
+        reserve_outputs(output)
     model = read_model(source, outputs)
     if passes:
         model = PassManager(parse_pipeline(passes)).run(model)

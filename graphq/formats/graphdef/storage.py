@@ -1,5 +1,6 @@
 """A GraphDef's bytes, binary or text, and the TensorFlow files that are mistaken for one."""
 
+import io
 import re
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from graphq.errors import InputError
-from graphq.files import write_bytes
+from graphq.files import replacing
 from graphq.formats.graphdef.reader import from_proto
 from graphq.formats.graphdef.writer import to_proto
 from graphq.ir import Model
@@ -20,7 +21,7 @@ HOW_TO_FREEZE = (
 SAVED_MODEL = f"a SavedModel, not a frozen GraphDef; {HOW_TO_FREEZE}"
 
 _TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".textproto", ".txtpb")
-_TEXT = re.compile(rb"(\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*+(node|library|versions?)\s*[:{<]")
+_TEXT = re.compile(rb"(\xef\xbb\xbf)?(?:\s|#[^\r\n]*[\r\n])*+(node|library|versions?)\s*[:{<]")
 _BINARY = re.compile(rb"\n[\x80-\xff]{0,4}[^\x80-\xff]\n")
 """Field 1, a node, whose own field 1 is its name. ONNX starts with a number instead."""
 _SAVED_MODEL = re.compile(rb"\x08\x01\x12[\x80-\xff]{0,4}[^\x80-\xff][\n\x12]|saved_model_schema_version")
@@ -36,7 +37,9 @@ def parse(content: bytes) -> Model:
         raise InputError(SAVED_MODEL)
     try:
         if _TEXT.match(content):
-            return from_proto(text_format.Parse(content.decode("utf-8-sig"), pb.GraphDef()))
+            return from_proto(
+                text_format.Parse(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read(), pb.GraphDef())
+            )
         proto = pb.GraphDef.FromString(content)
     except (text_format.ParseError, UnicodeDecodeError) as error:
         raise InputError(f"the text GraphDef is damaged or truncated: {str(error)[:200]}") from error
@@ -55,4 +58,5 @@ def to_bytes(model: Model) -> bytes:
 def write(model: Model, path: Path) -> None:
     """As text if the name ends in .pbtxt or the like."""
     as_text = path.suffix.lower() in _TEXT_SUFFIXES
-    write_bytes(path, text_format.MessageToBytes(to_proto(model)) if as_text else to_bytes(model))
+    with replacing(path, model=path) as file:
+        file.write(text_format.MessageToBytes(to_proto(model)) if as_text else to_bytes(model))

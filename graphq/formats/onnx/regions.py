@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphq.errors import InputError
 from graphq.formats.signatures import identify
+from graphq.overwrites import note_external_data
 
 _MOST_FILES_HELD_OPEN = 16
 """Some exporters write a file for each tensor, more than a process may have open."""
@@ -70,13 +71,17 @@ class ExternalFiles:
     def __init__(self, path: Path | None) -> None:
         # In a Hugging Face cache the model and its data are both links into one other folder.
         self._folders = [] if path is None else [path.parent.resolve(), path.resolve().parent]
+        self._path = path
         self._files: dict[str, PinnedFile] = {}
 
     def region(self, location: str, offset: int, length: int) -> Region:
         about = f"the external-data file {location!r}"
         if location not in self._files:
             hold = len(self._files) < _MOST_FILES_HELD_OPEN
-            self._files[location] = PinnedFile(self._find(location, about), hold)
+            found = self._find(location, about)
+            assert self._path is not None
+            note_external_data(found, self._path)
+            self._files[location] = PinnedFile(found, hold)
         file = self._files[location]
         if offset + length > file.size:
             raise InputError(f"{about} is {identify(file.path) or 'truncated'}")

@@ -60,14 +60,14 @@ def to_bytes(model: Model) -> bytes:
 def write(model: Model, path: Path) -> None:
     side = path.with_name(f"{path.name or 'model'}.data") if _needs_side_file(model) else None
     if side is None:
-        with replacing(path) as file:
+        with replacing(path, model=path) as file:
             file.writelines(_pieces(model))
     elif is_stream(path):
         raise InputError(f"the model needs an external-data file, which cannot lie beside {path}")
     elif path.exists() and side.exists():
         _replace_pair(model, path, side)
     else:
-        with replacing(path) as file, replacing(side) as side_file:
+        with replacing(path, model=path) as file, replacing(side, model=path) as side_file:
             write_with_side_file(model, file, side_file, side.name)
             flush_to_disk(file)
 
@@ -85,10 +85,10 @@ def _replace_pair(model: Model, path: Path, side: Path) -> None:
     """
     copy, earlier = draft_beside(side), path.stat().st_ino
     try:
-        with replacing(path) as final, replacing(side) as data:
+        with replacing(path, model=path) as final, replacing(side, model=path) as data:
             weights = _SideFile(data)
             final.write(weights.serialize(model, side.name))
-            with replacing(path) as interim, replacing(copy) as copied:
+            with replacing(path, model=path) as interim, replacing(copy) as copied:
                 interim.write(weights.serialize(model, copy.name))
                 data.flush()
                 shutil.copy(data.name, copied.name)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from graphq.errors import InputError
 from graphq.files import PathLike
+from graphq.overwrites import check_overwrite
 
 
 @contextmanager
-def replacing_files(folder: PathLike) -> Iterator[Path]:
+def replacing_files(folder: PathLike, manifest: Path | None = None) -> Iterator[Path]:
     """An empty draft folder, whose files move into `folder` only if the block ends without an exception."""
     target = Path(folder).resolve()
     try:
@@ -21,6 +22,8 @@ def replacing_files(folder: PathLike) -> Iterator[Path]:
             files = sorted(Path(draft).iterdir(), key=lambda path: (path.suffix == ".json", path))
             if blocked := [file.name for file in files if (target / file.name).is_dir()]:
                 raise InputError(f"cannot write to {folder}: {blocked[0]} is a folder")
+            for file in files:
+                check_overwrite(target / file.name, manifest)
             target.mkdir(parents=True, exist_ok=True)
             for file in files:
                 file.replace(target / file.name)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from graphq.errors import InputError, suggest
+from graphq.errors import GraphqError, InputError, suggest
 from graphq.formats.tfjs.encoding import Encoded, encode, locate, reading
 from graphq.formats.tfjs.folder import replacing_files
 from graphq.formats.tfjs.reader import Weight
 from graphq.formats.tfjs.sources import open_source, read_json
 from graphq.formats.tfjs.writer import MANIFEST, MODEL, SHARD_SIZE, check_names, write_json, write_shards
 from graphq.numerics import ErrorSum
+from graphq.overwrites import check_overwrite, note_model
 from graphq.progress import progress
 
 _SHARD_NAMES = "group*-shard*of*.bin"
@@ -48,8 +49,9 @@ def pack(
     check_names(names)
     kept = _matching(names, keep)
     packed = Packed(folder / (MODEL if source.document else MANIFEST), len(names), source.weight_bytes)
+    note_model(packed.path)
     earlier = _shards_listed_in(packed.path)
-    with replacing_files(folder) as draft:
+    with replacing_files(folder, packed.path) as draft:
         groups = (_encoded(group, dtype, kept, packed) for group in source.groups)
         manifest = write_shards(groups, draft, shard_size)
         document = source.document | {"weightsManifest": manifest} if source.document else manifest
@@ -111,4 +113,6 @@ def _remove_orphans(folder: Path, earlier: set[str]) -> None:
     orphans = earlier.difference(*map(_shards_listed_in, folder.glob("*.json")))
     for file in folder.glob(_SHARD_NAMES):
         if file.name in orphans:
-            file.unlink()
+            with suppress(GraphqError):  # the source, in another folder, may list it too
+                check_overwrite(file)
+                file.unlink()

@@ -19,6 +19,7 @@ from graphq.formats.tfjs.reader import Weight, open_weights
 from graphq.formats.tfjs.topology import graph_model
 from graphq.formats.tfjs.writer import MANIFEST, MODEL
 from graphq.ir import Array, LazyTensor, Model, Tensor
+from graphq.overwrites import note_external_data
 
 _OPEN_END = 2**62
 """Graphs spell "to the end" of a slice as an int64 beyond this."""
@@ -61,11 +62,15 @@ def read_json(path: Path) -> Any:
 
 def _from_json(path: Path) -> Source:
     content = read_json(path)
-    if isinstance(content, list):
-        return Source(*open_weights(content, path.parent))
-    if not isinstance(content, dict) or "weightsManifest" not in content:
+    if not isinstance(content, list) and (not isinstance(content, dict) or "weightsManifest" not in content):
         raise InputError(f"{path}: neither a weights manifest nor a model with a 'weightsManifest'")
-    return Source(*open_weights(content["weightsManifest"], path.parent), content)
+    manifest, document = (
+        (content, None) if isinstance(content, list) else (content["weightsManifest"], content)
+    )
+    source = Source(*open_weights(manifest, path.parent), document)
+    for name in (name for group in manifest for name in group["paths"]):
+        note_external_data(path.parent / name, path)
+    return source
 
 
 def _from_tensors(tensors: dict[str, Tensor], document: Json | None = None) -> Source:

@@ -46,7 +46,7 @@ def _ask(node: Node) -> tuple[tuple[_Operand | None, ...], list[Type] | str]:
     version = node.graph.context.opsets.get(node.op.domain, 1)
     if schema(node.op, version) is None:
         return (), []
-    operands = tuple(value and _operand(node, index, version) for index, value in enumerate(node.inputs))
+    operands = tuple(_operand(node, index, version) if x else None for index, x in enumerate(node.inputs))
     attributes = tuple(attribute.SerializeToString() for attribute in encode_attributes(node))
     wanted = tuple(bool(value.name) for value in node.outputs)
     return operands, _infer(node.op, version, attributes, operands, wanted)
