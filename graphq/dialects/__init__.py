@@ -10,7 +10,7 @@ from graphq.dialects import onnx, tf
 from graphq.dialects.traits import Dialect, Trait
 from graphq.ir import Node, Op
 
-__all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure"]
+__all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure", "node_traits"]
 
 _DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf}
 
@@ -19,6 +19,12 @@ _DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN:
 def has_trait(op: Op, trait: Trait) -> bool:
     dialect = _DIALECTS.get(op.domain)
     return dialect is not None and trait in dialect.traits(op)
+
+
+def node_traits(node: Node) -> Trait:
+    """The traits of the node's operator, and those that depend on its attributes."""
+    dialect = _DIALECTS.get(node.op.domain)
+    return Trait.NONE if dialect is None else dialect.traits(node.op) | onnx.attribute_traits(node)
 
 
 def is_pure(node: Node) -> bool:

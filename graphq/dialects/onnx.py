@@ -35,6 +35,20 @@ def traits(op: Op) -> Trait:
     return _TRAITS.get(op, Trait.NONE)
 
 
+def attribute_traits(node: Node) -> Trait:
+    attrs = node.attrs
+    if node.is_op("AveragePool"):
+        # The kernel would count the part of a last window that overhangs the padding.
+        overhangs = attrs.get("ceil_mode") and attrs.get("count_include_pad")
+        if overhangs or any(step != 1 for step in attrs.get("dilations", ())):
+            return Trait.NO_QUANTIZED_KERNEL
+    elif node.is_op("Resize"):
+        crops = attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        if "axes" in attrs or attrs.get("mode") == "cubic" or (crops and attrs.get("antialias")):
+            return Trait.CHANNELS_FIRST_ONLY
+    return Trait.NONE
+
+
 def is_pure(node: Node) -> bool:
     if node.is_op("Dropout"):
         training = node.optional_input(2)

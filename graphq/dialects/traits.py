@@ -18,6 +18,10 @@ class Trait(Flag):
     """Random, or reads something beside its operands: never folded or merged."""
     HAS_EFFECT = auto()
     """Stays even when nothing reads its results."""
+    NO_QUANTIZED_KERNEL = auto()
+    """ONNX Runtime fuses the node with the quantizers around it into a kernel that fails or is wrong."""
+    CHANNELS_FIRST_ONLY = auto()
+    """ONNX Runtime puts channels last among integer convolutions, where the node fails or is wrong."""
 
 
 class Dialect(Protocol):

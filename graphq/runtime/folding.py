@@ -61,14 +61,25 @@ def derive(
 
 def can_evaluate(node: Node) -> bool:
     """Whether the operator is one that is folded, and all its operands are constants."""
+    return _is_folded(node) and all(value is None or value.const is not None for value in node.inputs)
+
+
+def compute(node: Node, arrays: Sequence[Array]) -> list[Array]:
+    """The node's results for these operands. There are none if the operator is not folded, or fails."""
+    try:
+        return _runner(node)(arrays) if _is_folded(node) else []
+    except Exception:  # onnx.reference raises all kinds
+        return []
+
+
+def _is_folded(node: Node) -> bool:
     if node.op.domain or "broadcast" in node.attrs:  # before opset 7, broadcasting was not NumPy's
         return False
-    known = (
+    return (
         node.op.name in _ALSO_FOLDED
         or has_trait(node.op, Trait.ELEMENTWISE)
         or has_trait(node.op, Trait.MOVES_DATA)
     )
-    return known and all(value is None or value.const is not None for value in node.inputs)
 
 
 def result_bytes(node: Node) -> int | None:
@@ -85,13 +96,7 @@ def result_bytes(node: Node) -> int | None:
 def evaluate(node: Node) -> list[Tensor] | None:
     """The results of a node that passes `can_evaluate` and has `result_bytes`. None if it fails."""
     sources = [value.const for value in node.inputs if value and value.const]
-    proto = onnx.NodeProto(
-        op_type=node.op.name,
-        input=[f"x{index}" if value else "" for index, value in enumerate(node.inputs)],
-        output=[f"y{index}" for index in range(len(node.outputs))],
-        attribute=encode_attributes(node),
-    )
-    run = partial(_run, proto, node.graph.context.opsets.get("", 1))
+    run = _runner(node)
     try:
         if node.is_op(*_DEFERRED) and node.output.dtype in (np.float16, np.float32, np.float64):
             shape = tuple(int(dim or 0) for dim in node.output.shape or ())
@@ -102,6 +107,16 @@ def evaluate(node: Node) -> list[Tensor] | None:
         return None
     as_inferred = [(x.dtype, x.shape) for x in results] == [(x.dtype, x.shape) for x in node.outputs]
     return results if as_inferred else None
+
+
+def _runner(node: Node) -> Callable[[Sequence[Array]], list[Array]]:
+    proto = onnx.NodeProto(
+        op_type=node.op.name,
+        input=[f"x{index}" if value else "" for index, value in enumerate(node.inputs)],
+        output=[f"y{index}" for index in range(len(node.outputs))],
+        attribute=encode_attributes(node),
+    )
+    return partial(_run, proto, node.graph.context.opsets.get("", 1))
 
 
 def _run(proto: onnx.NodeProto, opset: int, arrays: Sequence[Array]) -> list[Array]:

@@ -6,9 +6,7 @@ model: it is given the nodes whose operator changes, side by side, each with inp
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 
-import numpy as np
 import onnx
 from onnx import helper, version_converter
 
@@ -18,12 +16,11 @@ from graphq.formats.onnx import from_proto
 from graphq.formats.onnx.messages import encode_type
 from graphq.formats.onnx.writer import encode_attributes
 from graphq.ir import Graph, Model, Node, Type, Value
+from graphq.passes.prepare.upgrades import Restage, upgrade_of
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import producer, prune
 
 _FIRST_SCAN_WITHOUT_BATCH_AXIS = 9
-_FIRST_RESIZE_WITH_MODES = 11
-_FIRST_RESIZE_WITHOUT_REGION = 13
 
 
 def upgrade_model(model: Model, version: int, made_by: str) -> None:
@@ -43,27 +40,32 @@ def changed_nodes(graph: Graph, version: int) -> list[Node]:
         return found.since_version if found else None
 
     standard = (node for node in graph.all_nodes() if not node.op.domain)
-    return [node for node in standard if defined_in(node, present) != defined_in(node, version)]
+    return [
+        node
+        for node in standard
+        if defined_in(node, present) != defined_in(node, version) or upgrade_of(node, present, version)
+    ]
 
 
 def upgrade_graph(graph: Graph, version: int, made_by: str) -> None:
     present = graph.context.opsets[""]
     prune(graph)  # a dead node cannot be replaced, and must not stay in its old form
-    nodes, resizes = [], []
+    nodes, by_hand = [], []
     for node in changed_nodes(graph, version):
         if node.is_op("Scan") and present < _FIRST_SCAN_WITHOUT_BATCH_AXIS:
             raise _refusal(node, present, version, "its batch axis has no counterpart")
-        if node.is_op("Resize", "Upsample") and present < _FIRST_RESIZE_WITH_MODES <= version:
-            resizes.append(node)
+        if restage := upgrade_of(node, present, version):
+            by_hand.append((node, restage))
+            node.input(0).type  # noqa: B018  it can be inferred only under the old opset
         # The other control-flow operators, and Constant, only ever gained types.
         elif not node.subgraphs and not node.is_op("Constant") and schema(node.op, present):
             nodes.append(node)
     groups = _converted(nodes, present, version) if nodes else []
     graph.context.opsets[""] = version
+    for node, restage in reversed(by_hand):  # an edit may drop the types downstream
+        _replace_by_hand(node, restage, made_by)
     for node, group in zip(nodes, groups, strict=True):
         _replace(node, group, made_by)
-    for node in resizes:
-        _replace_resize(node, made_by)
     for value in graph.all_values():
         value.forget_type()  # some were inferred halfway, from an old form under the new opset
 
@@ -143,21 +145,11 @@ def _operand(b: Builder, step: Node, value: Value) -> Value:
     return b.constant(value.numpy(), dtype)
 
 
-def _replace_resize(node: Node, made_by: str) -> None:
-    """The converter would leave the new defaults in force, which sample other positions."""
+def _replace_by_hand(node: Node, restage: Restage, made_by: str) -> None:
     b = Builder(node, made_by)
-    mode = node.attrs.get("mode", "nearest")
-    scales = node.optional_input(1) or b.constant(node.attrs["scales"], np.float32)
-    region = None if b.opset >= _FIRST_RESIZE_WITHOUT_REGION else np.zeros(0, np.float32)
-    resize = partial(b.Resize, mode=mode, coordinate_transformation_mode="asymmetric")
-    result = node.input(0)
-    if mode == "nearest" and node.is_op("Resize") and (scales.const is None or (scales.numpy() < 1).any()):
-        # It rounded up along an axis that shrinks, and down along one that grows.
-        result = resize(result, region, b.Min(scales, np.float32(1)), nearest_mode="ceil")
-        scales = b.Max(scales, np.float32(1))
-    result = resize(result, region, scales, nearest_mode="floor")
-    _keep_metadata(node, producer(result))
-    b.replace(node.outputs, [result])
+    results = restage(b, node)
+    _keep_metadata(node, producer(results[0]))
+    b.replace(node.outputs, results)
 
 
 def _keep_metadata(node: Node, heir: Node) -> None:

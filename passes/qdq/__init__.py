@@ -1,5 +1,6 @@
 """Rules for graphs that hold QuantizeLinear and DequantizeLinear nodes."""
 
+from graphq.passes.qdq.faulty_fusions import avoid_faulty_fusions
 from graphq.passes.qdq.interface import IntegerIO
 from graphq.passes.qdq.lowering import lower_to_integers
 from graphq.passes.qdq.movement import move_integers
@@ -9,6 +10,7 @@ from graphq.passes.qdq.weights import fold_fake_quant
 
 __all__ = [
     "IntegerIO",
+    "avoid_faulty_fusions",
     "avoid_saturation",
     "fold_fake_quant",
     "lower_to_integers",

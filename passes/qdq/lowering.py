@@ -11,6 +11,8 @@ import onnx
 from graphq.dialects import attribute
 from graphq.ir import Array, Node, Value
 from graphq.numerics import QParams, code_range
+from graphq.passes.qdq.carriers import dequantizer_behind
+from graphq.passes.qdq.faulty_fusions import avoid_faulty_fusions
 from graphq.passes.qdq.fusion import runs_in_float
 from graphq.passes.qdq.movement import is_8_bit
 from graphq.passes.qdq.operands import Operand, factors, stored_values
@@ -191,7 +193,7 @@ def _rescaled(b: Builder, sums: Value, scale: Array, grid: QParams) -> Value:
 
 def _meets_uint8(weight: Value) -> bool:
     """Whether a layer that can saturate has uint8 activations. Once lowered, int8 ones are safe."""
-    activations = (layer.input(0).producer for layer in saturating_readers(weight))
+    activations = (dequantizer_behind(layer.input(0)) for layer in saturating_readers(weight))
     return any(node is not None and node.input(0).dtype == np.uint8 for node in activations)
 
 
@@ -206,7 +208,7 @@ def lower_to_integers(only_unfused: bool = False, x86_safe: bool = True) -> Pipe
     A layer whose result is quantized becomes QLinearMatMul or QLinearConv. Any other becomes
     MatMulInteger or ConvInteger, then Cast and Mul. With `only_unfused`, the layers that ONNX Runtime
     runs as integers by itself keep their Q/DQ form. With `x86_safe`, weights that could saturate
-    are first stored as uint8, as by avoid-saturation.
+    are first stored as uint8, as by avoid-saturation. Ends with avoid-faulty-fusions.
     """
     # In a single rewrite, a layer would be lowered before the quantizer that follows it had been seen.
     stages = {
@@ -221,4 +223,5 @@ def lower_to_integers(only_unfused: bool = False, x86_safe: bool = True) -> Pipe
         }
     if not x86_safe:
         del stages["avoid-saturation"]
-    return Pipeline([Rewrite(*rules, name=name) for name, rules in stages.items()], name="lower-to-integers")
+    rewrites = [Rewrite(*rules, name=name) for name, rules in stages.items()]
+    return Pipeline([*rewrites, avoid_faulty_fusions()], name="lower-to-integers")

@@ -1,53 +1,112 @@
-"""Stored int8 weights that saturate the uint8 x int8 kernels of x86 processors without VNNI."""
+"""The int8 operands that saturate the uint8 x int8 kernels of x86 processors without VNNI."""
+
+from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Model, Node, Value
 from graphq.numerics import QParams
 from graphq.numerics.saturation import can_saturate
+from graphq.passes.qdq.carriers import (
+    carried_codes,
+    carried_from,
+    carries,
+    constant_sources,
+    dequantizer_behind,
+    readers,
+)
 from graphq.passes.qdq.operands import Operand
 from graphq.pipeline import register
-from graphq.rewrite import DQ, EXACT, Builder, Rewrite, Skip, rule, v
+from graphq.rewrite import DQ, EXACT, Builder, Rewrite, Skip, op, rule, v
+
+_LAYERS = ("Conv", "Gemm", "MatMul")
+_SHIFT = 128
 
 
 def saturating_layers(model: Model) -> list[Node]:
-    """The Conv, Gemm and MatMul nodes between quantizers whose stored weights can saturate."""
+    """The Conv, Gemm and MatMul nodes between quantizers whose int8 weights can saturate."""
     return [node for node in model.graph.all_nodes() if _can_saturate(node)]
 
 
 def saturating_readers(weight: Value) -> list[Node]:
-    nodes = [x for user in weight.users for x in (user, *(n for g in user.subgraphs for n in g.all_nodes()))]
-    return [node for node in nodes if node.optional_input(1) is weight and _can_saturate(node)]
+    """The layers at risk that read this result of a DequantizeLinear, perhaps rearranged."""
+    layers = (node for x in carried_from(weight) for node in readers(x) if node.optional_input(1) is x)
+    return [node for node in layers if _can_saturate(node)]
 
 
 def _can_saturate(node: Node) -> bool:
-    if not node.is_op("Conv", "Gemm", "MatMul") or not node.input(0).made_by("DequantizeLinear"):
+    if not node.is_op(*_LAYERS) or not _is_8_bit(dequantizer_behind(node.input(0))):
         return False
-    dequantize = node.input(1).made_by("DequantizeLinear")
-    if dequantize is None or (codes := dequantize.input(0).const) is None or not qparams_of(dequantize):
+    dequantize = dequantizer_behind(node.input(1))
+    if dequantize is None or (grid := qparams_of(dequantize)) is None or grid.dtype != np.int8:
         return False
+    if (codes := carried_codes(node.input(1), dequantize)) is None:
+        return True
     if not node.is_op("Conv"):
-        pair_axis: int | None = 1 if node.attrs.get("transB") else max(len(codes.shape) - 2, 0)
+        pair_axis: int | None = 1 if node.attrs.get("transB") else max(codes.ndim - 2, 0)
     elif codes.shape[:2] == (node.attrs.get("group", 1), 1):
         return False  # the depthwise kernels widen each product at once
     else:
         pair_axis = None if codes.shape[1] % 2 else 1
-    return codes.dtype == np.int8 and can_saturate(codes.numpy(), pair_axis)
+    return can_saturate(codes, pair_axis)
 
 
-@rule(DQ(v.codes.constant().dtype(np.int8), v.grid), keeps=EXACT)
+def _is_8_bit(dequantize: Node | None) -> bool:
+    return dequantize is not None and ((dtype := dequantize.input(0).dtype) is None or dtype.itemsize == 1)
+
+
+@rule(DQ(v.codes.dtype(np.int8), v.grid), keeps=EXACT)
 def store_weight_unsigned(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
     """DQ(codes, zero point) = DQ(codes + 128, zero point + 128), in uint8."""
     if not saturating_readers(b.root.output):
         return Skip("no layer that reads the weight can saturate")
-    return b.DQ(*Operand(codes, grid).stored_as(b, np.dtype(np.uint8)))
+    if codes.const is not None:
+        return b.DQ(*Operand(codes, grid).stored_as(b, np.dtype(np.uint8)))
+    if (quantize := codes.made_by("QuantizeLinear")) and (own := qparams_of(quantize)):
+        return b.DQ(b.Q(quantize.input(0), _unsigned(own)), _unsigned(grid))
+    # A shared weight stays stored once, and the runtime folds the shift as it loads the model.
+    shifted = b.Add(b.Cast(codes, to=onnx.TensorProto.INT32), np.int32(_SHIFT))
+    return b.DQ(b.Cast(shifted, to=onnx.TensorProto.UINT8), _unsigned(grid))
+
+
+def _unsigned(grid: QParams) -> QParams:
+    return replace(grid, zero_point=np.asarray(grid.zero_point.astype(np.int16) + _SHIFT, np.uint8))
+
+
+@rule(op.any_of("Conv", "Gemm")(v.x, v.weight, *v._, **v._) | op.MatMul(v.x, v.weight), keeps=EXACT)
+def keep_weight_float(b: Builder, x: Value, weight: Value) -> Value | Skip:
+    """layer(x) = layer(Sum(x)), or the runtime would quantize a float weight between quantizers itself."""
+    if not _is_8_bit(dequantizer_behind(x)) or not _reaches_quantizer(b.root):
+        return Skip("the layer is not between quantizers")
+    if dequantizer_behind(weight) is not None or constant_sources(weight) is None:
+        return Skip("the weight is no float constant")
+    return b.like(b.root, b.Sum(x), *b.root.inputs[1:]).output
+
+
+def _reaches_quantizer(layer: Node) -> bool:
+    """Whether the result is quantized, perhaps after nodes that the runtime merges into the layer."""
+    values = [layer.output]
+    for value in values:
+        for user in value.users:
+            if user.is_op("QuantizeLinear"):
+                return True
+            if carries(user) or _is_affine(user):
+                values += user.outputs
+    return False
+
+
+def _is_affine(node: Node) -> bool:
+    variables = [x for x in node.inputs if x is not None and x.const is None]
+    return node.is_op("Add", "BatchNormalization", "Mul") and len(variables) == 1
 
 
 @register
 def avoid_saturation() -> Rewrite:
-    """Store int8 weights that can saturate on x86 processors without VNNI as uint8, on the same grid.
+    """Make int8 weights that can saturate on x86 processors without VNNI uint8, on the same grid.
 
-    No value changes, so learned ranges are kept. The uint8 kernels are slower.
+    No value changes, so learned ranges are kept. The uint8 kernels are slower. A layer with a float
+    weight between quantizers gets a copy of its input, or ONNX Runtime would give it such a weight.
     """
-    return Rewrite(store_weight_unsigned, name="avoid-saturation")
+    return Rewrite(store_weight_unsigned, keep_weight_float, name="avoid-saturation")

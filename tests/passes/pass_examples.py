@@ -6,6 +6,7 @@ from graphq import PassManager
 from graphq.passes.tensorflow import eightbit
 from tests.graphdefs import Net, normal
 from tests.passes.qdq.models import codes
+from tests.passes.qdq.test_faulty_fusions import between_convolutions
 from tests.passes.qdq.test_saturation import layer
 from tests.passes.speed.test_hoisting import BLOCK
 from tests.passes.speed.test_products import TEXT
@@ -34,7 +35,9 @@ def tied_head():
 
 
 EXAMPLES = {
+    "avoid-faulty-fusions": lambda: between_convolutions('v = Resize<mode="cubic">(u, "", "", size)'),
     "avoid-saturation": lambda: layer("MatMul", "4,64", codes(64, 8, limit=127)),
+    "downgrade-opset": lambda: parse("(float[N,3] x) => (float[N,3] y) { y = SwiGLU(x, x) }", 28),
     "freeze-variables": assigned_weight,
     "hoist-slices": lambda: parse(BLOCK % ("float[N,4] y", "Gather<axis=1>(h, last)")),
     "inline": lambda: parse("""(float[N,3] x) => (float[N,3] y) { y = local.Twice(x) }

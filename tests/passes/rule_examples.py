@@ -5,6 +5,13 @@ def _model(graph, opset=21):
     return f'<ir_version: 10, opset_import: ["": {opset}]> {graph}'
 
 
+def _after_dequantizing(nodes):
+    return _model(f"""g (uint8[N,2,4,4] codes) => (float[N,2,?,?] y)
+        <float scale = {{0.05}}, float[4] by = {{1, 1, 2, 0.5}}, float[2,2,1,1] w = {{1, -2, 0.5, 3}}> {{
+        x = DequantizeLinear(codes, scale) {nodes}
+    }}""")
+
+
 EXAMPLES = {
     "cancel_folded_batch_norm": [
         _model("""g (float[N,2,3] x) => (float[N,2,3] y)
@@ -17,6 +24,12 @@ EXAMPLES = {
             y = BatchNormalization<epsilon = 0.25>(plain, gain, offset, mean, variance)
         }""")
     ],
+    "drop_unit_dilations": [_after_dequantizing("y = AveragePool<kernel_shape=[2,2], dilations=[1,1]>(x)")],
+    "keep_weight_float": [
+        _after_dequantizing("t = Conv(x, w) q = QuantizeLinear(t, scale) y = DequantizeLinear(q, scale)")
+    ],
+    "pool_in_float": [_after_dequantizing("y = AveragePool<kernel_shape=[2,2], dilations=[2,1]>(x)")],
+    "resize_channels_first": [_after_dequantizing('y = Resize<mode="cubic">(x, "", by)')],
     "store_weight_unsigned": [
         _model("""g (uint8[N,2] codes) => (float[N,2] y)
             <int8[2,2] w = {127, -128, 120, -100}, float scale = {0.05},

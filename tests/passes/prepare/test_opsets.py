@@ -1,11 +1,16 @@
+import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
-from graphq import GraphqError, PassManager, load
-from graphq.passes.prepare import UpgradeOpset
-from tests.passes.texts import SYMBOLS, ops, parse, rewritten
+from graphq import GraphqError, PassManager, load, quantize
+from graphq.passes.prepare import DowngradeOpset, UpgradeOpset
+from graphq.runtime import open_session
+from tests.passes.texts import SYMBOLS, feeds, ops, parse, rewritten
 
-SCALES = "<float[4] up = {1, 1, 2.5, 3}, float[4] down = {1, 1, 0.6, 0.4}, float[4] both = {1, 1, 0.6, 2.5}>"
+SCALES = """<float[4] up = {1, 1, 2.5, 3}, float[4] down = {1, 1, 0.6, 0.4},
+    float[4] both = {1, 1, 0.6, 2.5}, float[0] none = {}>"""
+OLD_HALF_PIXEL = 'coordinate_transformation_mode="tf_half_pixel_for_nn"'
 
 
 @pytest.mark.parametrize("version", [13, 21])
@@ -32,11 +37,87 @@ SCALES = "<float[4] up = {1, 1, 2.5, 3}, float[4] down = {1, 1, 0.6, 0.4}, float
         (11, "rest, y = Split<axis=1>(x)"),
         (11, "t = ReduceSum<axes=[1], keepdims=0>(x) y = Unsqueeze<axes=[0]>(t)"),
         (11, "y = ReduceMean<axes=[-1]>(x)"),
+        (9, 'y = Pad<mode="reflect", value=0.0, pads=[0,0,1,0,0,0,0,2]>(x)'),
+        (9, 'y = Pad<mode="edge", value=3.0, pads=[0,0,1,0,0,0,0,2]>(x)'),
+        (11, f'y = Resize<{OLD_HALF_PIXEL}, nearest_mode="floor">(x, none, both)'),
+        (11, f"y = Resize<{OLD_HALF_PIXEL}>(x, none, both)"),
+        (11, f'y = Resize<{OLD_HALF_PIXEL}, mode="linear">(x, none, up)'),
+        (9, "y = ImageScaler<scale=2.0, bias=[1.0, 3.0]>(x)"),
+        (9, "y = Affine<alpha=2.0, beta=0.5>(x)"),
+        (7, "y = Scale<scale=2.0>(x)"),
+        (9, "y = Crop<border=[1,2,0,1]>(x)"),
+        (9, "y = Crop<border=[1,2,0,0], scale=[2,3]>(x)"),
     ],
 )
 def test_an_upgraded_operator_keeps_its_meaning(opset, nodes, version):
     text = f"(float[N,2,5,7] x) => (float[?,?,?,?] y) {SCALES} {{ {nodes} }}"
     assert rewritten(UpgradeOpset(version), text, opset, SYMBOLS[:2]).opsets == {"": version}
+
+
+def assert_close(step, proto, result_opset):
+    """For upgrades after which the runtime takes another kernel, which rounds differently."""
+    model = PassManager([step]).run(proto)
+    assert model.opsets == {"": result_opset}
+    onnx.checker.check_model(model.to_onnx(), full_check=True)
+    [feed] = feeds(proto, SYMBOLS[:1])
+    expected, actual = (open_session(x, optimize=False).run(feed)["y"] for x in (load(proto), model))
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("opset", "inputs", "nodes"),
+    [
+        (18, "float[N,6,5,7] x, float[2] G, float[2] B", "y = GroupNormalization<num_groups=2>(x, G, B)"),
+        (18, "float[1,T,5,7] x, float[1] g, float[1] B", "y = GroupNormalization<num_groups=1>(x, g, B)"),
+        (18, "float[N,6,5,7] x, float[3] g, float[3] b", "y = GroupNormalization<num_groups=3>(x, g, b)"),
+        (
+            7,
+            "float[N,2,5,7] x, float[2,5,7] G, float[2,5,7] Variance",
+            "y = BatchNormalization<spatial=0>(x, G, G, G, Variance)",
+        ),
+        (9, "float[N,2,5,7] x", "y = ScaledTanh<alpha=2.0, beta=0.5>(x)"),
+        (9, "float[N,2,5,7] x", "y = ParametricSoftplus<alpha=2.0, beta=0.5>(x)"),
+        (8, "float[N,2,5,7] x", "y = MeanVarianceNormalization<across_channels=1>(x)"),
+        (8, "float[N,2,5,7] x", "y = MeanVarianceNormalization<normalize_variance=0>(x)"),
+    ],
+)
+def test_an_operator_that_was_redefined_keeps_its_meaning(opset, inputs, nodes):
+    assert_close(UpgradeOpset(21), parse(f"({inputs}) => (float[?,?,?,?] y) {{ {nodes} }}", opset), 21)
+
+
+def test_a_dropout_mask_keeps_its_type():
+    proto = parse("(float[3] x) => (float[3] y) { t, mask = Dropout(x) y = Mul(t, mask) }", 7)
+    x = np.float32([1, 2, 3])
+    assert (open_session(PassManager([UpgradeOpset()]).run(proto)).run({"x": x})["y"] == x).all()
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = SwiGLU<alpha=0.5>(x, x)", 'y = SpaceToDepth<blocksize=2, mode="CRD">(x)', "y = Celu(x)"]
+)
+def test_opset_28_becomes_27(nodes):
+    proto = parse(f"(float[N,3,4,6] x) => (float[?,?,?,?] y) {{ {nodes} }}", 28)
+    model = PassManager([DowngradeOpset()]).run(proto)
+    assert model.opsets == {"": 27}
+    onnx.checker.check_model(model.to_onnx(), full_check=True)
+    [feed] = feeds(proto, SYMBOLS[:1])
+    expected, actual = (ReferenceEvaluator(x).run(None, feed) for x in (proto, model.to_onnx()))
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "node"), [("float", "Mod(x, x)"), ("int8", 'BitShift<direction="LEFT">(x, x)')]
+)
+def test_a_model_that_needs_opset_28_keeps_it(dtype, node):
+    assert not DowngradeOpset().apply(load(parse(f"({dtype}[3] x) => ({dtype}[3] y) {{ y = {node} }}", 28)))
+
+
+@pytest.mark.parametrize("mode", ["static", "weights"])
+def test_a_model_of_opset_28_is_quantized(mode):
+    proto = parse("(float[N,64] x, float[64,64] W) => (float[N,64] y) { y = MatMul(x, W) }", 28)
+    samples = feeds(proto, [{"N": 32}] * 4)
+    model = quantize(proto, samples, mode=mode).model
+    assert "DequantizeLinear" in ops(model)
+    assert open_session(model).run(samples[0])["y"].shape == (32, 64)
 
 
 def test_limits_take_the_type_of_the_data():

@@ -3,6 +3,7 @@ import pytest
 
 from graphq.passes.qdq import avoid_saturation, lower_to_integers, saturating_layers
 from graphq.runtime import open_session
+from graphq.runtime.onnxruntime import optimized_graph
 from tests.passes.qdq.models import codes, declines, feed, grid, model, rewritten, run
 
 STEP = 0.1
@@ -24,8 +25,7 @@ def test_full_range_weights_are_right_in_the_fused_kernels(op, shape, weight_sha
     assert [node.label for node in saturating_layers(before)] == ["t"]
     after = rewritten(step, before, atol=STEP * 1.001)
     assert not saturating_layers(after)
-    fused = open_session(after, optimize=True).run(feed(after))["y"]
-    np.testing.assert_allclose(fused, run(before)["y"], rtol=0, atol=STEP * 1.001)
+    assert_fused_is_right(before, after)
 
 
 def test_weights_that_cannot_saturate_stay_signed():
@@ -38,3 +38,70 @@ def test_lowering_for_other_processors_leaves_weights_signed():
     subject = layer("MatMul", "4,64", codes(64, 8, limit=127))
     lower_to_integers(x86_safe=False).apply(subject)
     assert subject.graph.nodes[1].input(3).dtype == np.int8
+
+
+CARRIED = {
+    "transposed-after": "d = DQ(wide, h) w = Transpose(d)",
+    "transposed-before": "c = Transpose(wide) w = DQ(c, h)",
+    "reshaped": "d = DQ(wide, h) w = Reshape(d, tall)",
+    "copied": "d = DQ(weight, h) e = Identity(d) w = Cast<to=1>(e)",
+    "split": "c = Concat<axis=1>(weight, weight) e, f = Split<axis=1>(c) w = DQ(f, h)",
+    "fake-quantized": "c = Q(real, h) w = DQ(c, h)",
+    "computed": "e = Transpose(x) f = Concat<axis=1>(e, e) c = Q(f, h) i = Identity(c) w = DQ(i, h)",
+}
+
+
+def carried(nodes, product="t = MatMul(a, w)"):
+    grids = {**grid("g", 0.02, 128), **grid("o", STEP, 128), **grid("h", 0.001, 0, np.int8)}
+    weight = codes(64, 8, limit=127)
+    weights = {"weight": weight, "wide": weight.T, "real": weight / np.float32(1000), "tall": [64, 8]}
+    body = f"q = Q(x, g) a = DQ(q, g) {nodes} {product} r = Q(t, o) y = DQ(r, o)"
+    return model("float[4,64] x", body, **weights, **grids)
+
+
+def assert_fused_is_right(before, after):
+    fused = open_session(after, optimize=True).run(feed(after))["y"]
+    np.testing.assert_allclose(fused, run(before)["y"], rtol=0, atol=STEP * 1.001)
+
+
+@pytest.mark.parametrize("step", [avoid_saturation(), lower_to_integers()], ids=lambda step: step.name)
+@pytest.mark.parametrize("form", CARRIED)
+def test_a_weight_is_found_behind_whatever_carries_it(form, step):
+    before = carried(CARRIED[form])
+    assert [node.label for node in saturating_layers(before)] == ["t"]
+    after = rewritten(step, before, atol=STEP * 1.001)
+    assert not saturating_layers(after)
+    assert_fused_is_right(before, after)
+
+
+def test_an_input_is_found_behind_what_carries_it():
+    before = carried("w = DQ(weight, h)", "e = Transpose(a) f = Transpose(e) t = MatMul(f, w)")
+    assert_fused_is_right(before, rewritten(avoid_saturation(), before))
+
+
+def test_neighbours_are_those_that_the_layer_sees():
+    def transposing(weight):
+        body = "a = DQ(x, g) c = Transpose(weight) w = DQ(c, h) y = MatMul(a, w)"
+        return model("uint8[4,8] x", body, weight=weight, **grid("g", 1), **grid("h", 1, 0, np.int8))
+
+    opposite_in_rows = np.tile(np.int8([127, -127]), (8, 4))
+    assert not saturating_layers(transposing(opposite_in_rows))
+    assert saturating_layers(transposing(opposite_in_rows.T))
+
+
+@pytest.mark.parametrize("weight", ["w = Identity(real)", "c = Cast<to=1>(weight) w = Mul(c, unit)"])
+def test_the_runtime_does_not_quantize_a_float_weight_itself(weight):
+    stored, unit = codes(4, 8, 3, 3, limit=127), np.float32(0.001)
+    body = f"q = Q(x, g) a = DQ(q, g) {weight} t = Conv(a, w) u = Relu(t) r = Q(u, o) y = DQ(r, o)"
+    constants = {
+        "weight": stored,
+        "unit": unit,
+        "real": stored * unit,
+        **grid("g", 0.02, 128),
+        **grid("o", STEP),
+    }
+    before = model("float[1,8,5,5] x", body, **constants)
+    after = rewritten(avoid_saturation(), before)
+    assert "QLinearConv" in [node.op_type for node in optimized_graph(before).node]
+    assert "QLinearConv" not in [node.op_type for node in optimized_graph(after).node]
+    assert_fused_is_right(before, after)
