@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from graphq.calibrate.layers import LAYER_OPS
-from graphq.ir import Model, Node, Type
+from graphq.ir import Model, Node
 from graphq.numerics.saturation import can_saturate
 from graphq.passes.probes.layers import QuantizedLayer, activation_of, tail_of
 from graphq.passes.probes.operands import contents
@@ -74,11 +74,10 @@ def make_activations_unsigned(layers: Iterable[QuantizedLayer]) -> None:
             or not all(map(_has_signed_zero_point, nodes))
         ):
             continue
-        for node in nodes:
-            shifted = (node.input(2).numpy().astype(np.int16) + 128).astype(np.uint8)
-            node.graph.set_input(node, 2, node.graph.constant(shifted, "zero_point"))
-        codes.declared = Type()
-        codes.forget_type()
+        with codes.graph.retyping():
+            for node in nodes:
+                shifted = (node.input(2).numpy().astype(np.int16) + 128).astype(np.uint8)
+                node.graph.set_input(node, 2, node.graph.constant(shifted, "zero_point"))
 
 
 def _has_signed_zero_point(node: Node) -> bool:

@@ -1,9 +1,8 @@
 """The intermediate representation: a `Model` holds a `Graph` of `Node`s that read and define `Value`s."""
 
-from graphq.ir.graph import Context as Context
-from graphq.ir.graph import Function as Function
-from graphq.ir.graph import Graph
-from graphq.ir.graph import Port as Port
+from graphq.ir.context import Context as Context
+from graphq.ir.context import Function as Function
+from graphq.ir.graph import Graph, Port
 from graphq.ir.model import Model
 from graphq.ir.node import Node, Op, Value
 from graphq.ir.node import Origin as Origin
@@ -20,6 +19,7 @@ __all__ = [
     "Model",
     "Node",
     "Op",
+    "Port",
     "Shape",
     "Tensor",
     "Type",

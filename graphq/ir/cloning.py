@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from graphq.ir.graph import Context, Graph
+from graphq.ir.context import Context
+from graphq.ir.graph import Graph
 from graphq.ir.node import Node, Value, graphs_among
 
 
@@ -38,7 +39,7 @@ def clone_graph(graph: Graph, context: Context, twins: dict[Value, Value]) -> Gr
         twins[value] = clone.declare(clone_value(value, clone))
     clone.inputs = tuple(twins[value] for value in graph.inputs)
     clone_nodes(graph.nodes, clone, twins)
-    clone.set_outputs([twins.get(value, value) for value in graph.outputs], graph.ports)
+    clone.return_values([twins.get(value, value) for value in graph.outputs], graph.ports)
     return clone
 
 

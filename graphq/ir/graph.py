@@ -3,62 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import networkx as nx
 from numpy.typing import ArrayLike
 
-from graphq.ir.node import Node, Op, Origin, Value
+from graphq.errors import InputError
+from graphq.ir import checks, retyping
+from graphq.ir.context import Context
+from graphq.ir.node import Node, Op, Origin, Value, consumers, graphs_among
 from graphq.ir.tensor import Tensor
 from graphq.ir.types import UNKNOWN, Type
 from graphq.ir.wiring import Vertex, Wiring
-
-
-@dataclass(eq=False)
-class Function:
-    """A model-local operator, defined by a graph that has its own opsets."""
-
-    op: Op
-    overload: str
-    graph: Graph
-    source: Any = None
-
-
-def _infer_nothing(node: Node) -> Sequence[Type]:
-    return [UNKNOWN] * len(node.outputs)
-
-
-@dataclass
-class Context:
-    """What a graph shares with its subgraphs."""
-
-    opsets: dict[str, int] = field(default_factory=dict)
-    infer: Callable[[Node], Sequence[Type]] = _infer_nothing
-    """The types of a node's results, given those of its operands."""
-    names: dict[str, int] = field(default_factory=dict)
-    """Each name in use, with the last suffix tried after it."""
-    editor: str = ""
-    """The name of the running pass, which `Graph.add` records as a node's origin."""
-    functions: list[Function] = field(default_factory=list)
-    """The model's local functions."""
-
-    def callee(self, node: Node) -> Function | None:
-        """The local function that a node calls, if it is a call."""
-        overload = getattr(node.source, "overload", "")
-        return next((x for x in self.functions if x.op == node.op and x.overload == overload), None)
-
-    def fresh_name(self, hint: str) -> str:
-        name = hint
-        while name in self.names:
-            self.names[hint] += 1
-            name = f"{hint}_{self.names[hint]}"
-        self.names[name] = 0
-        return name
-
-    def copy(self) -> Context:
-        return Context(dict(self.opsets), self.infer, dict(self.names), functions=list(self.functions))
 
 
 class Port(NamedTuple):
@@ -76,12 +34,17 @@ class Graph:
     and the values that no node here produces: inputs, stored constants, and values captured from an
     enclosing graph. A captured value is also an edge into the owning node out there, so ordering,
     replacement and dead-code removal see through subgraphs.
+
+    An edit that would leave the model invalid raises an `InputError`, and changes nothing. Readers,
+    copying and the rewrite engine use the unchecked edits further down.
     """
 
     def __init__(self, context: Context, name: str = "") -> None:
         self.context = context
         self.name = name
         self.owner: Node | None = None
+        self.is_main = False
+        """Whether this is a model's own graph, whose inputs and ports are its interface."""
         self.source: Any = None
         self.inputs: tuple[Value, ...] = ()
         self.outputs: tuple[Value, ...] = ()
@@ -179,15 +142,24 @@ class Graph:
         sources = self._wiring.before[node]
         return all(value in sources or value.producer in sources for value in node.dependencies)
 
-    # Adding
+    def leads_to(self, earlier: Node, later: Node) -> bool:
+        """Whether `later` is `earlier`, or depends on it."""
+        return self._wiring.leads_to(earlier, later)
+
+    # Checked edits
 
     def add_input(self, name: str, declared: Type = UNKNOWN) -> Value:
+        if not name or (name in self.context.names and any(name == x.name for x in self.inputs)):
+            raise InputError(f"an input needs a name of its own, not {name!r}")
+        if declared.dtype is None and self._needs_types:
+            raise InputError(f"the input {name!r} needs a type, as in Type(np.dtype('float32'), ('N', 3))")
         value = self.declare(Value(self, name, declared))
         self.inputs += (value,)
         return value
 
     def add_output(self, value: Value, port: Port | None = None) -> None:
-        self.set_outputs([*self.outputs, value], [*self.ports, port or Port(value.name, value.declared)])
+        checks.check_visible(self, value)
+        self.set_outputs([*self.outputs, value], [*self.ports, port or self._port_for(value)])
 
     def constant(self, contents: Tensor | ArrayLike, hint: str = "constant") -> Value:
         tensor = contents if isinstance(contents, Tensor) else Tensor(contents)
@@ -197,12 +169,163 @@ class Graph:
         self, op: Op, inputs: Iterable[Value | None], attrs: Mapping[str, Any] | None = None, outputs: int = 1
     ) -> Node:
         """Add a node with fresh names. `graphq.rewrite.Builder` is the more convenient way."""
-        name = self.context.fresh_name(op.name)
-        results = tuple(Value(self, self.context.fresh_name(f"{name}_out")) for _ in range(outputs))
-        node = Node(self, op, tuple(inputs), attrs or {}, results, name)
-        if self.context.editor:
-            node.origin = Origin(self.context.editor, ())
+        context, operands = self.context, tuple(inputs)
+        if not isinstance(op, Op):
+            raise InputError(f"expected an operator such as Op('', 'Relu'), not {op!r}")
+        for value in operands:
+            if value is not None:
+                checks.check_visible(self, value)
+        checks.check_subgraphs(self, graphs_among(attrs or {}, Graph))
+        name = context.fresh_name(op.name)
+        results = tuple(Value(self, context.fresh_name(f"{name}_out")) for _ in range(outputs))
+        node = Node(self, op, operands, attrs or {}, results, name)
+        if context.editor:
+            node.origin = Origin(context.editor, ())
+        if context.find_fault is not None:
+            if context.unchecked is not None:
+                context.unchecked.append(node)
+            elif fault := context.find_fault(node):
+                raise InputError(fault)
+            context.opsets.setdefault(op.domain, 1)
         return self.insert(node)
+
+    def set_outputs(self, values: Iterable[Value], ports: Iterable[Port] | None = None) -> None:
+        """Return these values, through `ports` if they are given.
+
+        Otherwise a value that is returned already keeps its port. Another is declared with its own type,
+        and has the name of the output that it displaces or, if the number of outputs changes, its own.
+        """
+        values = tuple(values)
+        for value in values:
+            checks.check_visible(self, value)
+        ports = self._ports_for(values) if ports is None else tuple(ports)
+        checks.check_ports(self, values, ports)
+        present = {(value, id(port)) for value, port in zip(self.outputs, self.ports, strict=True)}
+        for value, port in zip(values, ports, strict=True) if self.context.find_fault else ():
+            if (value, id(port)) not in present and (fault := retyping.port_fault(value, port)):
+                raise InputError(fault)
+        self.return_values(values, ports)
+
+    def set_inputs(
+        self, node: Node, inputs: Iterable[Value | None], controls: Iterable[Node] | None = None
+    ) -> None:
+        """Give a node other operands, and other control inputs if any are passed."""
+        checks.check_member(self, node)
+        if node not in self:
+            raise InputError(f"{node!r} is not in the graph")
+        operands, earlier = tuple(inputs), node.controls if controls is None else tuple(controls)
+        for index, value in enumerate(operands):
+            if value is not None and value is not node.optional_input(index):
+                checks.check_visible(self, value)
+                if index not in node.back_edges:
+                    checks.check_acyclic(node, value)
+        for control in set(earlier).difference(node.controls):
+            checks.check_member(self, control)
+            checks.check_acyclic(node, control)
+        retyping.edit_checked(self, [node], lambda: self.rewire(node, operands, earlier))
+
+    def set_input(self, node: Node, index: int, value: Value | None) -> None:
+        inputs = [*node.inputs, *[None] * (index + 1 - len(node.inputs))]
+        inputs[index] = value
+        self.set_inputs(node, inputs)
+
+    def replace(self, old: Value, new: Value, *, sparing: Iterable[Node] = ()) -> None:
+        """Make everything that reads or returns `old` use `new`, in subgraphs too."""
+        if not isinstance(old, Value) or old.graph.context is not self.context:
+            checks.check_visible(self, old)
+        checks.check_visible(self, new)
+        spared = set(sparing)
+        for node in self._readers(old):
+            if node not in spared and (not node.back_edges or old in node.dependencies):
+                checks.check_acyclic(node, new)
+        if self.context.find_fault and retyping.may_retype(old, new):
+            readers = [node for node in dict.fromkeys(consumers(old, self)) if node not in spared]
+            _ = new.type  # so that it is held against the ports
+            retyping.edit_checked(self, readers, lambda: self.redirect(old, new, spared))
+        else:
+            self.redirect(old, new, spared)
+
+    def remove(self, *items: Node | Value) -> None:
+        """Remove nodes, stored constants or inputs. Nothing that stays may still use them."""
+        checks.check_removable(self, dict.fromkeys(items))
+        self._discard(*(item for item in dict.fromkeys(items) if item in self))
+
+    def sweep(
+        self, values: Iterable[Value | None], removable: Callable[[Node], bool] = lambda _: True
+    ) -> None:
+        """Remove what defines these values if nothing uses it, and so on upstream."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if value is None:
+                continue
+            graph, node = value.graph, value.producer
+            if node is None:
+                if value.const is not None and value in graph and not graph.is_used(value):
+                    graph._discard(value)
+            elif node in graph._wiring.after and not graph.is_used(node) and removable(node):
+                pending += node.dependencies
+                for control in node.controls:
+                    pending += control.outputs
+                graph._discard(node)
+
+    def retyping(self) -> AbstractContextManager[None]:
+        """Around edits that change types step by step. They are checked at the end, and not undone."""
+        return retyping.deferring(self)
+
+    def rename_interface(self, value: Value, name: str) -> None:
+        """What follows from giving an input or an output another name. `Value.name` calls this."""
+        taken = [x.name for x in self.inputs if x is not value]
+        taken += [port.name for port, x in zip(self.ports, self.outputs, strict=True) if x is not value]
+        if not name or name in taken:
+            raise InputError(f"{value!r} cannot be named {name!r}: each input and output needs its own name")
+        self.context.names.setdefault(name, 0)
+        if indices := [index for index, output in enumerate(self.outputs) if output is value]:
+            index = next((i for i in indices if self.ports[i].name == value.name), indices[0])
+            self.ports = (
+                *self.ports[:index],
+                self.ports[index]._replace(name=name),
+                *self.ports[index + 1 :],
+            )
+
+    @property
+    def _needs_types(self) -> bool:
+        return self.is_main and self.context.find_fault is not None
+
+    def _ports_for(self, values: Sequence[Value]) -> tuple[Port, ...]:
+        same_count = len(values) == len(self.outputs)
+        if self.owner is not None and not same_count:
+            raise InputError(f"{self.owner!r} needs {len(self.outputs)} outputs, not {len(values)}")
+        if self._needs_types and not values:
+            raise InputError("a model needs at least one output")
+        free: dict[Value, list[Port]] = {}
+        for value, port in zip(self.outputs, self.ports, strict=True):
+            free.setdefault(value, []).append(port)
+        kept = [free[value].pop(0) if free.get(value) else None for value in values]
+        names = {port.name for port in kept if port}
+        ports = []
+        for index, (value, own) in enumerate(zip(values, kept, strict=True)):
+            displaced = self.ports[index] if same_count and self.ports[index].name not in names else None
+            # The owner of a subgraph has the types of its results to keep.
+            ports.append(own or (self.owner and displaced) or self._port_for(value, displaced))
+        return tuple(ports)
+
+    def _port_for(self, value: Value, displaced: Port | None = None) -> Port:
+        if self._needs_types and value.dtype is None and value.source is None:
+            if displaced is not None and displaced.declared.dtype is not None:
+                return displaced
+            raise InputError(f"the type of {value!r} is unknown; return it through a Port(name, Type(...))")
+        if displaced is not None and all(displaced.name != x.name for x in self.inputs):
+            name = displaced.name
+        elif self.outputs_by_name().get(value.name, value) is value:
+            name = value.name
+        else:
+            name = self.context.fresh_name(value.name)
+        if not self._needs_types:
+            return Port(name, value.declared)
+        return Port(name, Type(value.dtype, value.shape), value.source if value.dtype is None else None)
+
+    # Unchecked edits
 
     def declare(self, value: Value) -> Value:
         """Add a value that no node produces, under the name that it has."""
@@ -227,13 +350,9 @@ class Graph:
                 subgraph.owner = node
             self._link(node)
 
-    # Changing
-
-    def set_outputs(self, values: Iterable[Value], ports: Iterable[Port] | None = None) -> None:
-        """Return these values, through the present ports unless others are given."""
-        before, self.outputs = self.outputs, tuple(values)
-        if ports is not None:
-            self.ports = tuple(ports)
+    def return_values(self, values: Iterable[Value], ports: Iterable[Port]) -> None:
+        """`set_outputs`, unchecked."""
+        before, self.outputs, self.ports = self.outputs, tuple(values), tuple(ports)
         self._returned = set(self.outputs)
         for value in self.outputs:
             if value.graph is not self:
@@ -242,42 +361,31 @@ class Graph:
         if self.owner is not None:
             self.owner.refresh_types()
 
-    def set_inputs(
-        self, node: Node, inputs: Iterable[Value | None], controls: Iterable[Node] | None = None
-    ) -> None:
-        """Give a node other operands, and other control inputs if any are passed."""
+    def rewire(self, node: Node, inputs: Iterable[Value | None], controls: Iterable[Node]) -> None:
+        """`set_inputs`, unchecked."""
         before = node.inputs
         self._forget_back_edges(node)
         self._wiring.disconnect(node)
-        node.inputs = tuple(inputs)
-        if controls is not None:
-            node.controls = tuple(controls)
+        node.inputs, node.controls = tuple(inputs), tuple(controls)
         self._link(node)
         self._release(before)
         node.refresh_types()
 
-    def set_input(self, node: Node, index: int, value: Value | None) -> None:
-        inputs = [*node.inputs, *[None] * (index + 1 - len(node.inputs))]
-        inputs[index] = value
-        self.set_inputs(node, inputs)
-
-    def replace(self, old: Value, new: Value, *, sparing: Iterable[Node] = ()) -> None:
-        """Make everything that reads or returns `old` use `new`, in subgraphs too."""
+    def redirect(self, old: Value, new: Value, spared: Container[Node] = ()) -> None:
+        """`replace`, unchecked."""
         if old.producer and new.producer and new.producer.origin:
             new.producer.origin.adopt([old.producer])
-        spared = set(sparing)
         for node in self.readers(old):
             if node in spared:
                 continue
             for subgraph in node.subgraphs:
                 if old in subgraph._captures:
-                    subgraph.replace(old, new, sparing=spared)
-            self._redirect(node, old, new)
+                    subgraph.redirect(old, new, spared)
+            self._move_edge(node, old, new)
         if old in self._returned:
-            self.set_outputs([new if value is old else value for value in self.outputs])
+            self.return_values([new if value is old else value for value in self.outputs], self.ports)
 
-    def remove(self, *items: Node | Value) -> None:
-        """Remove nodes, stored constants or inputs. Nothing that stays may still read them."""
+    def _discard(self, *items: Node | Value) -> None:
         read: list[Value | None] = []
         for item in items:
             if isinstance(item, Node):
@@ -288,23 +396,6 @@ class Graph:
             self._wiring.discard(item)
         self._order = None
         self._release(read)
-
-    def sweep(self, values: Iterable[Value | None], removable: Callable[[Node], bool]) -> None:
-        """Remove what defines these values if nothing uses it, and so on upstream."""
-        pending = list(values)
-        while pending:
-            value = pending.pop()
-            if value is None:
-                continue
-            graph, node = value.graph, value.producer
-            if node is None:
-                if value.const is not None and value in graph and not graph.is_used(value):
-                    graph.remove(value)
-            elif node in graph._wiring.after and not graph.is_used(node) and removable(node):
-                pending += node.dependencies
-                for control in node.controls:
-                    pending += control.outputs
-                graph.remove(node)
 
     # Keeping the DiGraph in step
 
@@ -337,11 +428,11 @@ class Graph:
             self._loop_readers.setdefault(node.input(index), []).append(node)
         self._order = None
 
-    def _redirect(self, node: Node, old: Value, new: Value) -> None:
+    def _move_edge(self, node: Node, old: Value, new: Value) -> None:
         """Where one edge stands for `old` alone, only it moves: the node may have thousands of others."""
         inputs = tuple([new if value is old else value for value in node.inputs])
         if node.subgraphs or node.controls or node.back_edges or (old.producer and old.producer.outputs[1:]):
-            self.set_inputs(node, inputs)
+            self.rewire(node, inputs, node.controls)
             return
         self._wiring.cut(self._vertex(old), node)
         self._wiring.connect((self._vertex(new),), node)

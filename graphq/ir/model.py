@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from graphq.ir.cloning import bulk_allocation, clone_closed_graph
-from graphq.ir.graph import Function, Graph
+from graphq.ir.context import Function
+from graphq.ir.graph import Graph
 from graphq.ir.node import Value
 from graphq.ir.printing import to_text
 
@@ -40,6 +41,9 @@ class Model:
     functions: _Functions = _Functions()
     source: Any = None
 
+    def __post_init__(self) -> None:
+        self.graph.is_main = True
+
     @property
     def opsets(self) -> dict[str, int]:
         return self.graph.context.opsets
@@ -61,10 +65,11 @@ class Model:
             taken = {""}
             for item in items:
                 if item.name in taken:
-                    hint = (
-                        item.name if isinstance(item, Value) else item.name or f"{item.label}/{item.op.name}"
-                    )
-                    item.name, changed = fresh_name(hint), True
+                    changed = True
+                    if isinstance(item, Value):
+                        item.relabel(fresh_name(item.name))
+                    else:
+                        item.name = fresh_name(item.name or f"{item.label}/{item.op.name}")
                 taken.add(item.name)
         return changed
 

@@ -69,13 +69,13 @@ class Value:
     `source` whatever else the file's format needs to write the value back.
     """
 
-    __slots__ = ("_type", "const", "declared", "default", "graph", "index", "name", "producer", "source")
+    __slots__ = ("_name", "_type", "const", "declared", "default", "graph", "index", "producer", "source")
 
     def __init__(
         self, graph: Graph, name: str, declared: Type = UNKNOWN, const: Tensor | None = None
     ) -> None:
         self.graph = graph
-        self.name = name
+        self._name = name
         self.declared = declared
         self.const = const
         self.default: Tensor | None = None
@@ -84,6 +84,22 @@ class Value:
         self.index = 0
         self.source: Any = None
         self._type: Type | None = None
+
+    @property
+    def name(self) -> str:
+        """Assigning to the name of a model's input or output renames that for its callers."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        graph = self.graph
+        if graph.is_main and (graph.returns(self) or (self.producer is None and self in graph.inputs)):
+            graph.rename_interface(self, name)
+        self._name = name
+
+    def relabel(self, name: str) -> None:
+        """Take another name, while any output that the value feeds keeps its own."""
+        self._name = name
 
     @property
     def type(self) -> Type:
@@ -122,7 +138,7 @@ class Value:
             value = pending.pop()
             if value._type is not None:
                 value._type = None
-                pending += (result for node in _consumers(value, value.graph) for result in node.outputs)
+                pending += (result for node in consumers(value, value.graph) for result in node.outputs)
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
@@ -258,14 +274,14 @@ class Node:
         return f"<{self.op} {self.label!r}>"
 
 
-def _consumers(value: Value, graph: Graph) -> Iterator[Node]:
+def consumers(value: Value, graph: Graph) -> Iterator[Node]:
     """The nodes that read a value, at any depth, and the owners of the subgraphs that return it."""
     if graph.owner is not None and graph.returns(value):
         yield graph.owner
     for node in graph.readers(value):
         yield node
         for subgraph in node.subgraphs:
-            yield from _consumers(value, subgraph)
+            yield from consumers(value, subgraph)
 
 
 def graphs_among(attrs: Mapping[str, Any], kind: type[Graph]) -> tuple[Graph, ...]:

@@ -28,6 +28,16 @@ class Type(NamedTuple):
         dtype = other.dtype if self.dtype is None else self.dtype
         return Type(dtype, shape, other.elements if self.elements is None else self.elements)
 
+    def conflicts_with(self, other: "Type") -> bool:
+        """Whether the two differ in an element type, a rank or a fixed size that both know."""
+        if self.dtype is not None and other.dtype is not None and self.dtype != other.dtype:
+            return True
+        if self.shape is None or other.shape is None:
+            return False
+        pairs = zip(self.shape, other.shape, strict=False)
+        differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+        return differ or len(self.shape) != len(other.shape)
+
     def __str__(self) -> str:
         name = "?" if self.dtype is None else "string" if self.dtype.hasobject else self.dtype.name
         if self.shape is None:

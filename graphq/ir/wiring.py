@@ -30,6 +30,8 @@ class Wiring(_DiGraph):
         super().__init__()
         del self.__networkx_cache__  # the edits below would leave it stale
         self.after, self.before = self._succ, self._pred
+        self._levels: dict[Vertex, int] | None = None
+        """They never fall along an edge. Kept only once `leads_to` is used, so rules do not pay for them."""
 
     def add(self, vertices: Iterable[Vertex]) -> None:
         after, before, attributes = self.after, self.before, self._node
@@ -43,6 +45,28 @@ class Wiring(_DiGraph):
             if source not in after:
                 self.add((source,))
             after[source][target] = into_target[source] = {}
+            if self._levels is not None:
+                self._lift(target, self._levels.get(source, 0), self._levels)
+
+    def leads_to(self, start: Node, end: Node) -> bool:
+        """Whether there is a path. Only the levels between the two are searched."""
+        if self._levels is None:
+            self._levels = {node: level for level, node in enumerate(self.running_order())}
+        levels, pending, seen = self._levels, [start], {start}
+        limit = levels.get(end, 0)
+        while pending and end not in seen:
+            for node in self.after.get(pending.pop(), ()):
+                if node not in seen and levels.get(node, 0) <= limit:
+                    seen.add(node)
+                    pending.append(node)
+        return end in seen
+
+    def _lift(self, node: Node, level: int, levels: dict[Vertex, int]) -> None:
+        pending = [node]
+        while pending:
+            if levels.get(node := pending.pop(), 0) < level:
+                levels[node] = level
+                pending += self.after[node]
 
     def cut(self, source: Vertex, target: Node) -> None:
         del self.after[source][target], self.before[target][source]
@@ -60,6 +84,8 @@ class Wiring(_DiGraph):
             for target in self.after.pop(vertex):
                 del self.before[target][vertex]
             del self._node[vertex]
+            if self._levels is not None:
+                self._levels.pop(vertex, None)
 
     def running_order(self) -> tuple[Node, ...]:
         """Unlike networkx's topological sort, this leaves nodes that are in order as they are."""

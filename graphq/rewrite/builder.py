@@ -124,7 +124,7 @@ class Builder(StandardBuilder):
             if after.producer in nodes or self._is_unused_constant(after):
                 inheritance.inherit_value(before, after)
                 inheritance.inherit_type(before, after, nodes)
-            before.graph.replace(before, after, sparing=nodes)
+            before.graph.redirect(before, after, set(nodes))
             if before.producer and after.producer and after.producer in nodes:
                 successors.setdefault(before.producer, after.producer)
                 inheritance.inherit_waiters(before.producer, after.producer)

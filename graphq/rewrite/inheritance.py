@@ -23,7 +23,9 @@ def inherit_value(before: Value, after: Value) -> None:
     naming = [x for x in (before, after) if x.producer and names_its_results(x.producer.op)]
     is_input = before.producer is None and before.const is None
     if not is_input and not any(value.index for value in naming):
-        before.name, after.name = after.name, before.name
+        name = before.name
+        before.relabel(after.name)
+        after.relabel(name)
         for value in naming:
             assert value.producer is not None
             value.producer.name = value.name
@@ -85,4 +87,4 @@ def inherit_waiters(gone: Node, successor: Node) -> None:
 
 def _name_results(node: Node) -> None:
     for value in node.outputs:
-        value.name = f"{node.name}:{value.index}" if value.index else node.name
+        value.relabel(f"{node.name}:{value.index}" if value.index else node.name)

@@ -78,7 +78,7 @@ class _Merger:
         if twin is None:
             seen[key] = [*alike, value]
             return False
-        value.graph.replace(value, twin)
+        value.graph.redirect(value, twin)
         value.graph.remove(value.producer or value)
         return True
 

@@ -27,7 +27,7 @@ class FoldParameters(Pass):
             graph.replace(node.output, stored)
             graph.sweep([node.output], _is_foldable)
             if node.op.name != "Identity":
-                stored.name = node.name
+                stored.relabel(node.name)
             changed = True
         return changed
 

@@ -69,5 +69,5 @@ class Rerouting:
         value = self._value
         graph, producer = value.graph, value.producer
         if producer is not None and any(port.name == value.name for port in graph.ports):
-            value.name = graph.context.fresh_name(f"{value.name}/unquantized")  # the output keeps the name
+            value.relabel(graph.context.fresh_name(f"{value.name}/unquantized"))  # the output keeps the name
         graph.replace(value, quantized, sparing=[node for node in value.users if node not in self._moving])

@@ -128,7 +128,7 @@ def _store(variable: Node, contents: Array) -> None:
     constant = graph.constant(contents)
     graph.replace(variable.output, constant)
     graph.remove(variable)
-    constant.name = name
+    constant.relabel(name)
 
 
 def _initial(variable: Node) -> Value | None:

@@ -172,9 +172,9 @@ def test_a_wide_nodes_type_follows_its_operands_too():
 def test_asking_for_a_type_in_a_cycle_ends():
     model = sketch("a = Neg(x)  b = Neg(a)  y = Neg(b)")
     values = model.values()
-    model.graph.set_input(values["a"].producer, 0, values["b"])
+    model.graph.rewire(values["a"].producer, [values["b"]], ())
     assert values["b"].dtype is None
-    model.graph.set_input(values["a"].producer, 0, values["x"])
+    model.graph.rewire(values["a"].producer, [values["x"]], ())
     assert values["b"].type == Type(np.dtype("float32"), (2, 3))
 
 
@@ -191,12 +191,12 @@ def test_depth_needs_no_recursion():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda graph, x: graph.remove(x["a"].producer), "reads %a, which is not defined there"),
-        (lambda graph, x: graph.remove(x["y"].producer), "output 'y' is %y, which is not defined"),
-        (lambda graph, x: graph.set_input(x["b"].producer, 0, x["e"]), "reads %e, which is not defined"),
-        (lambda graph, x: graph.set_input(x["a"].producer, 0, x["y"]), "cycle"),
-        (lambda graph, x: graph.set_outputs([x["c"]]), r"declared as float32\[2,3\] but is bool"),
-        (lambda graph, x: graph.set_outputs([]), "0 values are returned through 1 outputs"),
+        (lambda graph, x: graph._discard(x["a"].producer), "reads %a, which is not defined there"),
+        (lambda graph, x: graph._discard(x["y"].producer), "output 'y' is %y, which is not defined"),
+        (lambda graph, x: graph.rewire(x["b"].producer, [x["e"]], ()), "reads %e, which is not defined"),
+        (lambda graph, x: graph.rewire(x["a"].producer, [x["y"]], ()), "cycle"),
+        (lambda graph, x: graph.redirect(x["y"], x["c"]), r"declared as float32\[2,3\] but is bool"),
+        (lambda graph, x: graph.return_values([], graph.ports), "0 values are returned through 1 outputs"),
         (lambda graph, x: setattr(x["b"].producer, "inputs", (x["a"],)), "behind the graph's back"),
     ],
 )

@@ -1,5 +1,6 @@
 import io
 
+import numpy as np
 import pytest
 
 from graphq import GraphqError, Pass, PassManager
@@ -102,7 +103,9 @@ def test_a_node_that_a_pass_adds_directly_has_an_origin_too(model):
     class ReluAsMax(Pass):
         def apply(self, model):
             graph, relu = model.graph, model.graph.nodes[-1]
-            graph.replace(relu.output, graph.add(Op("", "Max"), [relu.input(0), graph.constant(0.0)]).output)
+            graph.replace(
+                relu.output, graph.add(Op("", "Max"), [relu.input(0), graph.constant(np.float32(0))]).output
+            )
             graph.remove(relu)
             return True
 

@@ -48,7 +48,7 @@ class LoseNode(Pass):
     keeps = LOSSY
 
     def apply(self, model):
-        model.graph.remove(model.graph.nodes[0])
+        model.graph._discard(model.graph.nodes[0])
         return True
 
 

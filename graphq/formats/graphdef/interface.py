@@ -43,7 +43,7 @@ def feed_at(model: Model, names: Iterable[str]) -> None:
             raise InputError(f"the graph has no tensor {name!r}{suggest(name, values)}")
         if value not in graph.inputs:
             fed = graph.add_input(value.name, value.type)
-            value.name = graph.context.fresh_name(value.name)
+            value.relabel(graph.context.fresh_name(value.name))
             graph.replace(value, fed)
     _prune(graph, [])
 

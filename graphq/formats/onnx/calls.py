@@ -72,5 +72,5 @@ def _bind_attributes(node: Node, arguments: Mapping[str, Any]) -> None:
     if overload := getattr(node.source, "overload", ""):
         bound.source = type(node.source)(op_type=node.op.name, domain=node.op.domain, overload=overload)
     for old, new in zip(node.outputs, results, strict=True):
-        graph.replace(old, new)
+        graph.redirect(old, new)
     graph.remove(node)

@@ -13,6 +13,7 @@ from onnx import AttributeProto
 from graphq import limits
 from graphq.errors import InputError
 from graphq.formats.onnx.inference import infer_types
+from graphq.formats.onnx.inference.faults import node_fault
 from graphq.formats.onnx.messages import (
     GraphSource,
     M,
@@ -69,7 +70,7 @@ def _context(opsets: Iterable[onnx.OperatorSetIdProto]) -> Context:
     _check_text(versions)
     if impossible := [version for version in versions.values() if not 0 <= version < 2**31]:
         raise InputError(f"there is no opset {impossible[0]}; the file may be damaged")
-    return Context(versions or {"": 1}, infer_types)
+    return Context(versions or {"": 1}, infer_types, find_fault=node_fault)
 
 
 class _Reader:
@@ -220,4 +221,4 @@ def _add_outputs(graph: Graph, ports: Sequence[Port], scope: Mapping[str, Value]
         value = scope[port.name]
         if value.producer is not None and value.graph is graph:
             value.declared = port.declared.refined_by(value.declared)
-    graph.set_outputs([scope[port.name] for port in ports], ports)
+    graph.return_values([scope[port.name] for port in ports], ports)
