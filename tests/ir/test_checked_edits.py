@@ -11,7 +11,7 @@ from graphq.errors import InputError
 from graphq.ir import Op, Port, Type, verify
 from tests.ir.sketches import branches, sketch
 
-CHAIN = "a = Relu(x)  b = Add(a, x)  i = ArgMax<axis=1>(b)  y = Neg(b)"
+CHAIN = "a = Relu(x)  b = Add(a, x)  i = ArgMax<axis=1>(a)  y = Neg(b)"
 
 
 def written(model):
