@@ -5,8 +5,8 @@ import sys
 import time
 
 import graphq
-from graphq.formats.samples import read_samples
 from graphq.runtime import open_session
+from graphq.runtime.samples import read_samples
 
 SECONDS = 6
 

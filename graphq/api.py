@@ -2,7 +2,7 @@
 
 from graphq.debug.interface import FloatInterface
 from graphq.formats import ModelSource, load, save
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.pipeline import PassManager
 from graphq.progress import progress
@@ -11,6 +11,7 @@ from graphq.quantizer.job import quantize
 from graphq.runtime import open_session
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.comparison import Comparison, compare_outputs, open_reference
+from graphq.runtime.samples import read_samples
 from graphq.runtime.tf import fed_by
 
 __all__ = ["calibrate_activations", "compare", "load", "optimize", "quantize", "save"]

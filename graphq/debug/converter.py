@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from graphq.calibrate.layers import LAYER_OPS
 from graphq.errors import InputError, suggest
 from graphq.formats import ModelSource, load
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node
 from graphq.plan import RecipeSource
 from graphq.plan.recipe import exact_pattern, load_recipe
 from graphq.protos.recipe_pb2 import INT8, Recipe
 from graphq.quantizer.job import quantize
+from graphq.runtime.samples import read_samples
 
 
 @dataclass

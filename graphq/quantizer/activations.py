@@ -8,9 +8,10 @@ from graphq.calibrate.fingerprint import fingerprint
 from graphq.calibrate.statistics import Statistics
 from graphq.errors import InputError
 from graphq.formats.models import ModelSource, load
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.plan import observed_values
 from graphq.quantizer.preparation import prepared
+from graphq.runtime.samples import read_samples
 
 
 def calibrate_activations(

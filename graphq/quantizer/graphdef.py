@@ -7,7 +7,7 @@ import numpy as np
 from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.errors import InputError
 from graphq.formats.graphdef import feed_at
-from graphq.formats.samples import Samples, SampleSource, read_samples
+from graphq.formats.samples import Samples, SampleSource
 from graphq.ir import Model, Op, Type, Value
 from graphq.ir.types import is_float
 from graphq.numerics.tf_eightbit import Range
@@ -22,6 +22,7 @@ from graphq.quantizer.verdict import check
 from graphq.rewrite import Builder
 from graphq.runtime import CannotRun, Feed
 from graphq.runtime.comparison import Comparison
+from graphq.runtime.samples import read_samples
 from graphq.runtime.tf import fed_by, fed_tensors
 
 MODES = ("eightbit", "weights", "weights_rounded")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from graphq.calibrate import Statistics
 from graphq.errors import InputError
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.plan import Settings
 from graphq.protos.recipe_pb2 import Recipe
@@ -18,6 +18,7 @@ from graphq.quantizer.report import Report, Result
 from graphq.quantizer.verdict import check
 from graphq.quantizer.weight_only import shrink_weights
 from graphq.runtime import Feed
+from graphq.runtime.samples import read_samples
 
 
 def quantize_onnx(

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphq.dialects import Trait, has_trait, is_pure
 from graphq.errors import CheckError, InputError
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node
 from graphq.numerics import LOSSY, ROUNDING, Tolerance
 from graphq.pipeline import Observer, Pass, Pipeline, RuleInfo, run_pass
@@ -20,6 +20,7 @@ from graphq.pipeline.base import active_observers
 from graphq.rewrite import Rewrite
 from graphq.runtime.equivalence import Baseline, tensors_of
 from graphq.runtime.inputs import generate_inputs
+from graphq.runtime.samples import read_samples
 from graphq.runtime.session import CannotRun, Feed
 from graphq.runtime.validity import new_fault
 

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from graphq.errors import InputError
 from graphq.formats import ModelSource
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir.types import is_float
 from graphq.numerics import ROUNDING, Tolerance
 from graphq.runtime.equivalence import Baseline
 from graphq.runtime.inputs import generate_inputs
+from graphq.runtime.samples import read_samples
 from graphq.testing.contents import ANY
 from graphq.testing.examples import Example, proto_of
 from graphq.testing.text import as_model

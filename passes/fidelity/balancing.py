@@ -4,12 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 from graphq.calibrate.layers import Layer, find_layers
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.quantize import normalize_layers
 from graphq.pipeline import Pass, run_pass
 from graphq.plan import Balance, RecipeSource, Settings, blind_balance, choose_balance
+from graphq.runtime.samples import read_samples
 
 
 @dataclass

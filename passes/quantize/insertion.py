@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphq.calibrate.layers import find_layers, find_lookups
 from graphq.calibrate.statistics import Statistics
 from graphq.errors import InputError, suggest
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.numerics import LOSSY
 from graphq.passes.prepare import UpgradeOpset
@@ -15,6 +15,7 @@ from graphq.pipeline import Pass, register, run_pass
 from graphq.plan import Plan, RecipeSource, Settings, calibrated_plan, make_plan
 from graphq.plan.selection import dequantizer_of
 from graphq.protos.recipe_pb2 import Target
+from graphq.runtime.samples import read_samples
 
 
 @register

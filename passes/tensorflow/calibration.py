@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphq.calibrate.collection import collect_statistics
 from graphq.calibrate.ranges import choose_range
 from graphq.dialects.tf import DOMAIN
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node, Op, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
@@ -13,6 +13,7 @@ from graphq.passes.tensorflow.codes import MIN_FIRST
 from graphq.passes.tensorflow.measuring import RefineMeasuredRanges
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader
 from graphq.pipeline import Pass
+from graphq.runtime.samples import read_samples
 from graphq.runtime.taps import open_taps
 from graphq.runtime.tf.feeding import starting_at
 

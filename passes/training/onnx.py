@@ -10,13 +10,14 @@ import numpy as np
 import onnx
 
 from graphq.dialects.qdq import qparams_of
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node, Value
 from graphq.numerics import code_range
 from graphq.numerics.fake_quant import NudgedRange, covering_range, nudge, symmetric_ratio
 from graphq.passes.training.graphdef import DECAY
 from graphq.passes.training.scopes import Input, Scope
 from graphq.progress import progress
+from graphq.runtime.samples import read_samples
 from graphq.runtime.taps import open_taps
 
 Extremes = Sequence[tuple[float, float]]

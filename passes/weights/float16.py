@@ -8,13 +8,14 @@ import numpy as np
 import onnx
 
 from graphq.dialects.onnx import schema
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.ir import LazyTensor, Model, Node, Value
 from graphq.passes.weights.base import Shrink, StoredWeight
 from graphq.passes.weights.finding import Weight, find_weights
 from graphq.passes.weights.overflow import wide_values
 from graphq.pipeline import register
 from graphq.rewrite import Builder
+from graphq.runtime.samples import read_samples
 
 _FIRST_OPSET_WITH_NUMERIC_CAST = 6
 _NEVER_CONVERTED = ("Bernoulli", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear")

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphq.calibrate.rows import RowSamples, observe
 from graphq.errors import InputError
-from graphq.formats.samples import SampleSource, read_samples
+from graphq.formats.samples import SampleSource
 from graphq.formats.samples.arrays import Spool
 from graphq.ir import Array, Model
 from graphq.passes.prepare import UpgradeOpset
@@ -20,6 +20,7 @@ from graphq.passes.weights.sensitivity import most_sensitive
 from graphq.pipeline import register, run_pass
 from graphq.progress import progress
 from graphq.runtime import Feed
+from graphq.runtime.samples import read_samples
 
 _OPSET_WITH_CHANNELS, _OPSET_WITH_FLOAT16_SCALES, _OPSET_WITH_BLOCKS = 13, 19, 21
 _SMALLEST_BLOCK = 16

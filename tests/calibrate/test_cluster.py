@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from graphq import GraphqError
 from graphq.calibrate.collection import collect_statistics
 from graphq.cli import main
-from graphq.formats.samples import read_samples
+from graphq.runtime.samples import read_samples
 from tests.calibrate.models import branching, feeds
 
 distributed = pytest.importorskip("distributed")

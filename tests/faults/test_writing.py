@@ -18,8 +18,8 @@ import pytest
 import graphq
 from graphq.files import replacing, write_bytes
 from graphq.formats.onnx import storage
-from graphq.formats.samples import read_samples
 from graphq.runtime import open_session
+from graphq.runtime.samples import read_samples
 from tests.formats.onnx.weighted import adding, save_external, weights_of
 
 resource = pytest.importorskip("resource", reason="these faults are made with POSIX calls")

@@ -20,7 +20,7 @@ def compare(
     from graphq.cli.streams import read_model
     from graphq.cli.summary import stored_bytes, to_json
     from graphq.debug.timing import compare_timed
-    from graphq.formats.samples import read_samples
+    from graphq.runtime.samples import read_samples
     from graphq.runtime.tf import fed_by
 
     reference, other = read_model(float_source, outputs), read_model(other_source, outputs)

@@ -1,54 +1,50 @@
-"""From records of any layout to batches that the model can run. No array is read here."""
+"""From records of any layout to batches that the model can run."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
 
 from graphq.errors import InputError
 from graphq.formats.samples.arrays import AnyArray
+from graphq.formats.samples.cutting import Arrays, Batch, PieceRows, Stack
 from graphq.formats.samples.inputs import Input
-
-Arrays: TypeAlias = Mapping[Input, AnyArray]
-
-Batch: TypeAlias = Mapping[Input, Sequence[AnyArray]]
-"""For each input, the runs of rows that make it up."""
 
 _FEEDS_FROM_ONE_STACK = 32
 """The quantizer checks its result on feeds that it holds out, so one stack has to give several."""
-
-_MOST_ROWS = 256
-_MOST_ELEMENTS = 1 << 18
-_ELEMENTS_PER_TOKEN = 256
-"""An integer is likely to become a row of an embedding."""
-
-_NOT_A_BATCH = re.compile("seq|time|len|frame|node|token", re.IGNORECASE)
 
 
 class Batcher:
     """Collects the batches of one record after another. A `lone` record is all the data there is."""
 
-    def __init__(self, lone: bool) -> None:
-        self._lone = lone
+    def __init__(self, lone: bool, piece_rows: PieceRows) -> None:
+        self._lone, self._piece_rows = lone, piece_rows
         self._batches: list[Batch] = []
-        # Single rows wait here until they fill a fixed batch.
-        self._waiting: list[Arrays] = []
-        self._beside: Arrays = {}
+        # Single rows wait here, with their like and the arrays beside them, until they fill a fixed batch.
+        self._waiting: dict[object, tuple[list[Arrays], Arrays]] = {}
+        self._empty = self._repeated = 0
 
     def add(self, record: Arrays) -> None:
         for sample in _unstacked(record):
             arrays = {wanted: _with_batch_axis(array, wanted) for wanted, array in sample.items()}
             _check_rows_agree(arrays)
+            lone = self._lone and sample is record
             if arrays and not any(all(array.shape) for array in arrays.values()):
-                continue
-            if all(wanted.takes(array.shape) for wanted, array in arrays.items()):
-                self._flush()
-                self._batches += _cut(arrays, _FEEDS_FROM_ONE_STACK if self._lone and sample is record else 1)
+                self._empty += 1
+            elif all(wanted.takes(array.shape) for wanted, array in arrays.items()):
+                self._batches += Stack(arrays).cut(_FEEDS_FROM_ONE_STACK if lone else 1, self._piece_rows)
             else:
-                self._regroup(arrays, self._lone and sample is record)
+                self._regroup(arrays, lone)
 
     def finish(self) -> list[Batch]:
-        self._flush()
+        for kind in list(self._waiting):
+            self._flush(kind)
+        if self._empty and self._batches:
+            warnings.warn(f"empty samples are left out: {self._empty}", stacklevel=2)
+        if self._repeated:
+            warnings.warn(
+                f"rows are repeated to fill the model's fixed batch: {self._repeated}", stacklevel=2
+            )
         return self._batches
 
     def _regroup(self, arrays: Arrays, lone: bool) -> None:
@@ -68,26 +64,21 @@ class Batcher:
             or (size > 1 and all(len(arrays[x].shape) < 2 for x in stacked))
         ):
             raise _misshapen(array.shape, misfit)
+        shapes = tuple((wanted, arrays[wanted].shape[1:]) for wanted in stacked)
+        kind = shapes, tuple((x, a.shape, np.asarray(a).tobytes()) for x, a in beside.items() if size > 1)
         for index in range(rows):
-            row = {wanted: arrays[wanted][index : index + 1] for wanted in stacked}
-            if self._waiting and _shapes(self._waiting[0]) != _shapes(row):
-                self._flush()
-            self._waiting.append(row)
-            self._beside = beside
-            if len(self._waiting) == size:
-                self._flush()
+            waiting, _ = self._waiting.setdefault(kind, ([], beside))
+            waiting.append({wanted: arrays[wanted][index : index + 1] for wanted in stacked})
+            if len(waiting) == size:
+                self._flush(kind)
 
-    def _flush(self) -> None:
+    def _flush(self, kind: object) -> None:
         """A last, short batch is filled up by repeating its rows, which widens no range."""
-        if rows := self._waiting:
-            size = max(_declared_rows(wanted) or 0 for wanted in rows[0])
-            batch = {wanted: [rows[i % len(rows)][wanted] for i in range(size)] for wanted in rows[0]}
-            self._batches.append(batch | {wanted: [array] for wanted, array in self._beside.items()})
-            self._waiting = []
-
-
-def _shapes(arrays: Arrays) -> dict[Input, tuple[int, ...]]:
-    return {wanted: array.shape for wanted, array in arrays.items()}
+        rows, beside = self._waiting.pop(kind)
+        size = max(_declared_rows(wanted) or 0 for wanted in rows[0])
+        self._repeated += size - len(rows)
+        batch = {wanted: [rows[i % len(rows)][wanted] for i in range(size)] for wanted in rows[0]}
+        self._batches.append(batch | {wanted: [array] for wanted, array in beside.items()})
 
 
 def _declared_rows(wanted: Input) -> int | None:
@@ -129,42 +120,6 @@ def _check_rows_agree(arrays: Arrays) -> None:
                 raise InputError(
                     f"the input {wanted.name!r} has {array.shape[0]} rows but {other.name!r} has {rows}"
                 )
-
-
-def _cut(arrays: Arrays, least: int) -> list[Batch]:
-    """Modest batches, and `least` of them if there are rows enough."""
-    stacked = _along_batch_axis(arrays)
-    if not stacked:
-        return [{wanted: [array] for wanted, array in arrays.items()}]
-    rows = arrays[stacked[0]].shape[0]
-    heaviest = max(math.prod(arrays[x].shape[1:]) * _weight(x) for x in stacked)
-    step = max(1, min(rows // least, _MOST_ROWS, _MOST_ELEMENTS // max(1, heaviest)))
-    return [
-        {x: [array[start : start + step] if x in stacked else array] for x, array in arrays.items()}
-        for start in range(0, rows, step)
-    ]
-
-
-def _weight(wanted: Input) -> int:
-    is_index = wanted.dtype is not None and wanted.dtype.kind == "i" and wanted.dtype.itemsize >= 4
-    return _ELEMENTS_PER_TOKEN if is_index else 1
-
-
-def _along_batch_axis(arrays: Arrays) -> list[Input]:
-    """The inputs to cut, or none if their dynamic first axis may be something other than a batch."""
-    shapes = {x: x.shape for x in arrays if x.shape and _declared_rows(x) is None}
-    sizes = {arrays[x].shape[0] for x in shapes}
-    symbols = {shape[0] for shape in shapes.values() if isinstance(shape[0], str)}
-    if (
-        len(sizes) != 1
-        or 0 in sizes
-        or all(len(shape) < 2 for shape in shapes.values())
-        or any(_NOT_A_BATCH.search(symbol) for symbol in symbols)
-        or any(symbols.intersection(shape[1:]) for shape in shapes.values())
-        or any(sizes.intersection(array.shape) for x, array in arrays.items() if x not in shapes)
-    ):
-        return []
-    return list(shapes)
 
 
 def _misshapen(shape: tuple[int, ...], wanted: Input) -> InputError:

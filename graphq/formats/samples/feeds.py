@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, overload
 
-import numpy as np
-
 from graphq.errors import InputError
 from graphq.files import PathLike, naming
-from graphq.formats.samples.batching import Batch, Batcher
+from graphq.formats.samples.batching import Batcher
+from graphq.formats.samples.cutting import Batch, PieceRows, read_batch
 from graphq.formats.samples.inputs import inputs_of
 from graphq.formats.samples.sources import read_records
 from graphq.formats.samples.values import check_values
@@ -38,34 +37,26 @@ class Samples(Sequence[dict[str, Array]]):
     @overload
     def __getitem__(self, index: slice) -> Samples: ...
     def __getitem__(self, index: int | slice) -> dict[str, Array] | Samples:
-        return Samples(self._batches[index]) if isinstance(index, slice) else _feed(self._batches[index])
+        return Samples(self._batches[index]) if isinstance(index, slice) else read_batch(self._batches[index])
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        return map(_feed, self._batches)
+        return map(read_batch, self._batches)
 
     def __repr__(self) -> str:
         return f"<Samples: {len(self)} feeds>"
 
 
-def read_samples(data: SampleSource, model: Model) -> Samples:
-    """Fit the data to the model's inputs. Every sample is read and checked once, before any is used."""
+def fit_samples(data: SampleSource, model: Model, piece_rows: PieceRows) -> Samples:
+    """Read and check every sample, and make batches of them."""
     if isinstance(data, Samples):
         return data
     records = read_records(data, inputs_of(model))
-    batcher = Batcher(lone=len(records) == 1)
+    batcher = Batcher(lone=len(records) == 1, piece_rows=piece_rows)
     for origin, arrays in records:
         with naming(origin):
-            batcher.add(arrays)
             for wanted, array in arrays.items():
                 check_values(array, wanted)
+            batcher.add(arrays)
     if not (batches := batcher.finish()):
         raise InputError(f"{data if isinstance(data, str | os.PathLike) else 'data'}: no samples")
     return Samples(batches)
-
-
-def _feed(batch: Batch) -> dict[str, Array]:
-    feed = {}
-    for wanted, runs in batch.items():
-        array = np.concatenate(runs) if len(runs) > 1 else np.asarray(runs[0])
-        feed[wanted.name] = np.asarray(array, wanted.dtype, order="C")
-    return feed

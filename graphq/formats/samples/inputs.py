@@ -56,14 +56,18 @@ def match_keys(keys: Collection[Any], inputs: Sequence[Input]) -> dict[Input, An
     """The key that holds each input. Other keys, such as labels, are left out."""
     by_name = {name: key for key in keys for name in (str(key).removesuffix(":0"), str(key))}
     found = {x: by_name[x.name] for x in inputs if x.name in by_name}
-    if not found and keys and all(re.fullmatch(r"arr_\d+", str(key)) for key in keys):
-        return match_positions(list(keys), inputs)  # numpy.savez calls unnamed arrays so
     if missing := [x for x in inputs if x not in found and not x.optional]:
         held = ", ".join(map(repr, keys)) or "nothing"
         raise InputError(
             f"{_names(missing)} missing; the sample holds {held}. Name each array after its input"
         )
     return found
+
+
+def are_unnamed(keys: Collection[Any], inputs: Sequence[Input]) -> bool:
+    """`numpy.savez` calls unnamed arrays arr_0, arr_1 and so on."""
+    is_numbered = bool(keys) and all(re.fullmatch(r"arr_\d+", str(key)) for key in keys)
+    return is_numbered and not any(x.name in keys for x in inputs)
 
 
 def match_positions(items: Sequence[Any], inputs: Sequence[Input]) -> dict[Input, Any]:

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -20,19 +20,22 @@ from graphq.files import naming
 from graphq.formats.onnx.regions import ExternalFiles
 from graphq.formats.onnx.tensors import StoredTensor
 from graphq.formats.samples.arrays import AnyArray, Spool, as_array
-from graphq.formats.samples.inputs import Input, match_keys, match_positions
+from graphq.formats.samples.inputs import Input, are_unnamed, match_keys, match_positions
 from graphq.formats.samples.numpy_files import read_npy, read_npz
+from graphq.formats.samples.unnamed import (
+    Record,
+    folder_samples,
+    is_alike,
+    is_label_file,
+    unnamed_samples,
+    warn_of_unread,
+    words,
+)
 from graphq.formats.signatures import identify
 
 _KINDS = "samples are .npy or .npz files, a folder of them, test_data_set_N folders, or FILE.py:FUNCTION"
-_LABELS = re.compile(r"(?<![a-z])(labels?|targets?|classes|y)(?![a-z])", re.IGNORECASE)
-
-
-class Record(NamedTuple):
-    """One file or one item of an iterable: a sample, a batch or a whole stack, as it was saved."""
-
-    origin: str
-    arrays: dict[Input, AnyArray]
+_MAX_LABEL_ARRAYS = 2
+"""More arrays like the input after it, in one item, are taken for samples and not for labels."""
 
 
 def read_records(data: Any, inputs: Sequence[Input]) -> list[Record]:
@@ -71,55 +74,80 @@ class _Reader:
     def path(self, path: Path) -> Iterator[Record]:
         with naming(path):
             entries = _listing(path) if path.is_dir() else None
-        yield from [self._file(path)] if entries is None else self._folder(path, entries)
+        yield from self._file(path) if entries is None else self._folder(path, entries)
 
     def _folder(self, folder: Path, entries: list[Path]) -> Iterator[Record]:
-        files = [x for x in entries if x.suffix.lower() in (".npy", ".npz") and not x.is_dir()]
+        files = [x for x in entries if _is_numpy_file(x)]
         sets = [x for x in entries if re.fullmatch(r"test_data_set_\d+", x.name) and x.is_dir()]
-        by_stem = {x.stem: x for x in files if x.suffix.lower() == ".npy"}
         if sets or (folder / "input_0.pb").exists():
-            yield from map(self._test_data_set, sets or [folder])
-        elif by_stem and all(x.name in by_stem for x in self._inputs if not x.optional):
-            yield self._file_per_input(folder, by_stem)
-        elif files:
-            yield from map(self._file, [x for x in files if not _LABELS.search(x.stem)] or files)
-        else:
+            if files:
+                warn_of_unread(files, "the folder holds test data sets")
+            yield from itertools.chain.from_iterable(map(self._test_data_set, sets or [folder]))
+            return
+        if not files:
             raise InputError(f"{folder}: no samples in this folder; {_KINDS}")
+        if nested := [x for x in entries if _holds_numpy_files(x)]:
+            warn_of_unread(nested, "folders within the folder are not searched")
+        if named := self._named_after_inputs(files):
+            yield self._file_per_input(folder, named, files)
+        else:
+            yield from folder_samples(files, self._inputs, self._file)
 
-    def _file(self, path: Path) -> Record:
+    def _file(self, path: Path) -> list[Record]:
         with naming(path):
             match path.suffix.lower():
                 case ".npz":
-                    return Record(str(path), read_npz(path, self._inputs, self._spool))
+                    return _records(path, read_npz(path, self._inputs, self._spool))
                 case ".npy":
-                    return Record(str(path), match_positions([read_npy(path, self._spool)], self._inputs))
+                    return _records(path, unnamed_samples(read_npy(path, self._spool), self._inputs))
             kind = identify(path)
             raise InputError(f"this is {kind}; {_KINDS}" if kind else _KINDS)
 
-    def _file_per_input(self, folder: Path, by_stem: Mapping[str, Path]) -> Record:
+    def _named_after_inputs(self, files: Sequence[Path]) -> dict[Input, Path]:
+        """Empty if such a file is only one of a series, as x.npy is beside x_2.npy."""
+        by_stem = {x.stem: x for x in files if x.suffix.lower() == ".npy"}
+        if not all(x.name in by_stem for x in self._inputs if not x.optional):
+            return {}
+        named = {x: by_stem[x.name] for x in self._inputs if x.name in by_stem}
+        series = [words(x.stem) for x in files if x not in named.values()]
+        return {} if len(named) == 1 and any(words(x.name) in series for x in named) else named
+
+    def _file_per_input(self, folder: Path, named: Mapping[Input, Path], files: Sequence[Path]) -> Record:
         arrays = {}
-        for wanted, stem in match_keys(by_stem, self._inputs).items():
-            with naming(by_stem[stem]):
-                arrays[wanted] = read_npy(by_stem[stem], self._spool)
+        for wanted, path in named.items():
+            with naming(path):
+                arrays[wanted], *more = read_npy(path, self._spool)
+                if more:
+                    raise InputError(f"it holds {len(more) + 1} arrays; stack them in one")
+        unread = []
+        for path in (x for x in files if x not in named.values() and not is_label_file(x)):
+            with suppress(InputError), naming(path):
+                found = read_npy(path, self._spool)[0] if path.suffix.lower() == ".npy" else None
+                if found is None or any(is_alike(found, array, x) for x, array in arrays.items()):
+                    unread.append(path)
+        if unread:
+            warn_of_unread(unread, "only the files that are named after the model's inputs are")
         return Record(str(folder), arrays)
 
-    def _test_data_set(self, folder: Path) -> Record:
+    def _test_data_set(self, folder: Path) -> list[Record]:
         with naming(folder):
             paths = [x for x in _listing(folder) if re.fullmatch(r"input_\d+\.pb", x.name)]
         tensors = [_read_tensor(path) for path in paths]
         named = {tensor.proto.name: tensor for tensor in tensors}
         with naming(folder):
-            if named.keys() <= {x.name for x in self._inputs}:
-                found = {wanted: named[key] for wanted, key in match_keys(named, self._inputs).items()}
-            else:
-                found = match_positions(tensors, self._inputs)
-            return Record(str(folder), {x: self._spool.keep(tensor.numpy()) for x, tensor in found.items()})
+            if len(named) == len(tensors) and all(x.name in named for x in self._inputs if not x.optional):
+                keys = match_keys(named, self._inputs)
+                return _records(
+                    folder, [{x: self._spool.keep(named[key].numpy()) for x, key in keys.items()}]
+                )
+            arrays = [self._spool.keep(tensor.numpy()) for tensor in tensors]
+            return _records(folder, unnamed_samples(arrays, self._inputs))
 
     def python(self, data: Any, origin: str) -> Iterator[Record]:
         if callable(data) and not isinstance(data, Iterable):
             data = data()
         if isinstance(data, Mapping) or hasattr(data, "__array__"):
-            yield self._item(data, origin, spooled=False)
+            yield from self._item(data, origin, spooled=False)
             return
         # What is not a list may give its items only once, or in another order the next time.
         spooled = not isinstance(data, list | tuple)
@@ -127,10 +155,12 @@ class _Reader:
             if isinstance(item, os.PathLike):
                 yield from self.path(Path(item))
             else:
-                yield self._item(item, f"{origin}, sample {index}", spooled)
+                yield from self._item(item, f"{origin}, sample {index}", spooled)
 
-    def _item(self, item: Any, origin: str, spooled: bool) -> Record:
+    def _item(self, item: Any, origin: str, spooled: bool) -> list[Record]:
         with naming(origin):
+            if isinstance(item, Mapping) and are_unnamed(item, self._inputs):
+                return _records(origin, unnamed_samples([*map(as_array, item.values())], self._inputs))
             arrays: dict[Input, AnyArray] = {}
             for wanted, contents in self._match(item).items():
                 try:
@@ -138,7 +168,7 @@ class _Reader:
                 except (TypeError, ValueError) as error:
                     raise InputError(f"the input {wanted.name!r} is not an array: {error}") from error
                 arrays[wanted] = self._spool.keep(array) if spooled else array
-            return Record(origin, arrays)
+            return [Record(origin, arrays)]
 
     def _match(self, item: Any) -> dict[Input, Any]:
         if isinstance(item, Mapping):
@@ -146,8 +176,35 @@ class _Reader:
         if not _is_group(item):
             return match_positions([item], self._inputs)
         if isinstance(item[0], Mapping) or _is_group(item[0]):  # (features, labels)
-            return self._match(item[0])
-        return match_positions(item, self._inputs)
+            found, rest = self._match(item[0]), item[1:]
+        else:
+            found = match_positions(item, self._inputs)
+            rest = item[len(found) :]
+        allowed = 0 if isinstance(item[0], Mapping) else _MAX_LABEL_ARRAYS
+        if len(rest) > allowed and all(_outline(x) == _outline(item[0]) for x in rest):
+            raise InputError(f"this is a list of {len(item)} samples; give them one by one, or stack them")
+        return found
+
+
+def _records(origin: object, samples: Sequence[dict[Input, AnyArray]]) -> list[Record]:
+    if len(samples) == 1:
+        return [Record(str(origin), samples[0])]
+    return [Record(f"{origin}, sample {index}", arrays) for index, arrays in enumerate(samples)]
+
+
+def _outline(item: Any) -> object:
+    """What the samples in a list have in common, and their labels seldom do."""
+    if isinstance(item, list | tuple):
+        return [*map(_outline, item)]
+    return set(item) if isinstance(item, Mapping) else len(getattr(item, "shape", ()))
+
+
+def _is_numpy_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz") and not path.is_dir()
+
+
+def _holds_numpy_files(path: Path) -> bool:
+    return any(_is_numpy_file(x) for x in path.glob("[!.]*"))
 
 
 def _is_group(item: Any) -> bool:

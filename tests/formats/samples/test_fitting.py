@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphq
-from graphq.formats.samples import read_samples
+from graphq.runtime.samples import read_samples
 from tests.formats.samples.helpers import assert_feeds, random, taking
 
 IMAGES = random(8, 3, 4, 5)
@@ -20,8 +20,45 @@ def test_every_layout_gives_the_same_feeds(batch, data):
 
 
 def test_a_last_short_batch_repeats_its_rows():
-    samples = read_samples([IMAGES[:3], IMAGES[3:6], IMAGES[6:]], taking("float[3, 3, 4, 5] x"))
+    with pytest.warns(UserWarning, match="repeated to fill the model's fixed batch: 1"):
+        samples = read_samples([IMAGES[:3], IMAGES[3:6], IMAGES[6:]], taking("float[3, 3, 4, 5] x"))
     assert_feeds(samples, [{"x": IMAGES[rows]} for rows in ([0, 1, 2], [3, 4, 5], [6, 7, 6])])
+
+
+def test_rows_share_a_fixed_batch_only_with_their_like():
+    data = [{"x": IMAGES[i : i + 1], "rate": np.float32(i % 2)} for i in range(4)]
+    expected = [{"x": IMAGES[[i, i + 2]], "rate": np.asarray(np.float32(i))} for i in range(2)]
+    assert_feeds(read_samples(data, taking("float[2, 3, 4, 5] x, float rate")), expected)
+
+
+CONSTANTS = "<int64 zero = {0}, int64[1] flat = {-1}, int64[2] row = {1, 4}, float[40,1,1] place = {%s}>"
+
+
+@pytest.mark.parametrize("symbol", ["batch", "time"])
+@pytest.mark.parametrize(
+    ("body", "feeds"),
+    [
+        ("y = Softmax(x)", 40),
+        ("y = Transpose(x)", 40),
+        ("y = Reshape(x, flat)", 40),
+        ("y = Squeeze(x)", 40),
+        ("y = Reshape(x, row)", 40),
+        ("r = RandomNormalLike(x)  y = Add(x, r)", 40),
+        ("r = Relu(x)  y = NonZero(r)", 40),
+        ("y = CumSum(x, zero)", 1),
+        ("y = Softmax<axis=0>(x)", 1),
+        ("y = ReduceMax<axes=[0]>(x)", 1),
+        ("y = Add(x, place)", 1),
+        ("r = RandomNormalLike(x)  n = Add(x, r)  y = CumSum(n, zero)", 1),
+        ("c = CumSum(x, zero)  y = ArgMax<axis=1>(c)", 1),
+        ("c = CumSum(x, zero)  y = NonZero(c)", 1),
+    ],
+)
+def test_a_stack_is_cut_only_if_its_pieces_give_the_same_results(symbol, body, feeds):
+    constants = CONSTANTS % ",".join(map(str, range(40)))
+    samples = read_samples(random(40, 1, 4), taking(f"float[{symbol}, 1, 4] x", f"{constants} {{ {body} }}"))
+    assert len(samples) == feeds
+    np.testing.assert_array_equal(np.concatenate([feed["x"] for feed in samples]), random(40, 1, 4))
 
 
 def test_shapes_may_vary_and_integers_are_widened():
@@ -36,12 +73,12 @@ def test_shapes_may_vary_and_integers_are_widened():
         ("float[N, 4]", [np.ones((40, 4))] * 2, [40, 40]),
         ("float[N, 3, 224, 224]", [np.ones((2, 3, 224, 224), np.float32)] * 2, [1] * 4),
         ("int64[N, S]", [np.ones((4, 512), int)] * 2, [2] * 4),
-        ("float[N]", np.ones(100), [100]),
+        ("float[N]", np.ones(64), [2] * 32),
         ("float[N, N]", np.ones((40, 40)), [40]),
-        ("float[sequence, 1, 4]", np.ones((40, 1, 4)), [40]),
+        ("float[sequence, 1, 4]", np.ones((40, 1, 4)), [1] * 40),
     ],
 )
-def test_only_a_batch_axis_is_cut(declared, data, rows):
+def test_stacks_are_cut_to_a_modest_size(declared, data, rows):
     assert [len(feed["x"]) for feed in read_samples(data, taking(f"{declared} x"))] == rows
 
 

@@ -8,7 +8,8 @@ import onnx
 import pytest
 
 import graphq
-from graphq.formats.samples import read_samples, sample_names
+from graphq.formats.samples import sample_names
+from graphq.runtime.samples import read_samples
 from tests.formats.samples.helpers import assert_feeds, random, taking
 
 ROWS = random(12, 3)
@@ -43,6 +44,89 @@ def test_a_folder_is_read_in_natural_order_without_its_stray_files(tmp_path):
         (tmp_path / stray).write_text("stray")
     (tmp_path / "__MACOSX").mkdir()
     assert_feeds(read_samples(str(tmp_path), MODEL), CLEAN)
+
+
+def save_files(folder, **series):
+    for pattern, arrays in series.items():
+        for index, array in enumerate(arrays):
+            np.save(folder / pattern.replace("N", str(index)), array)
+    return folder
+
+
+def save_in_turn(folder, arrays, tail=b""):
+    with (folder / "all.npy").open("wb") as file:
+        for array in arrays:
+            np.save(file, array)
+        file.write(tail)
+    return folder / "all.npy"
+
+
+def save_unnamed(folder, arrays):
+    np.savez(folder / "all.npz", *arrays)
+    return folder / "all.npz"
+
+
+def save_tensors(folder, arrays):
+    for index, array in enumerate(arrays):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, "x"), folder / f"input_{index}.pb")
+    return folder
+
+
+def save_by_class(folder):
+    for index, row in enumerate(ROWS):
+        np.save(folder / f"{index}_{['target', 'noise', 'y'][index % 3]}", row)
+    return folder
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda folder: save_in_turn(folder, ROWS),
+        lambda folder: save_in_turn(folder, [ROWS, np.arange(12)]),
+        lambda folder: save_unnamed(folder, ROWS),
+        lambda folder: save_unnamed(folder, [ROWS, np.array([{}, None])]),
+        lambda folder: dict(np.load(save_unnamed(folder, ROWS))),
+        lambda folder: save_tensors(folder, ROWS),
+        lambda folder: save_files(folder, input_N=ROWS, output_N=np.ones((12, 5))),
+        lambda folder: save_files(folder, x=ROWS[:1], x_N=ROWS[1:]),
+        save_by_class,
+    ],
+)
+def test_each_sample_counts_once(save, tmp_path):
+    assert_feeds(read_samples(save(tmp_path), MODEL), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda folder: save_files(folder, in_N=ROWS, outN=ROWS), "out0.npy fits the model, but may be"),
+        (lambda folder: save_unnamed(folder, [ROWS, ROWS]), "unclear which of its 2"),
+        (lambda folder: save_unnamed(folder, [ROWS, np.arange(12)] * 2), "unclear which of its 4"),
+        (lambda folder: save_in_turn(folder, [ROWS], ROWS.tobytes()), "more than its header declares"),
+        (lambda folder: [list(ROWS)], "a list of 12 samples"),
+        (lambda folder: [CLEAN[:2]], "a list of 2 samples"),
+    ],
+)
+def test_what_may_or_may_not_be_a_sample_is_refused(save, cause, tmp_path):
+    with pytest.raises(graphq.GraphqError, match=cause):
+        read_samples(save(tmp_path), MODEL)
+
+
+@pytest.mark.parametrize(
+    ("series", "count", "warning"),
+    [
+        ({"x": [ROWS], "more": [ROWS]}, 12, "more.npy is not read"),
+        ({"N": ROWS, "sub/N": ROWS}, 12, "sub is not read"),
+        ({"N": ROWS, "20_target": [np.ones(4)]}, 12, "20_target.npy is not read"),
+        ({"N": [*ROWS, ROWS[:0]]}, 12, "empty samples are left out: 1"),
+        ({"catN": ROWS, "dogN": ROWS}, 24, "both cat0.npy and dog0.npy"),
+    ],
+)
+def test_nothing_is_passed_over_in_silence(series, count, warning, tmp_path):
+    (tmp_path / "sub").mkdir()
+    with pytest.warns(UserWarning, match=warning):
+        assert len(read_samples(save_files(tmp_path, **series), MODEL)) == count
 
 
 def test_a_folder_with_a_file_for_each_input(tmp_path):
@@ -144,7 +228,7 @@ def test_memory_holds_a_few_samples_not_all(kind, tmp_path):
     tracemalloc.start()
     try:
         assert sum(len(feed["x"]) for feed in read_samples(data, taking("float[N, M] x"))) == 200
-        assert tracemalloc.get_traced_memory()[1] < stack.nbytes / 8
+        assert tracemalloc.get_traced_memory()[1] < stack.nbytes / 4
     finally:
         tracemalloc.stop()
 

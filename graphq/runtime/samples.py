@@ -1,0 +1,76 @@
+"""Samples as feeds. A stack is cut only where a run shows that its rows do not affect one another."""
+
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from graphq.formats.samples import Samples, SampleSource, Stack, fit_samples
+from graphq.ir import Array, Model
+from graphq.runtime.parts import Witness, agree
+from graphq.runtime.session import CannotRun
+
+_MIN_PROBED_ROWS = 3
+_MAX_PIECES_RUN_WHOLE = 32
+"""A stack that would make more batches than this may not fit in memory as one."""
+
+
+def read_samples(data: SampleSource, model: Model) -> Samples:
+    """Fit the data to the model's inputs. Every sample is read and checked once, before any is used."""
+    return fit_samples(data, model, _Cutter(model).piece_rows)
+
+
+class _Cutter:
+    """Opens the model only if there is a stack to cut, and tries each kind of stack once."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._found: dict[object, int | None] = {}
+
+    def piece_rows(self, stack: Stack, wanted: int) -> int:
+        """How many rows a piece may have: `wanted`, one, or all of them."""
+        kind = stack.inputs, stack.rows.bit_length(), wanted
+        if kind not in self._found:
+            self._found[kind] = None
+            with suppress(CannotRun):
+                self._found[kind] = self._try(stack, wanted)
+        return self._found[kind] or stack.rows
+
+    @cached_property
+    def _witness(self) -> Witness:
+        return Witness(self._model)
+
+    def _try(self, stack: Stack, wanted: int) -> int | None:
+        witness, count = self._witness, min(stack.rows, max(2 * stack.max_rows, _MIN_PROBED_ROWS))
+        # From all over the stack, since neighbours may be alike, as in a clip that starts with silence.
+        rows = np.linspace(0, stack.rows - 1, count).astype(int).tolist()
+        try:
+            whole = witness.run(stack.feed(rows))
+        except CannotRun:
+            return 1 if self._takes_only_single_rows(stack) else None
+        size = min(wanted, count // 2)
+        for start in (0, count - size):
+            piece = witness.run(stack.feed(rows[start : start + size]))
+            if not all(_is_piece(a, b, start, size, count) for a, b in zip(whole, piece, strict=True)):
+                return None
+        return wanted
+
+    def _takes_only_single_rows(self, stack: Stack) -> bool:
+        """Some exports declare a dynamic batch, and have a batch of one built in."""
+        self._witness.run(stack.feed([0]))
+        if stack.rows <= _MAX_PIECES_RUN_WHOLE * stack.max_rows:
+            with suppress(CannotRun):
+                self._witness.run(stack.feed(range(stack.rows)))
+                return False
+        return True
+
+
+def _is_piece(whole: Array, piece: Array, start: int, rows: int, count: int) -> bool:
+    """Any axis of a result may hold the batch, also flattened with the next. A constant has none."""
+    if piece.size == whole.size:
+        return agree(whole, piece)
+    for axis, size in enumerate(whole.shape):
+        each, rest = divmod(size, count)
+        if not rest and agree(whole.take(range(start * each, (start + rows) * each), axis), piece):
+            return True
+    return False
