@@ -4,6 +4,23 @@ import click
 
 DATA_HELP = "Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
 
+
+def _run_files(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> None:
+    if paths:
+        from graphq.cli.rule_files import blaming_user_code, read_rules
+
+        with blaming_user_code():
+            read_rules(paths)
+
+
+operators_option = click.option(
+    "--rules",
+    multiple=True,
+    metavar="FILE.py",
+    callback=_run_files,
+    expose_value=False,
+    help="Load the operators that a file declares. Only `graphq opt` applies its rules.",
+)
 data_option = click.option("--data", required=True, metavar="PATH", help=DATA_HELP)
 outputs_option = click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
 provider_option = click.option(

@@ -10,7 +10,7 @@ from types import ModuleType
 
 from graphq.errors import CheckError, GraphqError, InputError
 from graphq.files import read_bytes
-from graphq.pipeline.registry import ENTRY_POINT_GROUP
+from graphq.plugins import ENTRY_POINT_GROUP
 from graphq.rewrite import Rewrite, Rule
 
 _MODULE_PREFIX = "_graphq_rules_"

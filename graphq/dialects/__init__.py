@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphq.dialects import onnx, tf
+from graphq.dialects import declared, onnx, tf
 from graphq.dialects.traits import Dialect, Trait
 from graphq.ir import Node, Op
 
@@ -15,34 +15,44 @@ __all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure", "
 _DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf}
 
 
+def declare(declaration: declared.Declaration) -> None:
+    declared.DECLARED[declaration.op] = declaration
+    has_trait.cache_clear()
+
+
+def _dialect(op: Op) -> Dialect | None:
+    return declared if op in declared.DECLARED else _DIALECTS.get(op.domain)
+
+
 @cache
 def has_trait(op: Op, trait: Trait) -> bool:
-    dialect = _DIALECTS.get(op.domain)
+    dialect = _dialect(op)
     return dialect is not None and trait in dialect.traits(op)
 
 
 def node_traits(node: Node) -> Trait:
     """The traits of the node's operator, and those that depend on its attributes."""
-    dialect = _DIALECTS.get(node.op.domain)
+    dialect = _dialect(node.op)
     return Trait.NONE if dialect is None else dialect.traits(node.op) | onnx.attribute_traits(node)
 
 
 def is_pure(node: Node) -> bool:
     """Whether the results depend on the operands alone, so that the node may be folded or merged."""
-    dialect = _DIALECTS.get(node.op.domain)
+    dialect = _dialect(node.op)
     if dialect is None or not dialect.is_pure(node):
         return False
-    return all(is_pure(inner) for subgraph in node.subgraphs for inner in subgraph.nodes)
+    body = declared.static_body(node) if dialect is declared else None
+    return all(is_pure(inner) for graph in filter(None, (body, *node.subgraphs)) for inner in graph.nodes)
 
 
 def attribute_defaults(op: Op, opsets: Mapping[str, int]) -> Mapping[str, Any]:
-    dialect = _DIALECTS.get(op.domain)
+    dialect = _dialect(op)
     return {} if dialect is None else dialect.attribute_defaults(op, opsets.get(op.domain, 1))
 
 
 def operands_sharing_type(op: Op, opsets: Mapping[str, int], index: int, count: int) -> tuple[int, ...]:
     """The positions, among `count` operands, that must have the same type as the one at `index`."""
-    dialect = _DIALECTS.get(op.domain)
+    dialect = _dialect(op)
     return (
         () if dialect is None else dialect.operands_sharing_type(op, opsets.get(op.domain, 1), index, count)
     )

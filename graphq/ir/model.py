@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, cast
+from weakref import WeakSet
 
 from graphq.ir.cloning import bulk_allocation, clone_closed_graph
 from graphq.ir.context import Function
@@ -20,12 +21,16 @@ if TYPE_CHECKING:
 ENCODERS: dict[str, Callable[[Model], object]] = {}
 """What turns a model into each format's message. `graphq.formats`, where models come from, fills it."""
 
+LIVE_MODELS: WeakSet[Model] = WeakSet()
+"""Declaring an operator changes the types in models that are loaded already."""
+
 
 class _Functions:
     """A model's functions lie in its graph's context, where each call can find its own."""
 
     def __get__(self, model: Model, owner: type) -> list[Function]:
-        return model and model.graph.context.functions  # the class gives None, as the field's default
+        # The class gives None, as the field's default.
+        return cast("list[Function]", model and model.graph.context.functions)
 
     def __set__(self, model: Model, functions: Iterable[Function] | None) -> None:
         if functions is not None:
@@ -43,6 +48,7 @@ class Model:
 
     def __post_init__(self) -> None:
         self.graph.is_main = True
+        LIVE_MODELS.add(self)
 
     @property
     def opsets(self) -> dict[str, int]:

@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 from graphq.errors import GraphqError, InputError, suggest
 from graphq.pipeline.base import Pass
 from graphq.pipeline.options import Option, options_of, settle
-
-ENTRY_POINT_GROUP = "graphq.passes"
+from graphq.plugins import ENTRY_POINT_GROUP
 
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 

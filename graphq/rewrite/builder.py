@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphq.dialects import Trait, fixed_operand_type, has_trait, operands_sharing_type, result_count
+from graphq.dialects import (
+    Trait,
+    declared,
+    fixed_operand_type,
+    has_trait,
+    operands_sharing_type,
+    result_count,
+)
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE
 from graphq.errors import GraphqError, InputError
 from graphq.ir import Array, Graph, Node, Op, Origin, Tensor, Value
@@ -68,6 +75,8 @@ class Builder(StandardBuilder):
             check_operator(op)
             op = Op("", op)
         given = {name: attr for name, attr in attrs.items() if attr is not None}
+        if declaration := declared.find(op):
+            given = declaration.with_floats(given)
         return self._stage(op, inputs, given, result_count(op, given) if outputs is None else outputs)
 
     def like(self, node: Node, *inputs: Input) -> Node:

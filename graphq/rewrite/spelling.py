@@ -6,6 +6,7 @@ from functools import cache
 
 import onnx
 
+from graphq.dialects.declared import declaration_of
 from graphq.dialects.onnx import schema
 from graphq.errors import InputError, suggest
 from graphq.ir import Node, Op
@@ -38,7 +39,9 @@ def check_operator(name: str) -> None:
 
 
 def check_node(node: Node) -> None:
-    """Refuse a standard operator in a form that the model's opset does not have."""
+    """Refuse an operator in a form that the model's opset, or its declaration, does not have."""
+    if declaration := declaration_of(node):
+        declaration.check(node)
     name, version = node.op.name, node.graph.context.opsets.get("", 1)
     if node.op.domain or name not in standard_operators():
         return

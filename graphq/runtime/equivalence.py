@@ -6,7 +6,7 @@ import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from graphq.ir import Array, Model
 from graphq.ir.types import is_float
 from graphq.numerics import EXACT, LOSSY, Tolerance
+from graphq.runtime.declared import open_declared
 from graphq.runtime.grids import steps_at
 from graphq.runtime.noise import NoisyModel, precision
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
@@ -105,12 +106,12 @@ class Baseline:
         if self._by_reference:
             from graphq.runtime.reference import ReferenceSession
 
-            session = ReferenceSession(model)
+            session = open_declared(model, ReferenceSession)
         elif model.format == "onnx":
             from graphq.runtime.onnxruntime import OrtSession
 
             # A packed weight is summed in another order, so an operand that became constant would show.
-            session = OrtSession(model, optimize=False, threads=1, prepack=False)
+            session = open_declared(model, partial(OrtSession, optimize=False, threads=1, prepack=False))
         else:
             session = open_session(model)
         return [session.run(feed) for feed in self.feeds]

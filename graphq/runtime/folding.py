@@ -1,4 +1,4 @@
-"""Computing constants from constants, with neither ONNX Runtime nor the disk."""
+"""Computing constants from constants. Only the body of a declared operator needs ONNX Runtime."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,13 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from graphq.dialects import Trait, has_trait
+from graphq.dialects import Trait, has_trait, is_pure
+from graphq.dialects.declared import Declaration, declaration_of
+from graphq.formats.onnx.inference.signatures import operand_types
 from graphq.formats.onnx.writer import encode_attributes
-from graphq.ir import Array, LazyTensor, Node, Tensor
+from graphq.ir import Array, LazyTensor, Model, Node, Tensor
+from graphq.runtime.kernels import run_kernel
+from graphq.runtime.session import open_session
 
 _ALSO_FOLDED = frozenset(
     """ArgMax ArgMin CastLike Concat ConstantOfShape CumSum Einsum EyeLike Gemm MatMul Range ReduceL1 ReduceL2
@@ -73,6 +77,8 @@ def compute(node: Node, arrays: Sequence[Array]) -> list[Array]:
 
 
 def _is_folded(node: Node) -> bool:
+    if declaration_of(node):
+        return is_pure(node) and all(value is None or value.const is not None for value in node.inputs)
     if node.op.domain or "broadcast" in node.attrs:  # before opset 7, broadcasting was not NumPy's
         return False
     return (
@@ -95,6 +101,8 @@ def result_bytes(node: Node) -> int | None:
 
 def evaluate(node: Node) -> list[Tensor] | None:
     """The results of a node that passes `can_evaluate` and has `result_bytes`. None if it fails."""
+    if declaration := declaration_of(node):
+        return _evaluate_declared(declaration, node)
     sources = [value.const for value in node.inputs if value and value.const]
     run = _runner(node)
     try:
@@ -117,6 +125,20 @@ def _runner(node: Node) -> Callable[[Sequence[Array]], list[Array]]:
         attribute=encode_attributes(node),
     )
     return partial(_run, proto, node.graph.context.opsets.get("", 1))
+
+
+def _evaluate_declared(declaration: Declaration, node: Node) -> list[Tensor] | None:
+    try:
+        if declaration.body is None:
+            arrays = run_kernel(
+                declaration, node, [value.numpy() if value else None for value in node.inputs]
+            )
+            return list(map(Tensor, arrays))
+        body = declaration.body(node, operand_types(node))
+        body.inputs = ()  # they are constants
+        return list(map(Tensor, open_session(Model(body), optimize=False, threads=1).run({}).values()))
+    except Exception:  # as for a standard operator
+        return None
 
 
 def _run(proto: onnx.NodeProto, opset: int, arrays: Sequence[Array]) -> list[Array]:

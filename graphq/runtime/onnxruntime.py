@@ -13,10 +13,12 @@ from graphq.errors import InputError
 from graphq.files import using_temporary_folder
 from graphq.formats.onnx import to_bytes, write_with_side_file
 from graphq.ir import Array, Model
+from graphq.runtime.declared import without_declared
 from graphq.runtime.session import CannotRun, Feed
 
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
+_UNDECLARED = "; declare that operator with graphq.operators, in a plug-in or a --rules file"
 
 _LARGEST_MODEL_PASSED_IN_MEMORY = 16 << 20
 """Bytes cost three copies of the weights; from a side file the runtime maps them instead."""
@@ -61,6 +63,7 @@ def check_provider(provider: str | None) -> str:
 def optimized_graph(model: Model, provider: str | None = None) -> onnx.GraphProto:
     """The graph that the runtime really executes, without its large weights."""
     options = _options(optimize=True, threads=1)
+    model = without_declared(model)
     with _staged(model) as source, tempfile.TemporaryDirectory(prefix="graphq-") as folder:
         path = Path(folder, "optimized.onnx")
         options.optimized_model_filepath = str(path)
@@ -101,7 +104,8 @@ def _create(source: bytes | str, options: Any, provider: str | None) -> Any:
         providers = list(dict.fromkeys([provider, _CPU]))
         session = onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=False)
     except Exception as error:
-        raise CannotRun(f"ONNX Runtime cannot load the model: {_gist(error)}") from error
+        hint = _UNDECLARED if "not a registered function/op" in str(error) else ""
+        raise CannotRun(f"ONNX Runtime cannot load the model: {_gist(error)}{hint}") from error
     if provider not in session.get_providers():  # the runtime would go on quietly, on the CPU
         raise InputError(f"the execution provider {provider} cannot start; are its libraries installed?")
     return session

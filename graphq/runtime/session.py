@@ -1,6 +1,7 @@
 """One way to run a model, whatever its format."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Protocol, TypeAlias
 
 from graphq.errors import InputError
@@ -27,6 +28,7 @@ def open_session(
         from graphq.runtime.tf import NumpySession
 
         return NumpySession(model)
+    from graphq.runtime.declared import open_declared
     from graphq.runtime.onnxruntime import OrtSession
 
-    return OrtSession(model, provider=provider, optimize=optimize, threads=threads)
+    return open_declared(model, partial(OrtSession, provider=provider, optimize=optimize, threads=threads))

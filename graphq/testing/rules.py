@@ -20,11 +20,12 @@ from graphq.runtime import CannotRun
 from graphq.testing import signatures
 from graphq.testing.choices import Chooser, Decisions, Record
 from graphq.testing.examples import TF_PRODUCER, Example, blank_model, finish, proto_of
+from graphq.testing.generators import has_generator
 from graphq.testing.growing import Grower
 from graphq.testing.hints import Hints, hints_in
 from graphq.testing.models import GivenExample, given_example
 from graphq.testing.search import search
-from graphq.testing.site import GENERATORS, DeadEnd, Wish
+from graphq.testing.site import DeadEnd, Wish
 from graphq.testing.trial import Failure, compare, crash
 
 _OPSETS = (21, 18, 17, 13, 11, 23, 24, 20, 19, 14, 12, 10, 9)
@@ -116,7 +117,7 @@ class _RuleCheck:
         ops = {part.op for part in self._parts if isinstance(part, Call)}
         if not self._opsets:
             lines.append("  no opset has its operators with those operands and attributes")
-        elif unknown := sorted(map(str, ops - GENERATORS.keys())):
+        elif unknown := sorted(str(x) for x in ops if not has_generator(x)):
             lines.append(f"  there is no generator for {', '.join(unknown)}; add one with @generator")
         return "\n".join([*lines, "Models on which it does fire can be passed as examples=[...]."])
 

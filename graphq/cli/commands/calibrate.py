@@ -2,7 +2,7 @@
 
 import click
 
-from graphq.cli.options import data_option, provider_option
+from graphq.cli.options import data_option, operators_option, provider_option
 
 
 @click.command()
@@ -10,6 +10,7 @@ from graphq.cli.options import data_option, provider_option
 @data_option
 @click.option("-o", "--output", required=True, metavar="STATS", help="Where to write the statistics.")
 @provider_option
+@operators_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run the samples on this Dask cluster.")
 def calibrate(model: str, data: str, output: str, provider: str | None, scheduler: str | None) -> None:
     """Run samples through MODEL and save the statistics of its activations.

@@ -2,7 +2,7 @@
 
 import click
 
-from graphq.cli.options import data_option, outputs_option, provider_option
+from graphq.cli.options import data_option, operators_option, outputs_option, provider_option
 
 
 @click.command()
@@ -11,6 +11,7 @@ from graphq.cli.options import data_option, outputs_option, provider_option
 @data_option
 @outputs_option
 @provider_option
+@operators_option
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def compare(
     float_source: str, other_source: str, data: str, outputs: str | None, provider: str | None, as_json: bool

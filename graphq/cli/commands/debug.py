@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from graphq.cli.options import data_option, provider_option, report_option
+from graphq.cli.options import data_option, operators_option, provider_option, report_option
 from graphq.errors import InputError
 
 
@@ -25,6 +25,7 @@ from graphq.errors import InputError
     help="Measure the layers on this many samples (by default 16 at most). The outputs are compared on all.",
 )
 @provider_option
+@operators_option
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def debug(
     float_source: str,

@@ -22,7 +22,12 @@ _EVERY_PASS = "all"
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", metavar="OUT", help="Where to write the result. Optional with --explain.")
 @click.option("--passes", metavar="A,B", help="Run these passes, as in 'inline,upgrade-opset(version=21)'.")
-@click.option("--rules", multiple=True, metavar="FILE.py", help="Apply a file's rules, before any --passes.")
+@click.option(
+    "--rules",
+    multiple=True,
+    metavar="FILE.py",
+    help="Load a file's operators, and apply its rules before any --passes.",
+)
 @click.option("--verify", is_flag=True, help="Check the structure and the numbers after every pass.")
 @click.option("--data", metavar="PATH", help="Verify on these samples instead of generated ones.")
 @outputs_option
@@ -90,14 +95,16 @@ def opt(
 
 def _pipeline(passes: str | None, rule_files: Sequence[str]) -> list[Pass]:
     from graphq.cli.rule_files import read_rules
+    from graphq.dialects.declared import DECLARED
     from graphq.pipeline import create, parse_pipeline
     from graphq.rewrite import Rewrite
 
+    earlier = dict(DECLARED)
     rules = read_rules(rule_files)  # first, since a file may also register passes
     steps: list[Pass] = [Rewrite(*rules, name="rules")] if rules else []
     if passes is not None:
         return steps + parse_pipeline(passes)
-    if rule_files and not rules:
+    if rule_files and not rules and earlier == DECLARED:
         raise InputError(f"{', '.join(rule_files)}: no rule is defined; decorate a function with @rule(...)")
     return steps or [create("optimize")]
 

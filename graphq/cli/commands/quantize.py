@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from graphq.cli.options import DATA_HELP, outputs_option, provider_option, report_option
+from graphq.cli.options import DATA_HELP, operators_option, outputs_option, provider_option, report_option
 
 
 @click.command()
@@ -30,6 +30,7 @@ from graphq.cli.options import DATA_HELP, outputs_option, provider_option, repor
     "--stats", multiple=True, metavar="FILE", help="Take the ranges from `graphq calibrate`. Several merge."
 )
 @provider_option
+@operators_option
 @click.option("--integer-io", is_flag=True, help="Make the model's inputs and outputs integers too.")
 @outputs_option
 @click.option(

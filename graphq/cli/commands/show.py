@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from graphq.cli.options import outputs_option
+from graphq.cli.options import operators_option, outputs_option
 from graphq.errors import InputError
 
 
@@ -18,6 +18,7 @@ from graphq.errors import InputError
 @click.option("--passes", metavar="A,B", help="Run these passes first, as `graphq opt` would.")
 @click.option("--origins", is_flag=True, help="Say which rule made each new node, and from which nodes.")
 @outputs_option
+@operators_option
 def show(
     source: str,
     output: str | None,

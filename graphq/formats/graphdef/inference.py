@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects import Trait, attribute, has_trait
+from graphq.dialects.declared import declaration_of
 from graphq.dialects.tf_signatures import FIXED_TYPES, SIGNATURES
+from graphq.formats.onnx.inference.custom import declared_types
 from graphq.ir import Dim, Node, Shape, Type
 
 
 def infer_types(node: Node) -> Sequence[Type]:
+    if declaration := declaration_of(node):
+        return (declared_types(declaration, node) + [Type()] * len(node.outputs))[: len(node.outputs)]
     signature = SIGNATURES.get(node.op.name)
     kinds = signature.result_kinds(node.attrs) if signature else []
     known = {**operand_dtypes(node), **FIXED_TYPES}

@@ -11,6 +11,7 @@ import onnx
 from onnx import AttributeProto
 
 from graphq import limits
+from graphq.dialects import declared
 from graphq.errors import InputError
 from graphq.formats.onnx.inference import infer_types
 from graphq.formats.onnx.inference.faults import node_fault
@@ -55,7 +56,9 @@ def from_proto(
 @cache
 def _op(domain: str, name: str) -> Op:
     _check_text([domain, name])
-    return Op(canonical_domain(domain), name)
+    op = Op(canonical_domain(domain), name)
+    declared.find(op)  # so that a plug-in's traits are known from the start
+    return op
 
 
 def _check_text(names: Iterable[object]) -> None:

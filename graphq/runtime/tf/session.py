@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects import attribute_defaults
+from graphq.dialects.declared import declaration_of
 from graphq.dialects.tf import QUINT8
 from graphq.errors import InputError, suggest
 from graphq.formats.graphdef import find_tensor
 from graphq.ir import Array, Model, Node, Value
+from graphq.runtime.kernels import run_kernel
 from graphq.runtime.session import CannotRun, Feed
 from graphq.runtime.tf import arrays, eightbit, layers
 
@@ -135,7 +137,8 @@ def _feeding_points(model: Model) -> list[Value]:
 
 
 def _without_kernel(nodes: Iterable[Node]) -> list[Node]:
-    return [node for node in nodes if node.op.name not in _KERNELS and node.op.name not in _VARIABLES]
+    foreign = (node for node in nodes if node.op.name not in _KERNELS and node.op.name not in _VARIABLES)
+    return [node for node in foreign if not declaration_of(node)]
 
 
 def _needed(
@@ -168,6 +171,8 @@ def _fetched(x: Any) -> Array:
 
 
 def _apply(node: Node, operands: list[Any]) -> list[Any]:
+    if declaration := declaration_of(node):
+        return run_kernel(declaration, node, [x.read() if isinstance(x, _Variable) else x for x in operands])
     try:
         if node.op.name not in _KERNELS:
             raise NotImplementedError("it has no kernel for that operator")

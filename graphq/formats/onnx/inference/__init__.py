@@ -10,8 +10,7 @@ import itertools
 from collections.abc import Sequence
 
 from graphq.dialects.onnx import schema
-from graphq.formats.onnx.calls import instantiate
-from graphq.formats.onnx.inference.bodies import body_types
+from graphq.formats.onnx.inference.custom import custom_types
 from graphq.formats.onnx.inference.disputes import agreed_shape
 from graphq.formats.onnx.inference.elements import result_elements
 from graphq.formats.onnx.inference.schemas import schema_types
@@ -27,7 +26,7 @@ _SHAPED_BY_DATA = ("Expand", "Pad", "Reshape", "Slice", "Tile")
 
 def infer_types(node: Node) -> Sequence[Type]:
     has_schema = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1)) is not None
-    known = (_from_subgraphs if node.subgraphs else schema_types)(node) if has_schema else _custom_types(node)
+    known = (_from_subgraphs if node.subgraphs else schema_types)(node) if has_schema else custom_types(node)
     found = list(itertools.islice(itertools.chain(known, itertools.repeat(UNKNOWN)), len(node.outputs)))
     # The symbolic rules rely on the operands and attributes that ONNX has just checked.
     if has_schema and known and found and not node.op.domain and not node.subgraphs:
@@ -37,11 +36,6 @@ def infer_types(node: Node) -> Sequence[Type]:
         if node.is_op("MaxPool"):  # its indices are shaped like its values
             found = [each._replace(shape=shape) for each in found]
     return [_with_symbols(each, value) for each, value in zip(found, node.outputs, strict=True)]
-
-
-def _custom_types(node: Node) -> list[Type]:
-    function = node.graph.context.callee(node)
-    return [] if function is None else body_types(instantiate(function, node), node)
 
 
 def _merged(standard: Shape | None, symbolic: Shape | None) -> Shape | None:
