@@ -42,7 +42,7 @@ def kernel(
 
     def decorate(function: F) -> F:
         op, parameters = _op(domain, name, function), [*inspect.signature(function).parameters.values()]
-        _add(Declaration(op, function, parameters, traits, generator, types=types))
+        _add(Declaration(op, function, parameters, generator, types=types), traits)
         return function
 
     return decorate
@@ -67,7 +67,7 @@ def composite(
 
     def decorate(function: F) -> F:
         op, parameters = _op(domain, name, function), [*inspect.signature(function).parameters.values()]
-        _add(Declaration(op, function, parameters[1:], traits, generator, body=partial(_build_body, opset)))
+        _add(Declaration(op, function, parameters[1:], generator, body=partial(_build_body, opset)), traits)
         return function
 
     return decorate
@@ -87,12 +87,12 @@ def _op(domain: str, name: str | None, function: Callable[..., Any]) -> Op:
     return op
 
 
-def _add(declaration: Declaration) -> None:
+def _add(declaration: Declaration, traits: Trait) -> None:
     """A later declaration replaces an earlier one, and holds for the models that are loaded already."""
     kinds = [x.name in declaration.attributes for x in declaration.parameters if x.kind != x.VAR_KEYWORD]
     if kinds != sorted(kinds):
         raise InputError(f"{declaration.op} must list its operands before its attributes")
-    declare(declaration)
+    declare(declaration, traits)
     for model in list(LIVE_MODELS):
         with suppress(InputError):  # halfway through an edit, a graph may have a cycle
             for node in model.graph.all_nodes():

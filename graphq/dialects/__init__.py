@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects import declared, onnx, tf
-from graphq.dialects.traits import Dialect, Trait
+from graphq.dialects.traits import TRAITS, Dialect, Trait
 from graphq.ir import Node, Op
 
 __all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure", "node_traits"]
@@ -15,8 +15,8 @@ __all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure", "
 _DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf}
 
 
-def declare(declaration: declared.Declaration) -> None:
-    declared.DECLARED[declaration.op] = declaration
+def declare(declaration: declared.Declaration, traits: Trait) -> None:
+    declared.DECLARED[declaration.op], TRAITS[declaration.op] = declaration, traits
     has_trait.cache_clear()
 
 
@@ -24,16 +24,18 @@ def _dialect(op: Op) -> Dialect | None:
     return declared if op in declared.DECLARED else _DIALECTS.get(op.domain)
 
 
+def _traits(op: Op) -> Trait:
+    return tf.traits(op) if _dialect(op) is tf else TRAITS.get(op, Trait.NONE)
+
+
 @cache
 def has_trait(op: Op, trait: Trait) -> bool:
-    dialect = _dialect(op)
-    return dialect is not None and trait in dialect.traits(op)
+    return trait in _traits(op)
 
 
 def node_traits(node: Node) -> Trait:
     """The traits of the node's operator, and those that depend on its attributes."""
-    dialect = _dialect(node.op)
-    return Trait.NONE if dialect is None else dialect.traits(node.op) | onnx.attribute_traits(node)
+    return _traits(node.op) | onnx.attribute_traits(node)
 
 
 def is_pure(node: Node) -> bool:

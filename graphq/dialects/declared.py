@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphq.dialects.traits import Trait
+from graphq.dialects.traits import TRAITS, Trait
 from graphq.errors import InputError, suggest
 from graphq.ir import Graph, Node, Op, Tensor, Type
 from graphq.plugins import import_plugins
@@ -28,7 +28,6 @@ class Declaration:
     function: Callable[..., Any]
     parameters: Sequence[Parameter]
     """Those of the function that stand for operands and attributes."""
-    traits: Trait
     generator: Callable[[Any], None] | None
     types: Callable[..., Any] | None = None
     body: Callable[[Node, Sequence[Type | None]], Graph] | None = None
@@ -130,12 +129,8 @@ def describe_failure(error: Exception, function: Callable[..., Any]) -> str:
     return f"{frames[-1].filename}:{frames[-1].lineno}: {cause}" if frames else cause
 
 
-def traits(op: Op) -> Trait:
-    return DECLARED[op].traits
-
-
 def is_pure(node: Node) -> bool:
-    return declaration_of(node) is not None and not traits(node.op) & (Trait.STATEFUL | Trait.HAS_EFFECT)
+    return declaration_of(node) is not None and not TRAITS[node.op] & (Trait.STATEFUL | Trait.HAS_EFFECT)
 
 
 def attribute_defaults(op: Op, version: int) -> Mapping[str, Any]:

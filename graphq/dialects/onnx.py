@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx
 
-from graphq.dialects.traits import Trait, trait_table
+from graphq.dialects.traits import TRAITS, Trait, add_traits
 from graphq.ir import Node, Op, Value
 
 DOMAINS = ("", "ai.onnx.ml")
 
-_TRAITS = trait_table(
+add_traits(
     "",
     {
         Trait.COMMUTATIVE: "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor",
@@ -29,10 +29,6 @@ _TRAITS = trait_table(
         Trait.STATEFUL: "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     },
 )
-
-
-def traits(op: Op) -> Trait:
-    return _TRAITS.get(op, Trait.NONE)
 
 
 def attribute_traits(node: Node) -> Trait:
@@ -54,7 +50,7 @@ def is_pure(node: Node) -> bool:
         training = node.optional_input(2)
         return training is None or (training.const is not None and not training.numpy().any())
     known = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1)) is not None
-    return known and Trait.STATEFUL not in traits(node.op)
+    return known and Trait.STATEFUL not in TRAITS.get(node.op, Trait.NONE)
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphq.dialects.tf_signatures import FIXED_TYPES, QINT32, QUINT8, SIGNATURES
-from graphq.dialects.traits import Trait, trait_table
+from graphq.dialects.traits import TRAITS, Trait, add_traits
 from graphq.ir import Node, Op
 
 __all__ = [
@@ -27,7 +27,7 @@ DOMAIN = "tf"
 READY = Op(DOMAIN, "Ready")
 """Stands for an input or a constant, which is no node, where a node names it as a control input."""
 
-_TRAITS = trait_table(
+add_traits(
     DOMAIN,
     {
         Trait.COMMUTATIVE: """
@@ -68,7 +68,7 @@ _WRITES_VARIABLES = (
 def traits(op: Op) -> Trait:
     if op.name.startswith(_WRITES_VARIABLES):
         return Trait.STATEFUL | Trait.HAS_EFFECT
-    return _TRAITS.get(op, Trait.NONE)
+    return TRAITS.get(op, Trait.NONE)
 
 
 def is_pure(node: Node) -> bool:

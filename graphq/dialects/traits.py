@@ -25,8 +25,6 @@ class Trait(Flag):
 
 
 class Dialect(Protocol):
-    def traits(self, op: Op) -> Trait: ...
-
     def is_pure(self, node: Node) -> bool: ...
 
     def attribute_defaults(self, op: Op, version: int) -> Mapping[str, Any]: ...
@@ -34,11 +32,13 @@ class Dialect(Protocol):
     def operands_sharing_type(self, op: Op, version: int, index: int, count: int) -> tuple[int, ...]: ...
 
 
-def trait_table(domain: str, members: Mapping[Trait, str]) -> dict[Op, Trait]:
-    """Turn lists of operator names by trait into traits by operator."""
-    table: dict[Op, Trait] = {}
+TRAITS: dict[Op, Trait] = {}
+"""Those of every operator, whether built in or declared."""
+
+
+def add_traits(domain: str, members: Mapping[Trait, str]) -> None:
+    """Enter lists of operator names, by trait."""
     for trait, names in members.items():
         for name in names.split():
             op = Op(domain, name)
-            table[op] = table.get(op, Trait.NONE) | trait
-    return table
+            TRAITS[op] = TRAITS.get(op, Trait.NONE) | trait
