@@ -60,7 +60,10 @@ class MoveOutliers(BalancingPass):
             matrix = layer.to_matrices(layer.weight())[0]
             result = (layer.bias or (layer.node,))[0].output
             b = Builder(layer.node, self.name)
-            put_after(b, result, b.Add(result, b.MatMul(picked, matrix[channels])))
+            total = b.Add(result, b.MatMul(picked, matrix[channels]))
+            # ONNX Runtime 1.28 would fuse the Add into a normalization whose variance a large mean ruins.
+            is_normalized = any(user.is_op("LayerNormalization", "ReduceMean") for user in result.users)
+            put_after(b, result, b.Sum(total) if is_normalized else total)
             kept = np.ones(len(matrix))
             kept[channels] = 0
             scale_inputs(layer, kept, self.name)

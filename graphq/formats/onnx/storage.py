@@ -9,7 +9,6 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
-from graphq import limits
 from graphq.errors import InputError
 from graphq.files import draft_beside, flush_to_disk, is_stream, replacing
 from graphq.formats.onnx import wire
@@ -43,8 +42,7 @@ def parse(file: BinaryIO, path: Path | None = None) -> Model:
             content = file.read()
         proto = onnx.ModelProto.FromString(content)
     except DecodeError as error:
-        if "MaxDepth" in str(error):
-            limits.check_nesting(limits.DEEPEST_NESTING + 1)
+        wire.check_nesting(file)
         raise NotOnnx from error
     if not proto.HasField("graph") or not proto.ir_version:
         raise NotOnnx

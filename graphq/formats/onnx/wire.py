@@ -5,10 +5,11 @@ Either would hold every weight in memory, twice over.
 
 import io
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from graphq import limits
 
@@ -62,6 +63,25 @@ def without_weights(file: BinaryIO) -> tuple[bytes, dict[int, tuple[int, int]]]:
 def _weight(file: BinaryIO, tensor: _Field) -> _Field | None:
     raw = [x for x in _fields(file, tensor.body, tensor.end) if x.number == TensorProto.RAW_DATA_FIELD_NUMBER]
     return raw[0] if len(raw) == 1 and raw[0].end - raw[0].body >= SMALLEST_WEIGHT else None
+
+
+def check_nesting(file: BinaryIO) -> None:
+    """Refuse graphs nested past the limit. The parser's error does not tell those from damage."""
+
+    def within(fields: list[_Field], *numbers: int) -> list[_Field]:
+        return [x for outer in fields for x in _fields(file, outer.body, outer.end) if x.number in numbers]
+
+    with suppress(DecodeError):
+        model, depth = [_Field(None, 0, 0, file.seek(0, io.SEEK_END))], 0
+        nodes = within(within(model, ModelProto.GRAPH_FIELD_NUMBER), GraphProto.NODE_FIELD_NUMBER)
+        nodes += within(within(model, ModelProto.FUNCTIONS_FIELD_NUMBER), FunctionProto.NODE_FIELD_NUMBER)
+        while graphs := within(
+            within(nodes, NodeProto.ATTRIBUTE_FIELD_NUMBER),
+            AttributeProto.G_FIELD_NUMBER,
+            AttributeProto.GRAPHS_FIELD_NUMBER,
+        ):
+            limits.check_nesting(depth := depth + 1)
+            nodes = within(graphs, GraphProto.NODE_FIELD_NUMBER)
 
 
 def spliced(message: bytes, mark: bytes, weights: Mapping[bytes, tuple[T, int]]) -> list[bytes | T]:

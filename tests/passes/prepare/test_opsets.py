@@ -6,6 +6,7 @@ from onnx.reference import ReferenceEvaluator
 from graphq import GraphqError, PassManager, load, quantize
 from graphq.passes.prepare import DowngradeOpset, UpgradeOpset
 from graphq.runtime import open_session
+from tests.passes.qdq.models import skip_unless_it_runs
 from tests.passes.texts import SYMBOLS, feeds, ops, parse, rewritten
 
 SCALES = """<float[4] up = {1, 1, 2.5, 3}, float[4] down = {1, 1, 0.6, 0.4},
@@ -114,6 +115,7 @@ def test_a_model_that_needs_opset_28_keeps_it(dtype, node):
 @pytest.mark.parametrize("mode", ["static", "weights"])
 def test_a_model_of_opset_28_is_quantized(mode):
     proto = parse("(float[N,64] x, float[64,64] W) => (float[N,64] y) { y = MatMul(x, W) }", 28)
+    skip_unless_it_runs(load(proto))
     samples = feeds(proto, [{"N": 32}] * 4)
     model = quantize(proto, samples, mode=mode).model
     assert "DequantizeLinear" in ops(model)

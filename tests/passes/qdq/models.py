@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import onnx
+import pytest
 
 import graphq
-from graphq.runtime import open_session
+from graphq.runtime import CannotRun, open_session
 
 
 def grid(name, scale, zero_point=0, dtype=np.uint8, floats=np.float32):
@@ -52,6 +53,14 @@ def feed(model):
 
 def run(model):
     return open_session(model, optimize=False, threads=1).run(feed(model))
+
+
+def skip_unless_it_runs(model):
+    """For what only the newer of the supported runtimes can do."""
+    try:
+        run(model)
+    except CannotRun as error:
+        pytest.skip(str(error))
 
 
 def rewritten(step, before, atol=0):

@@ -4,7 +4,7 @@ import pytest
 from graphq.passes.qdq import avoid_faulty_fusions, lower_to_integers
 from graphq.runtime import open_session
 from graphq.runtime.onnxruntime import optimized_graph
-from tests.passes.qdq.models import codes, declines, feed, grid, model, rewritten, run
+from tests.passes.qdq.models import codes, declines, feed, grid, model, rewritten, run, skip_unless_it_runs
 
 STEP = 0.02
 CROPPING = 'coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=1.5'
@@ -15,9 +15,9 @@ def between_convolutions(nodes):
     body = f"""q = Q(x, g) a = DQ(q, g) w = DQ(first, h) t = Conv(a, w) tq = Q(t, g) u = DQ(tq, g) {nodes}
         vq = Q(v, g) c = DQ(vq, g) k = DQ(second, h) e = Conv(c, k) eq = Q(e, o) y = DQ(eq, o)"""
     constants = {
-        "first": codes(16, 8, 1, 1),
-        "second": codes(8, 16, 1, 1),
-        "size": [1, 16, 13, 5],
+        "first": codes(12, 8, 1, 1),
+        "second": codes(8, 12, 1, 1),
+        "size": [1, 12, 13, 5],
         "two": [13, 5],
         "region": np.float32([0, 0, -0.3, -0.3, 1, 1, 1.3, 1.3]),
         **grid("g", 0.05, 128),
@@ -44,6 +44,7 @@ def between_convolutions(nodes):
 )
 def test_the_optimized_model_gives_what_the_graph_says(nodes, step):
     before = between_convolutions(nodes)
+    skip_unless_it_runs(before)
     after = rewritten(step, before, atol=3 * STEP)
     fused = open_session(after, optimize=True).run(feed(after))["y"]
     np.testing.assert_allclose(fused, run(before)["y"], rtol=0, atol=3 * STEP)
