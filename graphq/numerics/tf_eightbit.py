@@ -19,6 +19,9 @@ LAST_CODE = 255
 SMALLEST_WIDTH = 2.0**-40
 """Of a range. The kernels refuse an empty one, and multiply the steps of two."""
 
+MIN_QUANTIZER_WIDTH = 0.0101
+"""Of a range. QuantizeV2 widens one under 0.01, which would move zero off its code."""
+
 LARGEST_OVERSHOOT = 64
 """TensorFlow's Requantize overflows on a value that is 128 times the width of its range away."""
 
@@ -45,8 +48,8 @@ class Range(NamedTuple):
 
     @classmethod
     def aligned(cls, low: float, high: float) -> Range:
-        """As `covering`, with zero on a code. Requantize writes one mode and its readers take the other,
-        and only on such a range do the two agree."""
+        """As `covering`, with zero on a code. Requantize, and oneDNN's QuantizeV2, write one mode and
+        their readers take the other. Only on such a range do the two agree."""
         low, high = map(float, cls.covering(low, high))
         zero = min(max(round(-low * LAST_CODE / (high - low)), low < 0), LAST_CODE - (high > 0))
         step = max(-low / max(zero, 1), high / max(LAST_CODE - zero, 1))

@@ -8,7 +8,7 @@ from graphq.dialects.tf import DOMAIN
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node, Op, Value
 from graphq.numerics import LOSSY
-from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, Range
+from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, MIN_QUANTIZER_WIDTH, Range
 from graphq.passes.tensorflow.codes import MIN_FIRST
 from graphq.passes.tensorflow.measuring import RefineMeasuredRanges
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader
@@ -49,6 +49,8 @@ class FreezeRanges(Pass):
             if not (seen := statistics[value.name]).empty:
                 low, high = choose_range(statistics[needed[node].name], "minmax")
                 least_width = max(-seen.low, seen.high) / LARGEST_OVERSHOOT
+                if node.op.name == "QuantizeV2":
+                    least_width = max(least_width, MIN_QUANTIZER_WIDTH)
                 ranges[node.name] = Range.aligned(low, max(high, min(low, 0) + least_width))
         return ranges
 

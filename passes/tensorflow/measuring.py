@@ -9,8 +9,14 @@ from graphq.dialects.tf import DOMAIN
 from graphq.ir import Model, Node, Value
 from graphq.ir.cloning import bulk_allocation
 from graphq.numerics import LOSSY
-from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, LAST_CODE, SMALLEST_WIDTH, Range
-from graphq.passes.tensorflow.codes import add, builder_at, constant_range, stem_of
+from graphq.numerics.tf_eightbit import (
+    LARGEST_OVERSHOOT,
+    LAST_CODE,
+    MIN_QUANTIZER_WIDTH,
+    SMALLEST_WIDTH,
+    Range,
+)
+from graphq.passes.tensorflow.codes import Coded, add, builder_at, constant_range, is_dequantized, stem_of
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader, wanted_range
 from graphq.pipeline import Pass
 
@@ -24,11 +30,11 @@ class RefineMeasuredRanges(Pass):
     keeps = LOSSY
 
     def apply(self, model: Model) -> bool:
-        changed, constants = False, dict[float, Value]()
+        quantizers, constants = [*filter(_is_as_measured, model.graph.nodes)], dict[float, Value]()
         with bulk_allocation():
-            for node in filter(_is_as_measured, model.graph.nodes):
-                changed |= _Refinement(node, self.name, constants).apply()
-        return changed
+            for node in quantizers:
+                _Refinement(node, self.name, constants).apply()
+        return bool(quantizers)
 
 
 def _is_as_measured(node: Node) -> bool:
@@ -41,35 +47,38 @@ class _Refinement:
         self._quantizer, self._constants = quantizer, constants
         self._b = builder_at(quantizer, made_by)
         self._low, self._high = wanted_range(quantizer)
+        self._reads_floats = quantizer.op.name == "QuantizeV2"
 
-    def apply(self) -> bool:
+    def apply(self) -> None:
         reader = sole_reader(self._quantizer)
         if reader is not None and reader.op.name in RECTIFIERS:
             ends = self._from_zero(capped=reader.op.name == "QuantizedRelu6")
         elif reader is not None and reader.op.name == "QuantizedBiasAdd":
             ends = self._within_reach_of_the_sum(reader) or self._short()
-        elif self._quantizer.op.name == "Requantize":
-            ends = self._nudged()
+        elif self._reads_floats and is_dequantized(x := self._quantizer.input(0)):
+            ends = Coded.behind(x)[1:]  # on their own range, the values get their own codes back
         else:
-            return False
+            ends = self._nudged()
         self._b.commit(*ends)
         set_range(self._quantizer, *ends)
-        return True
 
     def _from_zero(self, capped: bool) -> tuple[Value, Value]:
         """A Relu has no use for codes below zero, nor a Relu6 above six. Without them the steps are finer."""
         high = self._positive_high()
         top = self._op("Minimum", high, 6) if capped else high
-        if self._quantizer.op.name == "Requantize":
+        if not self._reads_floats:
             furthest = self._op("Minimum", self._low, self._op("Neg", high)) if capped else self._low
             top = self._op("Maximum", top, self._op("Mul", furthest, -1 / LARGEST_OVERSHOOT))
         return self._constant(0), top
 
     def _nudged(self) -> tuple[Value, Value]:
-        """Zero on a code. Otherwise every value comes back off by the same fraction of a step."""
-        width = self._op("Sub", self._positive_high(), self._low)
+        """Zero on a code. Otherwise Requantize, and oneDNN's QuantizeV2, shift every value alike."""
+        lowest = self._op("Minimum", self._low, 0) if self._reads_floats else self._low
+        width = self._op("Sub", self._positive_high(), lowest)
+        if self._reads_floats:
+            width = self._op("Maximum", width, MIN_QUANTIZER_WIDTH)
         step = self._op("Mul", width, 1 / LAST_CODE)
-        low = self._op("Mul", self._op("Round", self._op("RealDiv", self._low, step)), step)
+        low = self._op("Mul", self._op("Round", self._op("RealDiv", lowest, step)), step)
         return low, self._op("Add", low, width)
 
     def _short(self) -> tuple[Value, Value]:
@@ -79,6 +88,8 @@ class _Refinement:
         steps. None so short does.
         """
         reach = self._op("Minimum", self._low, self._op("Neg", self._high))
+        if self._reads_floats:
+            reach = self._op("Minimum", reach, -MIN_QUANTIZER_WIDTH / 2)
         padded = self._op("Mul", reach, _ROOM_FOR_FIVE_BITS + 1 + 1 / 16)
         low = self._op("Sub", padded, self._op("Mul", reach, _ROOM_FOR_FIVE_BITS))
         return low, self._op("Mul", low, -127 / 128)

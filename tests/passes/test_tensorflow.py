@@ -1,5 +1,11 @@
 """The eight-bit modes on graphs that are easy to get wrong."""
 
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -14,7 +20,18 @@ from graphq.passes.tensorflow import (
     weights_rounded,
 )
 from graphq.rewrite import EXACT, Rewrite, op, rule, v
-from tests.graphdefs import SAME, Net, count_up, counting_loop, nodes, normal, on_both, ops, with_tensorflow
+from tests.graphdefs import (
+    SAME,
+    Net,
+    count_up,
+    counting_loop,
+    nodes,
+    normal,
+    on_both,
+    ops,
+    with_numpy,
+    with_tensorflow,
+)
 
 
 def after(step, proto, outputs="y"):
@@ -55,6 +72,37 @@ def test_a_network_is_one_chain_of_codes(run):
         "_eightbit_" in node.name for node in result.node if node.op != "Const" and node.name not in "xy"
     )
     assert after(eightbit(), result) == result
+
+
+def summing_layer():
+    """Its weights have one sign, so that a shift of all inputs adds up."""
+    net = Net()
+    net.MatMul("y", net.input("x", 16, 256), np.abs(normal(256, 8)))
+    return net.proto
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 9), (1, -9), (1e-3, 0), (500, 100)])
+def test_a_quantizer_has_zero_on_a_code(scale, offset, calibrated):
+    feed = {"x": normal(16, 256) * scale + offset}
+    result = after(eightbit([feed] if calibrated else None), summing_layer())
+    [name] = [node.name for node in result.node if node.op == "QuantizeV2"]
+    span = Range.of(*(with_numpy(result, f"{name}:{port}", feed) for port in (1, 2)))
+    assert -span.low / span.step == pytest.approx(span.zero_code, abs=1e-3)
+    assert span.low - span.step <= feed["x"].min() and feed["x"].max() <= span.high + span.step
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("tensorflow"), reason="needs TensorFlow")
+def test_onednn_is_as_accurate_as_the_plain_kernels(tmp_path):
+    (tmp_path / "graph.pb").write_bytes(after(eightbit(), summing_layer()).SerializeToString())
+    script = f"""from tests.graphdefs import *
+graph = GraphDef.FromString(open({str(tmp_path / "graph.pb")!r}, "rb").read())
+np.save({str(tmp_path / "y.npy")!r}, with_tensorflow(graph, "y", {{"x": normal(16, 256)}}))"""
+    environment = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": "1"}
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], env=environment, check=True)
+    expected = with_numpy(summing_layer(), "y", {"x": normal(16, 256)})
+    assert np.linalg.norm(np.load(tmp_path / "y.npy") - expected) < 0.02 * np.linalg.norm(expected)
 
 
 @on_both

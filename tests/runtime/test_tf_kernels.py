@@ -111,8 +111,8 @@ CASES = [
     *each("QuantizedConcat", np.int32(1), codes(3, 4), codes(3, 2), *ends(-1, 0, 2, 5)),
 ]
 
-ALLOWED = {"QuantizedBiasAdd": 2, "QuantizedConcat": 1, "RequantizationRange": 0.01}
-"""How far TensorFlow's own rounding may take these."""
+ALLOWED = {"QuantizedAvgPool": 1, "QuantizedBiasAdd": 2, "QuantizedConcat": 1, "RequantizationRange": 0.01}
+"""How far TensorFlow's own rounding may take these. Its average truncates, and oneDNN's rounds."""
 
 
 @pytest.mark.slow
