@@ -20,7 +20,8 @@ from graphq.files import naming
 from graphq.formats.onnx.regions import ExternalFiles
 from graphq.formats.onnx.tensors import StoredTensor
 from graphq.formats.samples.arrays import AnyArray, Spool, as_array
-from graphq.formats.samples.inputs import Input, are_unnamed, match_keys, match_positions
+from graphq.formats.samples.inputs import Input, are_unnamed, match_keys
+from graphq.formats.samples.items import items_of, match_item
 from graphq.formats.samples.numpy_files import read_npy, read_npz
 from graphq.formats.samples.unnamed import (
     Record,
@@ -34,8 +35,6 @@ from graphq.formats.samples.unnamed import (
 from graphq.formats.signatures import identify
 
 _KINDS = "samples are .npy or .npz files, a folder of them, test_data_set_N folders, or FILE.py:FUNCTION"
-_MAX_LABEL_ARRAYS = 2
-"""More arrays like the input after it, in one item, are taken for samples and not for labels."""
 
 
 def read_records(data: Any, inputs: Sequence[Input]) -> list[Record]:
@@ -151,7 +150,7 @@ class _Reader:
             return
         # What is not a list may give its items only once, or in another order the next time.
         spooled = not isinstance(data, list | tuple)
-        for index, item in enumerate(_items(data, origin)):
+        for index, item in enumerate(items_of(data, origin)):
             if isinstance(item, os.PathLike):
                 yield from self.path(Path(item))
             else:
@@ -162,28 +161,13 @@ class _Reader:
             if isinstance(item, Mapping) and are_unnamed(item, self._inputs):
                 return _records(origin, unnamed_samples([*map(as_array, item.values())], self._inputs))
             arrays: dict[Input, AnyArray] = {}
-            for wanted, contents in self._match(item).items():
+            for wanted, contents in match_item(item, self._inputs).items():
                 try:
                     array = as_array(contents)
                 except (TypeError, ValueError) as error:
                     raise InputError(f"the input {wanted.name!r} is not an array: {error}") from error
                 arrays[wanted] = self._spool.keep(array) if spooled else array
             return [Record(origin, arrays)]
-
-    def _match(self, item: Any) -> dict[Input, Any]:
-        if isinstance(item, Mapping):
-            return {wanted: item[key] for wanted, key in match_keys(item, self._inputs).items()}
-        if not _is_group(item):
-            return match_positions([item], self._inputs)
-        if isinstance(item[0], Mapping) or _is_group(item[0]):  # (features, labels)
-            found, rest = self._match(item[0]), item[1:]
-        else:
-            found = match_positions(item, self._inputs)
-            rest = item[len(found) :]
-        allowed = 0 if isinstance(item[0], Mapping) else _MAX_LABEL_ARRAYS
-        if len(rest) > allowed and all(_outline(x) == _outline(item[0]) for x in rest):
-            raise InputError(f"this is a list of {len(item)} samples; give them one by one, or stack them")
-        return found
 
 
 def _records(origin: object, samples: Sequence[dict[Input, AnyArray]]) -> list[Record]:
@@ -192,39 +176,12 @@ def _records(origin: object, samples: Sequence[dict[Input, AnyArray]]) -> list[R
     return [Record(f"{origin}, sample {index}", arrays) for index, arrays in enumerate(samples)]
 
 
-def _outline(item: Any) -> object:
-    """What the samples in a list have in common, and their labels seldom do."""
-    if isinstance(item, list | tuple):
-        return [*map(_outline, item)]
-    return set(item) if isinstance(item, Mapping) else len(getattr(item, "shape", ()))
-
-
 def _is_numpy_file(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz") and not path.is_dir()
 
 
 def _holds_numpy_files(path: Path) -> bool:
     return any(_is_numpy_file(x) for x in path.glob("[!.]*"))
-
-
-def _is_group(item: Any) -> bool:
-    """Whether this is a tuple of inputs and labels, as a DataLoader gives, or a list that spells an array."""
-    if not isinstance(item, list | tuple) or not item:
-        return False
-    return isinstance(item[0], Mapping) or bool(getattr(item[0], "shape", ())) or _is_group(item[0])
-
-
-def _items(data: Any, origin: str) -> Iterator[Any]:
-    if hasattr(data, "get_next") and not isinstance(data, Iterator | Mapping):
-        return itertools.takewhile(
-            lambda item: item is not None, (data.get_next() for _ in itertools.count())
-        )
-    try:
-        items: Iterator[Any] = iter(data)
-    except TypeError:
-        given = type(data).__name__
-        raise InputError(f"{origin}: expected arrays or dicts of arrays, not {given}") from None
-    return items
 
 
 def _listing(folder: Path) -> list[Path]:
