@@ -16,7 +16,7 @@ from graphq.debug.layers import LayerFinding
 from graphq.debug.tables import write_csv
 from graphq.debug.timing import Latency
 from graphq.debug.wording import decibels, kernel_summary, listed, milliseconds
-from graphq.runtime.comparison import Comparison
+from graphq.evaluate import Comparison
 
 _MOST_LINES_SHOWN = 3
 _WIDEST_PARAGRAPH = 100
@@ -27,6 +27,7 @@ def print_comparison(comparison: Comparison, latency: Latency, sizes: tuple[int,
     console, (before, after) = terminal.console(), sizes
     console.print(comparison_table(comparison))
     console.print(f"\nSamples  {comparison.samples}")
+    console.print(f"Floor    {f'missed: {comparison.shortfall}' if comparison.shortfall else 'met'}")
     console.print(
         f"Size     {decimal(before)} -> {decimal(after)} ({after / max(before, 1):.2f} of the size)"
     )

@@ -29,3 +29,19 @@ provider_option = click.option(
 report_option = click.option(
     "--report", metavar="FILE.html", help="Write a page with charts, which needs no network."
 )
+min_sqnr_option = click.option(
+    "--min-sqnr", type=float, metavar="DB", help="The least SQNR of every output. By default 20 for a signal."
+)
+min_agreement_option = click.option(
+    "--min-agreement",
+    type=float,
+    metavar="SHARE",
+    help="The least share of choices that must stay the same. By default 0.95.",
+)
+ignore_output_option = click.option(
+    "--ignore-output",
+    "ignore_outputs",
+    multiple=True,
+    metavar="NAME",
+    help="Hold this output to no floor. May be repeated.",
+)

@@ -11,12 +11,13 @@ import click
 from rich.filesize import decimal
 
 from graphq.cli import terminal
+from graphq.evaluate import Comparison, OutputError
 from graphq.formats import to_bytes
 from graphq.ir import Model
 from graphq.quantizer import Report
-from graphq.runtime.comparison import Comparison
 
 _MOST_NAMES_SHOWN = 4
+_MAX_STATES_SHOWN = 4
 _LARGE_WEIGHTS = 256 << 20
 
 
@@ -57,21 +58,30 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
 
 
 def comparison_table(comparison: Comparison) -> Any:
-    has_scores = any(output.top1_agreement is not None for output in comparison)
-    headings = ["Output", "SQNR", "Largest error", "Top-1 agreement", "KL divergence"][
-        : 5 if has_scores else 3
-    ]
-    rows = [
-        [
-            output.name,
-            f"{output.sqnr_db:.1f} dB",
-            f"{output.max_abs_error:.3g}",
-            "" if output.top1_agreement is None else f"{output.top1_agreement:.1%}",
-            "" if output.kl_divergence is None else f"{output.kl_divergence:.2g}",
-        ][: len(headings)]
-        for output in comparison
-    ]
-    return terminal.table(headings, rows)
+    """A row for each output, but of many states only the worst. Columns that would be empty are left out."""
+    states = sorted((x for x in comparison if x.kind == "state"), key=lambda x: x.headroom_db)
+    hidden = {x.name for x in states[1:]} if len(states) > _MAX_STATES_SHOWN else set()
+    rows = [_cells(output) for output in comparison if output.name not in hidden]
+    if hidden:
+        rows.append({"Output": f"{len(hidden)} more", "Judged as": "state"})
+    headings = [heading for heading in (rows[0] if rows else ()) if any(row.get(heading) for row in rows)]
+    return terminal.table(headings, [[row.get(heading, "") for heading in headings] for row in rows])
+
+
+def _cells(output: OutputError) -> dict[str, str]:
+    def shown(figure: float | None, form: str) -> str:
+        return "" if figure is None or math.isnan(figure) else form.format(figure)
+
+    is_numeric = not output.is_discrete
+    return {
+        "Output": output.name,
+        "Judged as": output.kind,
+        "SQNR": is_numeric * shown(output.sqnr_db, "{:.1f}" + shown(output.spread_db, " ± {:.1f}") + " dB"),
+        "Largest error": is_numeric * f"{output.max_abs_error:.3g}",
+        "Top-1 agreement": shown(output.top1_agreement, "{:.1%}"),
+        "KL divergence": shown(output.kl_divergence, "{:.2g}"),
+        "Spectral distance": shown(output.spectral_distance_db, "{:.1f} dB"),
+    }
 
 
 def print_json(report: Report, path: str, sizes: tuple[int, int]) -> None:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from graphq.debug.layers import LayerFinding
 from graphq.debug.meters import TensorMeter
-from graphq.quantizer.judge import POOR_DB
+from graphq.evaluate.floor import EIGHT_BITS
 
 _INK, _FAINT, _BLUE, _RED, _AMBER = "#5b6676", "#e6e9ef", "#2f6fde", "#d6453d", "#e8962e"
 _BEST_DRAWN_DB = 60
@@ -28,10 +28,12 @@ def error_chart(layers: Sequence[LayerFinding]) -> str:
         for column in ([x.own_sqnr_db for x in layers], [x.accumulated_sqnr_db for x in layers])
     )
     known = accumulated < _BEST_DRAWN_DB  # an exact side branch, such as a mask's, would be a spike
-    low = min(np.nanmin([*own, *accumulated, POOR_DB]) - 4, 0)
-    axes.axhspan(low, POOR_DB, color=_RED, alpha=0.045, linewidth=0)
+    low = min(np.nanmin([*own, *accumulated, EIGHT_BITS.min_sqnr]) - 4, 0)
+    axes.axhspan(low, EIGHT_BITS.min_sqnr, color=_RED, alpha=0.045, linewidth=0)
     axes.plot(places[known], accumulated[known], color=_AMBER, linewidth=1.8, label="accumulated")
-    dots = axes.scatter(places, own, s=20, c=np.where(own < POOR_DB, _RED, _BLUE), linewidths=0, zorder=3)
+    dots = axes.scatter(
+        places, own, s=20, c=np.where(own < EIGHT_BITS.min_sqnr, _RED, _BLUE), linewidths=0, zorder=3
+    )
     dots.set_urls([f"#layer-{place}" for place in places[~np.isnan(own)]])
     axes.set(xlim=(0, len(layers) + 1), xlabel="Layer, in running order", ylabel="SQNR (dB)")
     axes.set_ylim(bottom=low)

@@ -11,6 +11,7 @@ from graphq.ir import Model, Node
 from graphq.plan import RecipeSource
 from graphq.plan.recipe import exact_pattern, load_recipe
 from graphq.protos.recipe_pb2 import INT8, Recipe
+from graphq.quantizer import BudgetError
 from graphq.quantizer.job import quantize
 from graphq.runtime.samples import read_samples
 
@@ -46,7 +47,11 @@ class Conversion:
             recipe.layers.add(op_type=denied_ops, exclude=True)
         if denied_nodes:
             recipe.layers.add(name=[exact_pattern(self._node(x).label) for x in denied_nodes], exclude=True)
-        return quantize(self.model, self._samples, recipe=recipe, integer_io=integer_io).model
+        recipe.repair = recipe.HasField("repair") and recipe.repair  # by default, every layer is examined
+        try:
+            return quantize(self.model, self._samples, recipe=recipe, integer_io=integer_io).model
+        except BudgetError as error:  # a model that misses the floor is what a debugger is for
+            return error.closest.model
 
     def _node(self, name: str) -> Node:
         nodes = self.model.graph.all_nodes()

@@ -11,17 +11,17 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from graphq.debug.converter import Conversion, Converter
-from graphq.debug.interface import FloatInterface
+from graphq.debug.interface import find_interface
 from graphq.debug.reference import FloatForms, require_onnx
 from graphq.debug.tables import write_csv
 from graphq.errors import InputError
+from graphq.evaluate.runner import open_reference
 from graphq.files import PathLike
 from graphq.formats import ModelSource, load, to_bytes
 from graphq.ir import Array, Model, Value
 from graphq.passes.probes.insertion import InsertProbes, RecordedProbe, recorded_probes
 from graphq.pipeline import PassManager
 from graphq.progress import progress
-from graphq.runtime.comparison import open_reference
 from graphq.runtime.taps import open_taps
 
 _Metrics: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -137,7 +137,7 @@ class QuantizationDebugger:
         names += [name for x in self._probes if direct and x.codes for name in (x.twin, x.codes)]
         session, interface = (
             open_taps(self._model, names, optimize=True),
-            FloatInterface(self._model, self._float),
+            find_interface(self._model, self._float),
         )
         reference = open_reference(self._float) if model_metrics and self._float else None
         layers = {probe.layer: _Means([*self._layer_metrics, *direct]) for probe in self._probes}

@@ -12,12 +12,12 @@ from graphq.debug.meters import TensorMeter
 from graphq.debug.reference import FloatForms, require_onnx
 from graphq.debug.timing import Latency, compare_timed
 from graphq.errors import InputError
+from graphq.evaluate import Comparison
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.runtime import Feed
 from graphq.runtime.blame import blaming_invalid_model
-from graphq.runtime.comparison import Comparison
 from graphq.runtime.samples import read_samples
 
 _FEWEST_LAYER_SAMPLES = 4

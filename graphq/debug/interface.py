@@ -4,47 +4,28 @@ from collections.abc import Mapping
 
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
-from graphq.ir import Array, Model, Node, Value
+from graphq.evaluate.interface import Interface
+from graphq.ir import Model, Node, Value
 from graphq.numerics import QParams
 from graphq.passes.probes.layers import find_quantized_layers
 from graphq.passes.probes.operands import is_codes
 from graphq.passes.probes.ports import recorded_input_grids
-from graphq.runtime import Feed
 
 
-class FloatInterface:
-    def __init__(self, model: Model, reference: Model | None = None) -> None:
-        """An output that holds integers in the `reference` too stays as it is."""
-        graph = model.graph
-        inputs = [value for value in graph.inputs if is_codes(value)]
-        outputs = _integer_outputs(model)
-        grids = _grids(model) if model.format == "onnx" and (inputs or outputs) else {}
-        kept = _integer_outputs(reference) if reference else ()
-        self._inputs = {x.name: grid for x in inputs if (grid := _grid_downstream(x, grids))}
-        self._outputs = {
+def find_interface(model: Model, reference: Model | None = None) -> Interface:
+    """Found from the graph, whichever tool wrote it. An integer output of `reference` stays one."""
+    inputs = [value for value in model.graph.inputs if is_codes(value)]
+    outputs = _integer_outputs(model)
+    grids = _grids(model) if model.format == "onnx" and (inputs or outputs) else {}
+    kept = _integer_outputs(reference) if reference else ()
+    return Interface(
+        {x.name: grid for x in inputs if (grid := _grid_downstream(x, grids))},
+        {
             name: grid
             for name, x in outputs.items()
             if name not in kept and (grid := _grid_upstream(x, grids))
-        }
-
-    def encode(self, feed: Feed) -> dict[str, Array]:
-        """Floats outside a grid are clamped."""
-        return {
-            name: self._inputs[name].quantize(x) if name in self._inputs and x.dtype.kind == "f" else x
-            for name, x in feed.items()
-        }
-
-    def decode_inputs(self, feed: Feed) -> dict[str, Array]:
-        return {
-            name: self._inputs[name].dequantize(x) if name in self._inputs and x.dtype.kind in "iu" else x
-            for name, x in feed.items()
-        }
-
-    def decode(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
-        return {
-            name: self._outputs[name].dequantize(x) if name in self._outputs else x
-            for name, x in outputs.items()
-        }
+        },
+    )
 
 
 def _integer_outputs(model: Model) -> dict[str, Value]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphq.debug.interface import FloatInterface
+from graphq.debug.interface import find_interface
 from graphq.debug.kernels import (
     Kernel,
     could_saturate,
@@ -55,7 +55,7 @@ def survey_layers(
     opaque = [
         node.label for node in model.graph.all_nodes() if is_integer_op(node.op.name) and node not in known
     ]
-    interface = FloatInterface(model, reference)
+    interface = find_interface(model, reference)
     make_activations_unsigned(x for x in found if x.node in kernels and kernels[x.node].is_integer)
     probes, unpaired = attach_twins(model, reference, list(Twin))
     meters = []

@@ -14,15 +14,16 @@ from rich.filesize import decimal
 from graphq.debug import wording
 from graphq.debug.findings import Findings, diagnose
 from graphq.errors import needing_extra
+from graphq.evaluate import Comparison
+from graphq.evaluate.floor import EIGHT_BITS
 from graphq.files import PathLike, check_writable
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.quantizer import Report, Result
-from graphq.quantizer.judge import COLLAPSED_DB, POOR_DB, output_health_db
 from graphq.runtime import CannotRun
-from graphq.runtime.comparison import Comparison
 
 _HISTOGRAMS = 6
+_MIN_POOR_HEADROOM_DB = -5
 
 
 def check_report(path: PathLike) -> None:
@@ -88,14 +89,14 @@ def _page(
     environment.filters |= {"sortable": _sortable}
     layers = findings.layers if findings else ()
     measured = any(layer.own_sqnr_db is not None for layer in layers)
-    worst = min(comparison or (), key=output_health_db, default=None)
+    worst = comparison.worst if comparison else None
     examined = {layer.name for layer in layers}
     return environment.get_template("report.html").render(
         name=Path(path).name,
         sizes=sizes,
         comparison=comparison,
         worst=worst,
-        verdict=_grade(output_health_db(worst)) if worst else "unchecked",
+        verdict=_verdict(worst.headroom_db) if worst else "unchecked",
         findings=findings,
         report=report,
         layers=layers,
@@ -125,7 +126,11 @@ def _worst_tensors(findings: Findings) -> Iterator[dict[str, Any]]:
 
 
 def _grade(sqnr: float | None) -> str:
-    return "" if sqnr is None else "good" if sqnr >= POOR_DB else "poor" if sqnr >= COLLAPSED_DB else "ruined"
+    return "" if sqnr is None else _verdict(sqnr - EIGHT_BITS.min_sqnr)
+
+
+def _verdict(headroom_db: float) -> str:
+    return "good" if headroom_db >= 0 else "poor" if headroom_db >= _MIN_POOR_HEADROOM_DB else "ruined"
 
 
 def _sortable(number: float | None) -> float:

@@ -1,19 +1,23 @@
-"""Two models side by side on the same samples: error and latency from one run."""
+"""Two models side by side on the same samples: their error, and their latency."""
 
 import statistics
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphq.debug.interface import FloatInterface
-from graphq.ir import Array, Model
+from graphq.debug.interface import find_interface
+from graphq.evaluate import Comparer, Comparison, Floor
+from graphq.evaluate.evaluator import by_sample
+from graphq.evaluate.interface import Interface
+from graphq.evaluate.runner import Runner, open_reference, runs_fused_as_reference
+from graphq.ir import Model
 from graphq.progress import progress
+from graphq.quantizer.check import inlined
 from graphq.runtime import Feed, open_session
-from graphq.runtime.comparison import Comparison, compare_outputs, open_reference
 
-_FEWEST_TIMED_RUNS = 5
-_MOST_TIMED_RUNS = 1000
+_MIN_TIMED_RUNS = 5
+_MAX_TIMED_RUNS = 1000
+_TIMED_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -25,26 +29,49 @@ class Latency:
     ratio: float
 
 
+class SideBySide:
+    def __init__(self, reference: Model, other: Model, provider: str | None = None) -> None:
+        self._reference, self._other, self._provider = inlined(reference), inlined(other), provider
+        self._runners = (
+            Runner(
+                self._reference, provider, fused=runs_fused_as_reference(reference), interface=Interface()
+            ),
+            Runner(self._other, provider, interface=find_interface(other, reference)),
+        )
+
+    def compare(self, samples: Sequence[Feed], floor: Floor | None = None) -> Comparison:
+        comparer, (first, second) = Comparer(self._reference, floor), self._runners
+        expected = first.run_all(progress(samples, "Comparing outputs"), comparer.feedback)
+        actual = second.run_all(samples, comparer.feedback)
+        return by_sample(comparer.compare(zip(expected, actual, strict=True)), comparer)
+
+    def time(self, samples: Sequence[Feed]) -> Latency:
+        first, second = self._runners
+        reference = open_reference(self._reference, self._provider) if first.is_altered else first.session
+        other = open_session(self._other, provider=self._provider) if second.is_altered else second.session
+        times: list[tuple[float, float]] = []
+        deadline = time.perf_counter() + _TIMED_SECONDS
+        for index in range(min(max(len(samples), _MIN_TIMED_RUNS), _MAX_TIMED_RUNS)):
+            feed = samples[index % len(samples)]
+            encoded, start = second.interface.encode(feed), time.perf_counter()
+            reference.run(feed)
+            middle = time.perf_counter()
+            other.run(encoded)
+            end = time.perf_counter()
+            times.append((middle - start, end - middle))
+            if end > deadline and len(times) >= _MIN_TIMED_RUNS:
+                break
+        before, after = zip(*times, strict=True)
+        ratio = statistics.median(b / a for a, b in times)
+        return Latency(statistics.median(before), statistics.median(after), ratio)
+
+
 def compare_timed(
-    reference: Model, other: Model, samples: Sequence[Feed], provider: str | None = None
+    reference: Model,
+    other: Model,
+    samples: Sequence[Feed],
+    provider: str | None = None,
+    floor: Floor | None = None,
 ) -> tuple[Comparison, Latency]:
-    sessions = open_reference(reference, provider), open_session(other, provider=provider)
-    interface = FloatInterface(other, reference)
-    times: deque[tuple[float, float]] = deque(maxlen=_MOST_TIMED_RUNS)
-
-    def run(feed: Feed) -> tuple[dict[str, Array], dict[str, Array]]:
-        encoded, start = interface.encode(feed), time.perf_counter()
-        wanted, middle = sessions[0].run(feed), time.perf_counter()
-        got, end = sessions[1].run(encoded), time.perf_counter()
-        times.append((middle - start, end - middle))
-        return wanted, interface.decode(got)
-
-    pairs: Iterator[tuple[dict[str, Array], dict[str, Array]]] = map(
-        run, progress(samples, "Comparing outputs")
-    )
-    comparison = compare_outputs(reference, pairs)
-    while len(times) < _FEWEST_TIMED_RUNS:
-        run(samples[0])
-    before, after = zip(*times, strict=True)
-    ratio = statistics.median(second / first for first, second in times)
-    return comparison, Latency(statistics.median(before), statistics.median(after), ratio)
+    pair = SideBySide(reference, other, provider)
+    return pair.compare(samples, floor), pair.time(samples)

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from graphq.evaluate.disturbance import Disturbance
 from graphq.plan.form_search import Menu
 from graphq.plan.input_forms import InputForm
 from graphq.plan.overhead import PRODUCTS_PER_OPERATOR
 from graphq.runtime import CannotRun
-from graphq.runtime.disturbance import Disturbance
 
 _LEAST_ALLOWANCE = 50 * PRODUCTS_PER_OPERATOR
 """In a tiny model any operator costs as much as a layer, and yet very little."""

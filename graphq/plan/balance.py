@@ -9,6 +9,7 @@ from functools import partial
 
 from graphq.calibrate.channels import ChannelProfile, ChannelProfiles
 from graphq.calibrate.rows import RowSamples, observe
+from graphq.evaluate.disturbance import output_noise
 from graphq.ir import Model
 from graphq.plan.allocation import allocate
 from graphq.plan.equalization import Equalization, channel_groups, choose_equalization
@@ -19,7 +20,6 @@ from graphq.plan.recipe import Settings
 from graphq.plan.selection import select_layers
 from graphq.progress import progress
 from graphq.runtime import Feed
-from graphq.runtime.disturbance import output_noise
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
 _ENOUGH_ELEMENTS = 2_000_000

@@ -6,8 +6,9 @@ import numpy as np
 
 from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.errors import InputError
+from graphq.evaluate import Evaluator, Floor, split_samples
 from graphq.formats.graphdef import feed_at
-from graphq.formats.samples import Samples, SampleSource
+from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Op, Type, Value
 from graphq.ir.types import is_float
 from graphq.numerics.tf_eightbit import Range
@@ -16,12 +17,10 @@ from graphq.passes.tensorflow.cleanup import RequireFrozen
 from graphq.passes.tensorflow.coverage import has_kernel, obstacle
 from graphq.passes.tensorflow.ranges import checked_range, is_measured
 from graphq.pipeline import run_pass
-from graphq.quantizer.judge import Judge
+from graphq.quantizer.check import check
 from graphq.quantizer.report import Report, Result
-from graphq.quantizer.verdict import check
 from graphq.rewrite import Builder
 from graphq.runtime import CannotRun, Feed
-from graphq.runtime.comparison import Comparison
 from graphq.runtime.samples import read_samples
 from graphq.runtime.tf import fed_by, fed_tensors
 
@@ -32,12 +31,13 @@ _LAYERS = ("BatchMatMul", "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "Dep
 
 def quantize_graphdef(
     original: Model,
-    data: SampleSource | None = None,
+    data: SampleSource | None,
+    floor: Floor,
     *,
     mode: str | None = None,
     input_range: tuple[float, float] | None = None,
     fallback_range: tuple[float, float] | None = None,
-) -> tuple[Result, Judge | None]:
+) -> Result:
     """A rewritten and checked copy. Samples may be of inner tensors, and then the check starts from those."""
     mode = mode or MODES[0]
     if mode not in MODES:
@@ -46,57 +46,65 @@ def quantize_graphdef(
         raise InputError(f"input and fallback ranges belong to the eightbit mode, not to {mode}")
     RequireFrozen().apply(original)
     result = Result(original.copy(), Report(mode))
-    judge, refusal = None, None
+    evaluator, samples = Evaluator(original, (), floor), data
+    held_out = True
     try:
-        judge = None if data is None else _FedJudge(original, data, input_range)
+        if data is not None:
+            fed = _FedEvaluator(original, data, floor, input_range, calibrates=mode == "eightbit")
+            evaluator, samples, held_out = fed, fed.calibration(), fed.is_held_out
     except CannotRun as error:
         if input_range:
             raise
-        refusal = error  # calibration may still work, if the operator comes after the last layer
+        # Calibration may still work, if the operator comes after the last layer.
+        evaluator.skip_reason, evaluator.has_samples = str(error), True
     if mode == "eightbit":
         _keep_fetchable([] if data is None else fed_tensors(result.model, data))
-        samples = data if judge is None else judge.coded_samples()
         run_pass(eightbit(samples, input_range, fallback_range), result.model)
         _describe_kernels(result, calibrated=data is not None)
     else:
         run_pass(eightbit_weights() if mode == "weights" else weights_rounded(), result.model)
         _describe_weights(result, original)
-    check(result, original, judge, held_out=mode != "eightbit")
-    if refusal:
-        result.report.check = f"not checked: {refusal}"
-    return result, judge
+    check(result, original, evaluator, held_out=held_out)
+    return result
 
 
-class _FedJudge(Judge):
+class _FedEvaluator(Evaluator):
     """Runs both graphs from the tensors that the samples name, and on floats."""
 
-    def __init__(self, original: Model, data: SampleSource, input_range: tuple[float, float] | None) -> None:
+    def __init__(
+        self,
+        original: Model,
+        data: SampleSource,
+        floor: Floor,
+        input_range: tuple[float, float] | None,
+        *,
+        calibrates: bool,
+    ) -> None:
         reference = fed_by(original, data)
-        self._all_samples: Samples = read_samples(data, reference)
+        split = split_samples(read_samples(data, reference), calibrates=calibrates)
+        self._calibration, self.is_held_out = split.calibration, split.is_held_out or not calibrates
         self._inner = [value.name for value in fed_tensors(original, data)]
         self._range = input_range and checked_range("input range", input_range)
         self._coded = [x.name for x in original.graph.inputs if input_range and x.dtype == np.float32]
-        super().__init__(reference, self._all_samples)
+        super().__init__(reference, split.confirmation, floor)
 
-    def coded_samples(self) -> Sequence[Feed]:
-        """As the rewritten graph takes them."""
-        if self._range is None:
-            return self._all_samples
+    def calibration(self) -> Sequence[Feed]:
+        """The samples to calibrate on, as the rewritten graph takes them."""
         return [
             {
-                name: self._range.quantize(x, "MIN_COMBINED") if name in self._coded else x
+                name: self._range.quantize(x, "MIN_COMBINED") if self._range and name in self._coded else x
                 for name, x in feed.items()
             }
-            for feed in self._all_samples
+            for feed in self._calibration
         ]
 
-    def compare(self, model: Model) -> Comparison:
+    def runnable(self, model: Model) -> Model:
         runnable = model.copy()
         feed_at(runnable, self._inner)
         for value in runnable.graph.inputs:
             if self._range and value.name in self._coded:
                 _take_floats(value, self._range)
-        return super().compare(runnable)
+        return runnable
 
 
 def _take_floats(codes: Value, span: Range) -> None:

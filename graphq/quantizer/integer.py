@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from dataclasses import replace
 
 from graphq.calibrate.layers import find_layers
+from graphq.evaluate import Evaluator, Floor
 from graphq.ir import Model
 from graphq.passes.probes import own_noise
 from graphq.passes.qdq import saturating_layers
@@ -13,10 +14,10 @@ from graphq.plan import Settings
 from graphq.plan.recipe import load_recipe
 from graphq.plan.selection import NO_RANGE, has_integer_weight
 from graphq.progress import showing_progress
-from graphq.quantizer.budget import Budget, fewest_to_raise
+from graphq.quantizer.budget import fewest_to_raise
 from graphq.quantizer.build import Build, Evidence
+from graphq.quantizer.check import runs_fused
 from graphq.quantizer.decisions import recipe_text, treatments
-from graphq.quantizer.judge import COLLAPSED_DB, POOR_DB, Judge, health_db
 from graphq.quantizer.preparation import prepared
 from graphq.quantizer.report import Report, Result
 from graphq.quantizer.sensitivity import rank_layers
@@ -24,9 +25,8 @@ from graphq.runtime import Feed
 from graphq.runtime.inputs import generate_inputs
 
 _RANKING_SAMPLES = 4
-_WORTH_SLOWING_DB = 1
-_SHARE_REPAIRED = 1 / 3
-"""Unasked, no more of the layers than this go back to float."""
+_MAX_TIGHTENING_DB = 6
+_EXTRA_TIGHTENING_DB = 0.5
 
 _UNUSED_RANGE = "The recipe's result_range for {} has no effect: no such result is quantized."
 
@@ -39,53 +39,32 @@ class IntegerJob:
         model: Model,
         settings: Settings,
         evidence: Evidence,
-        judge: Judge | None,
         samples: Sequence[Feed],
     ) -> None:
         self._prepared = prepared(model)
         settings.require_matches(self._prepared)
-        self._evidence, self._judge, self._samples = evidence, judge, samples
+        self._evidence, self._samples = evidence, samples
         self._raised: dict[str, str] = {}
         self._notes: list[str] = []
         self._rebuild(settings)
 
-    def meet(self, budget: Budget) -> None:
-        """Get within the budget, or else as near to it as a model with any quantized layer can."""
-
-        def within(model: Model) -> bool:
-            return budget.shortfall(model, self._judge) is None
-
-        if self._build.may_gain_from_time and not within(self._model):
-            self._lift_allowance("meet the budget")
-        ranked: list[str] | None = None
-        # A layer in float is no longer rebalanced, so the rebuilt model differs a little from the one tried.
-        while not within(self._model) and len(self._build.quantized) > 1:
-            ranked = [x for x in ranked or self._ranked() if x in self._build.quantized]
-            chosen = self._fewest(ranked[:-1], within)
-            self._raise(chosen or ranked[:-1], "raised to meet the budget")
-
-    def repair(self) -> None:
-        """Undo a collapse, if a few layers cause it."""
-        if self._judge is None or not self._build.settings.recipe.repair or self._judge.obstacle():
+    def meet(self, search: Evaluator, confirmation: Evaluator) -> None:
+        """Meet the floor, or else come as near to it as a model with any quantized layer can."""
+        first = confirmation.compare(self._model)
+        if not first.shortfall or any(output.kind == "empty" for output in first):
             return
-        judge, layers = self._judge, len(self._build.quantized)
-
-        def reaches(goal: float, model: Model) -> bool:
-            return health_db(judge.compare(model)) >= goal
-
-        if self._build.may_gain_from_time and (first := health_db(judge.compare(self._model))) < COLLAPSED_DB:
-            self._lift_allowance("repair a collapse", partial(reaches, first + _WORTH_SLOWING_DB))
-        if layers < 2 or (before := health_db(judge.compare(self._model))) >= COLLAPSED_DB:
-            return
-        suspects = self._ranked()[: max(1, int(layers * _SHARE_REPAIRED))]
-        for goal in (POOR_DB, COLLAPSED_DB):
-            if chosen := self._fewest(suspects, partial(reaches, goal)):
-                self._raise(chosen, "raised to repair a collapse")
-                self._notes.append(
-                    f"The first result had collapsed, to {before:.1f} dB. "
-                    f"To repair it, these stay in float: {', '.join(chosen)}."
-                )
-                return
+        if self._build.may_gain_from_time:
+            self._lift_allowance(lambda model: confirmation.compare(model).headroom_db > first.headroom_db)
+        ranked: list[str] = []
+        while (headroom := confirmation.compare(self._model).headroom_db) < 0 and len(
+            self._build.quantized
+        ) > 1:
+            # If the search's samples already pass, they flatter the model, so more is asked of them.
+            goal = search.compare(self._model).headroom_db
+            goal = 0 if goal < 0 else goal + min(-headroom, _MAX_TIGHTENING_DB) + _EXTRA_TIGHTENING_DB
+            ranked = [x for x in ranked or self._ranked(search.floor) if x in self._build.quantized]
+            chosen = self._fewest(ranked[:-1], search, goal)
+            self._raise(chosen or ranked[:-1], "raised to meet the floor")
 
     def result(self, mode: str) -> Result:
         build, recipe = self._build, load_recipe(self._build.settings.recipe)
@@ -131,12 +110,12 @@ class IntegerJob:
         self._build = Build.decide(self._prepared, settings, self._evidence)
         self._model = self._build.model()
 
-    def _lift_allowance(self, purpose: str, better: Callable[[Model], bool] = lambda _: True) -> None:
+    def _lift_allowance(self, better: Callable[[Model], bool]) -> None:
         """More operators around the integer kernels cost less time than layers in float."""
         before = self._build, self._model
         self._rebuild(self._build.settings.unhurried())
         if better(self._model):
-            self._notes.append(f"To {purpose}, the limit on the time that accuracy may cost was lifted.")
+            self._notes.append("Ignored max_overhead to reach the accuracy floor; the model may run slower.")
         else:
             self._build, self._model = before
 
@@ -146,23 +125,27 @@ class IntegerJob:
         # Fewer layers earn less time, and the others must keep the forms with which they were tried.
         self._rebuild(settings if self._build.balance.hurried else settings.unhurried())
 
-    def _ranked(self) -> list[str]:
+    def _ranked(self, floor: Floor) -> list[str]:
         build = self._build
-        fused = build.settings.target.saturates
+        fused = runs_fused(build.settings.target)
         samples = self._samples or generate_inputs(self._prepared, _RANKING_SAMPLES)
-        judge = Judge(
-            self._prepared, samples, fused=fused, provider=self._evidence.provider, most=_RANKING_SAMPLES
+        floor = replace(floor, metric=None, max_drop=None)
+        evaluator = Evaluator(
+            self._prepared, samples, floor, self._evidence.provider, fused, max_samples=_RANKING_SAMPLES
         )
 
         def output_noise(names: Collection[str]) -> float:
             with showing_progress(None):
-                return 10 ** -max(health_db(judge.compare(build.model(names))) / 10, -3)
+                share = max((x.error_share for x in evaluator.compare(build.model(names))), default=0)
+                return min(share * 10 ** (-floor.sqnr / 10), 1e3)
 
         own = own_noise(
             build.balanced, self._model, samples[:2], provider=self._evidence.provider, fused=fused
         )
         return rank_layers({name: own.get(name, 0.0) for name in build.quantized}, output_noise)
 
-    def _fewest(self, ranked: Sequence[str], good: Callable[[Model], bool]) -> list[str] | None:
-        build = self._build
-        return fewest_to_raise(ranked, lambda raised: good(build.model({*build.quantized} - {*raised})))
+    def _fewest(self, ranked: Sequence[str], search: Evaluator, goal_db: float) -> list[str] | None:
+        layers, model = {*self._build.quantized}, self._build.model
+        return fewest_to_raise(
+            ranked, lambda raised: search.compare(model(layers - {*raised})).headroom_db >= goal_db
+        )

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TypeAlias
 
 from graphq.calibrate import Statistics, load_statistics
 from graphq.calibrate.fingerprint import fingerprint
 from graphq.errors import InputError
+from graphq.evaluate.floor import Floor, output_names
 from graphq.files import PathLike
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
-from graphq.passes.qdq import IntegerIO
-from graphq.pipeline import run_pass
 from graphq.plan import RecipeSource
 from graphq.plan.recipe import load_recipe
 from graphq.protos.recipe_pb2 import Recipe
-from graphq.quantizer.budget import Budget, BudgetError
 from graphq.quantizer.graphdef import quantize_graphdef
-from graphq.quantizer.judge import Judge
 from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
 from graphq.runtime.blame import blaming_invalid_model
@@ -36,6 +34,8 @@ def quantize(
     target: PathLike | None = None,
     recipe: RecipeSource = None,
     min_sqnr: float | None = None,
+    min_agreement: float | None = None,
+    ignore_outputs: Iterable[str] | str = (),
     metric: Callable[[Model], float] | None = None,
     max_drop: float | None = None,
     stats: StatisticsSource | None = None,
@@ -48,15 +48,18 @@ def quantize(
     """A quantized copy of the model, checked against the original, and a report.
 
     The mode is `static` with `data` or `stats`, and `dynamic` without. `mode` and `target` take
-    precedence over the recipe's. `min_sqnr` in dB, or a `metric` that scores a model (higher is
-    better) with the `max_drop` allowed, is a budget: layers stay in float until it is met, or else
-    a `BudgetError` is raised. `outputs`, `input_range` and `fallback_range` are for a GraphDef.
+    precedence over the recipe's. Every output must meet a floor, which `min_sqnr` (in dB) and
+    `min_agreement` (a share) replace, and from which `ignore_outputs` are exempt. A `metric` that scores
+    a model (higher is better) with the `max_drop` allowed adds to it. Layers stay in float until it is met,
+    or else a `BudgetError` is raised. `outputs`, `input_range` and `fallback_range` are for a GraphDef.
     """
     original = load(model, outputs=outputs)
-    if min_sqnr is not None and data is None:
-        raise InputError("an SQNR is measured on samples; give some data")
+    floor = Floor(min_sqnr, min_agreement, output_names(ignore_outputs), metric, max_drop)
+    if floor.needs_samples and data is None:
+        raise InputError(
+            f"an {'agreement' if min_sqnr is None else 'SQNR'} is measured on samples; give some data"
+        )
     with blaming_invalid_model(original):
-        budget = Budget.of(original, min_sqnr, metric, max_drop)
         if original.format == "graphdef":
             _refuse(
                 "a GraphDef",
@@ -66,11 +69,9 @@ def quantize(
                 provider=provider,
                 integer_io=integer_io,
             )
-            result, judge = quantize_graphdef(
-                original, data, mode=mode, input_range=input_range, fallback_range=fallback_range
+            return quantize_graphdef(
+                original, data, floor, mode=mode, input_range=input_range, fallback_range=fallback_range
             )
-            _hold_to(budget, result, judge)
-            return result
         _refuse("an ONNX model", input_range=input_range, fallback_range=fallback_range)
         if provider is not None:
             from graphq.runtime.onnxruntime import check_provider
@@ -78,40 +79,26 @@ def quantize(
             check_provider(provider)
         wanted = _recipe(recipe, mode, target, integer_io, calibrated=data is not None or stats is not None)
         statistics = _statistics(stats, original)
-        result, judge = quantize_onnx(
-            original, data, wanted, budget=budget, statistics=statistics, provider=provider
-        )
-        _hold_to(budget, result, judge)
-        if wanted.integer_io:  # last, as the result can then no longer be compared
-            _make_interface_integer(result)
-        return result
+        if floor != Floor():
+            wanted.repair = True
+        if data is not None:
+            floor = _merge_floors(floor, wanted)
+        floor = floor.for_mode(Recipe.Mode.Name(wanted.mode).lower())
+        return quantize_onnx(original, data, wanted, floor=floor, statistics=statistics, provider=provider)
 
 
-def _make_interface_integer(result: Result) -> None:
-    graph, warnings = result.model.graph, result.report.warnings
-    if not run_pass(IntegerIO(), result.model):
-        warnings.append("No input or output could be made an integer.")
-        return
-    interface = {value.name: value for value in graph.inputs} | graph.outputs_by_name()
-    if floats := [name for name, x in interface.items() if x.dtype is not None and x.dtype.kind == "f"]:
-        warnings.append(f"These inputs and outputs could not be made integers: {', '.join(floats)}.")
+def _merge_floors(floor: Floor, recipe: Recipe) -> Floor:
+    """Write the caller's floor into the recipe, so that it is saved, and return the floor of both."""
+    recipe.MergeFrom(Recipe(min_sqnr=floor.min_sqnr, min_agreement=floor.min_agreement))
+    recipe.ignore_outputs.extend(sorted(floor.ignored - {*recipe.ignore_outputs}))
+    given = {name: getattr(recipe, name) for name in ("min_sqnr", "min_agreement") if recipe.HasField(name)}
+    return replace(floor, ignored=frozenset(recipe.ignore_outputs), **given)
 
 
 def _refuse(kind: str, **options: object) -> None:
     for name, given in options.items():
         if given is not None and given is not False:
             raise InputError(f"{name.replace('_', '-')} does not apply to {kind}")
-
-
-def _hold_to(budget: Budget | None, result: Result, judge: Judge | None) -> None:
-    if budget and budget.min_sqnr is not None and result.report.comparison is None:
-        raise BudgetError(f"the budget cannot be confirmed; the result was {result.report.check}", result)
-    if budget and (shortfall := budget.shortfall(result.model, judge)):
-        layers = len(result.report.layers)
-        closest = (
-            f"The closest result has {shortfall}, with {layers} layer{'' if layers == 1 else 's'} quantized"
-        )
-        raise BudgetError(f"the budget cannot be met. {closest}", result)
 
 
 def _recipe(

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from graphq.evaluate import Comparison
 from graphq.ir import Model
-from graphq.runtime.comparison import Comparison
 
 
 @dataclass

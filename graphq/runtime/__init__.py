@@ -1,4 +1,4 @@
-"""Running a model, and measuring one against another."""
+"""Running a model, and verifying that two are equivalent."""
 
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
 

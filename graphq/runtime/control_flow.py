@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphq.ir import Array, Node, Value
-from graphq.runtime.session import CannotRun
+from graphq.runtime.base import CannotRun
 
 Subgraphs: TypeAlias = Mapping[str, Callable[[Sequence[Any]], list[Any]]]
 """By the name of its attribute, what runs a subgraph on its inputs."""

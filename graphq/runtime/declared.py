@@ -20,10 +20,10 @@ from graphq.formats.onnx.calls import operands_by_input
 from graphq.formats.onnx.inference.custom import typed_body
 from graphq.ir import Array, Function, Graph, Model, Node, Port, Type, Value
 from graphq.rewrite.editing import prune, splice
+from graphq.runtime.base import CannotRun, Feed, Session
 from graphq.runtime.control_flow import interpreter_for
 from graphq.runtime.kernels import failure, run_kernel
 from graphq.runtime.segments import Opener, Segment, schedule
-from graphq.runtime.session import CannotRun, Feed, Session
 
 _Run = Callable[[Mapping[Value, Any]], Sequence[Any]]
 """Gives a step's results, from the contents of values."""

@@ -8,7 +8,7 @@ from graphq.dialects import Trait, has_trait
 from graphq.dialects.masks import is_mask
 from graphq.ir import Array, Dim, Model, Value
 from graphq.numerics import code_range
-from graphq.runtime.session import CannotRun, Feed
+from graphq.runtime.base import CannotRun, Feed
 
 _SIZES_BY_AXIS = ((2, 7, 5, 3), (1, 12, 4, 6), (3, 4, 9, 2))
 """For open dimensions. Going by the axis makes inputs agree even where their symbols are not shared."""
@@ -41,11 +41,26 @@ def _shape(value: Value, index: int, symbols: dict[Dim, int]) -> tuple[int, ...]
 
 
 def _open_size(value: Value, dims: tuple[Dim, ...], axis: int, index: int) -> int:
+    if size := _size_that_a_weight_takes(value, axis, len(dims)):
+        return size
     if len(dims) >= 4 and axis > 0:
         if _grows_along(value, axis - len(dims)):
             return 0  # an empty cache suits a mask that is as long as the ids
         return _IMAGE_SIDES[index % len(_IMAGE_SIDES)] if axis > 1 or dims[-1] in (1, 3) else 3
     return _SIZES_BY_AXIS[index % len(_SIZES_BY_AXIS)][axis]
+
+
+def _size_that_a_weight_takes(value: Value, axis: int, rank: int) -> int | None:
+    for node in value.users:
+        weight = node.input(1).const if node.is_op("Conv", "Gemm", "MatMul") else None
+        if weight is None or len(weight.shape) < 2 or node.input(0) is not value:
+            continue
+        if node.is_op("Conv"):
+            if axis == 1:
+                return int(weight.shape[1] * node.attrs.get("group", 1))
+        elif axis == (0 if node.attrs.get("transA") else rank - 1):
+            return weight.shape[-1 if node.attrs.get("transB") else -2]
+    return None
 
 
 def _grows_along(cache: Value, axis: int) -> bool:
@@ -71,7 +86,7 @@ def _contents(value: Value, shape: tuple[int, ...], random: np.random.Generator)
     if "int" not in dtype.name:
         return random.standard_normal(shape).astype(dtype)
     least, greatest = code_range(dtype)
-    if rows := _rows_indexed_by(value):
+    if rows := rows_indexed_by(value):
         least, greatest = 0, min(rows - 1, greatest)
     elif dtype.itemsize > 2:  # a count, a length or a flag, for which only small values are safe
         return (_padding_mask(shape, random) if len(shape) > 1 else np.ones(shape)).astype(dtype)
@@ -83,7 +98,7 @@ def _padding_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     return np.arange(shape[-1]) < lengths
 
 
-def _rows_indexed_by(ids: Value) -> int | None:
+def rows_indexed_by(ids: Value) -> int | None:
     """The size of the smallest table in which these values are looked up."""
     sizes = []
     pending, seen = [ids], {ids}

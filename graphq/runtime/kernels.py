@@ -11,7 +11,7 @@ from graphq.formats.onnx.inference.signatures import apply_types
 from graphq.formats.onnx.inference.symbols import could_hold_sizes
 from graphq.ir import Array, Node, Tensor, Type
 from graphq.ir.types import is_float
-from graphq.runtime.session import CannotRun
+from graphq.runtime.base import CannotRun
 
 
 def run_kernel(declaration: Declaration, node: Node, operands: Sequence[Array | None]) -> list[Array]:

@@ -3,18 +3,21 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 
 from graphq.errors import InputError
 from graphq.files import using_temporary_folder
 from graphq.formats.onnx import to_bytes, write_with_side_file
 from graphq.ir import Array, Model
+from graphq.runtime.base import CannotRun, Feed
 from graphq.runtime.declared import without_declared
-from graphq.runtime.session import CannotRun, Feed
 
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
@@ -58,6 +61,16 @@ def check_provider(provider: str | None) -> str:
     raise InputError(
         f"the execution provider {provider} is not installed; ONNX Runtime has {', '.join(available)}"
     )
+
+
+@cache
+def cpu_saturates() -> bool:
+    """Whether this CPU's uint8 by int8 kernels add pairs of products in 16 bits, as x86 does without VNNI."""
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 13]>
+        g (uint8[4,64] a, int8[64,16] b) => (int32[4,16] y) { y = MatMulInteger(a, b) }""")
+    session = _create(proto.SerializeToString(), _options(optimize=True, threads=1), None)
+    [sums] = session.run(None, {"a": np.full((4, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)})
+    return bool((sums != 64 * 255 * 127).any())
 
 
 def optimized_graph(model: Model, provider: str | None = None) -> onnx.GraphProto:

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_23
 
 from graphq.ir import Array, Model
-from graphq.runtime.session import CannotRun, Feed
+from graphq.runtime.base import CannotRun, Feed
 
 _FIRST_OPSET_WITH_DEQUANTIZE = 19
 

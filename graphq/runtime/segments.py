@@ -11,7 +11,7 @@ import onnx
 from graphq.formats.onnx.messages import onnx_dtype
 from graphq.ir import Context, Function, Graph, Model, Node, Port, Type, Value
 from graphq.ir.cloning import clone_nodes
-from graphq.runtime.session import Session
+from graphq.runtime.base import Session
 
 Opener: TypeAlias = Callable[[Model], Session]
 """Opens a session of a model that has no declared operator."""

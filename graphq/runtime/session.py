@@ -1,23 +1,11 @@
 """One way to run a model, whatever its format."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Protocol, TypeAlias
 
-from graphq.errors import InputError
-from graphq.ir import Array, Model
+from graphq.ir import Model
+from graphq.runtime.base import CannotRun, Feed, Session
 
-Feed: TypeAlias = Mapping[str, Array]
-
-
-class CannotRun(InputError):
-    """The runtime refuses the model, or fails on a sample."""
-
-
-class Session(Protocol):
-    def run(self, feed: Feed) -> dict[str, Array]:
-        """Every output by name, in the model's order."""
-        ...
+__all__ = ["CannotRun", "Feed", "Session", "open_session"]
 
 
 def open_session(

@@ -7,11 +7,11 @@ from typing import Any
 import onnx
 
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
+from graphq.evaluate.interface import METADATA_KEY
 from graphq.ir import Graph, Model, Node, Op, Value
 from graphq.numerics import LOSSY, QParams
 from graphq.pipeline import Pass, register
 
-METADATA_KEY = "graphq.integer_io"
 _METADATA_VERSION = 1
 
 _READS_ONLY_THE_SHAPE = ("Shape", "Size")

@@ -7,11 +7,11 @@ their 4-bit values. It is loaded once: the weights become inputs that have a def
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphq.evaluate import Comparer, Comparison, pin_draws
 from graphq.ir import Array, Model
 from graphq.passes.weights.finding import Weight
 from graphq.progress import progress
 from graphq.runtime import Feed, open_session
-from graphq.runtime.comparison import Comparison, compare_outputs
 
 _MOST_GROUPS = 32
 _MOST_SAMPLES = 8
@@ -50,7 +50,7 @@ def _trials(
 ) -> Iterator[_Trial]:
     count = min(max(_ELEMENTS_PER_TRIAL // _size(list(rounded)), 1), _MOST_SAMPLES)
     feeds = list(samples[:: -(-len(samples) // count)])
-    swappable = model.copy()
+    swappable, comparer = pin_draws(model).copy(), Comparer(model)
     values, inputs = swappable.values(), {}
     for weight in rounded:
         constant = values[weight.value.name]
@@ -63,7 +63,7 @@ def _trials(
     for group in progress(_groups(list(rounded)), "Finding the most sensitive weights"):
         swapped = {inputs[weight]: rounded[weight]() for weight in group}
         got = (session.run({**feed, **swapped}) for feed in feeds)
-        yield _Trial(group, _size(group), _noise(compare_outputs(model, zip(wanted, got, strict=True))))
+        yield _Trial(group, _size(group), _noise(comparer.compare(zip(wanted, got, strict=True))))
 
 
 def _groups(weights: list[Weight]) -> list[list[Weight]]:
@@ -81,7 +81,7 @@ def _groups(weights: list[Weight]) -> list[list[Weight]]:
 def _noise(comparison: Comparison) -> float:
     """Where there are scores, only they count: a key-value cache is no end in itself."""
     outputs = [output for output in comparison if output.kl_divergence is not None] or list(comparison)
-    return sum(10 ** (-output.sqnr_db / 10) for output in outputs)
+    return sum(10 ** (-output.sqnr_db / 10) for output in outputs if output.kind != "empty")
 
 
 def _size(weights: Sequence[Weight]) -> int:

@@ -7,6 +7,7 @@ import pytest
 import graphq
 from graphq.debug import diagnose
 from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
+from tests.quantizer.models import NO_FLOOR
 
 PLAIN = "repair: false activations { granularity: PER_TENSOR move_outliers: false calibration: MINMAX }\n"
 
@@ -86,7 +87,7 @@ def test_outliers(kind, loudness):
     if kind == "outlier-channel":
         weight = normal(32, 48, seed=1) / 8 / loudness[:, None]
         model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weight.astype(np.float32), "w1"))
-    quantized = graphq.quantize(model, feeds, recipe=PLAIN).model
+    quantized = graphq.quantize(model, feeds, recipe=PLAIN, **NO_FLOOR).model
     assert [x for x in kinds(diagnose(model, quantized, feeds)) if "outlier" in x] == [kind]
     assert gain_from_advice(model, quantized, feeds, kind, PLAIN) > 10
 
@@ -97,7 +98,7 @@ def test_outliers_that_have_been_moved_are_not_to_be_moved_again():
     model = parse("g (float[1, 24, 32] x) => (float[1, 24, 16] y) { [dense] y = MatMul(x, w) }", w=weight)
     feeds = sequences(scale=loudness)
     recipe = "repair: false activations { outlier_strength: 0.1 float_channels: 0 granularity: PER_TENSOR }"
-    [cause] = diagnose(model, graphq.quantize(model, feeds, recipe=recipe).model, feeds).causes
+    [cause] = diagnose(model, graphq.quantize(model, feeds, recipe=recipe, **NO_FLOOR).model, feeds).causes
     assert (cause.kind, cause.recipe) == ("outlier-remains", ('layers { name: "dense" exclude: true }',))
 
 
@@ -116,7 +117,7 @@ def test_outliers_in_a_quantized_result(tmp_path):
 
 @pytest.mark.parametrize(("kind", "scale"), [("clipping", 0.1), ("wide-range", 60)])
 def test_a_range_from_unlike_samples(kind, scale):
-    quantized = graphq.quantize(perceptron(), sequences(scale=scale), recipe=PLAIN).model
+    quantized = graphq.quantize(perceptron(), sequences(scale=scale), recipe=PLAIN, **NO_FLOOR).model
     assert gain_from_advice(perceptron(), quantized, sequences(), kind, PLAIN) > 10
 
 
@@ -124,7 +125,9 @@ def test_one_scale_for_uneven_weights():
     feeds, recipe = sequences(), PLAIN + "weights { granularity: PER_TENSOR }\n"
     model = with_a_loud_output_channel()
     assert (
-        gain_from_advice(model, graphq.quantize(model, feeds, recipe=recipe).model, feeds, "weights", recipe)
+        gain_from_advice(
+            model, graphq.quantize(model, feeds, recipe=recipe, **NO_FLOOR).model, feeds, "weights", recipe
+        )
         > 5
     )
 

@@ -137,7 +137,9 @@ def test_compare_agrees_with_the_function(files):
     figures = json.loads(run("compare", *files, "--json"))
     assert figures["outputs"][0]["sqnr_db"] == pytest.approx(graphq.compare(*files[:2], files[3]).sqnr_db)
     assert figures["bytes"] == files[1].stat().st_size and figures["latency"]["ratio"] > 0
-    assert re.search(r"y +[\d.]+ dB.*Size.*Latency", run("compare", *files), re.S)
+    assert re.search(
+        r"y +signal +[\d.]+ ± [\d.]+ dB.*Floor +missed.*Size.*Latency", run("compare", *files), re.S
+    )
 
 
 def test_show_prints_the_model_or_part_of_it(files):

@@ -8,11 +8,11 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 import graphq
 from graphq.debug import Converter, QuantizationDebugger, QuantizationDebugOptions, diagnose
+from graphq.evaluate import Comparer
 from graphq.numerics import sqnr
 from graphq.passes.probes import own_noise
 from graphq.quantizer.preparation import prepared
 from graphq.runtime import open_session
-from graphq.runtime.comparison import compare_outputs
 from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
 from tests.quantizer.models import sqnr as runtime_sqnr
 
@@ -228,7 +228,7 @@ def test_scores_of_many_rows_are_measured_like_one_array():
     )
     wanted = normal(1, 40, 5000) * 3 - 50
     got = wanted + normal(1, 40, 5000, seed=1) / 4
-    (error,) = compare_outputs(graphq.load(model), [({"y": wanted}, {"y": got})])
+    (error,) = Comparer(graphq.load(model)).compare([({"y": wanted}, {"y": got})])
     p, q = (np.exp(x, dtype=float) / np.exp(x, dtype=float).sum(-1, keepdims=True) for x in (wanted, got))
     assert error.kl_divergence == pytest.approx((p * np.log(p / q)).sum(-1).mean(), rel=1e-3)
     assert error.top1_agreement == (wanted.argmax(-1) == got.argmax(-1)).mean()
@@ -240,7 +240,7 @@ def test_model_metrics_see_the_outputs_of_a_fully_quantized_model():
     feeds = digit_samples(2)
     metrics = {"sqnr": lambda wanted, got: sqnr(wanted[0], got[0])}
     debugger = QuantizationDebugger(
-        converter=Converter(DIGITS / "model.onnx", feeds),
+        converter=Converter(DIGITS / "model.onnx", feeds, "hold_out_every: 0"),
         debug_dataset=lambda: feeds,
         debug_options=QuantizationDebugOptions(model_debug_metrics=metrics, fully_quantize=True),
     )

@@ -10,6 +10,9 @@ from graphq.runtime.onnxruntime import optimized_graph
 
 INTEGER_KERNELS = ("QLinearConv", "QGemm", "MatMulIntegerToFloat", "MatMulInteger", "QLinearMatMul")
 
+NO_FLOOR = {"min_sqnr": -100, "min_agreement": 0}
+"""Lets a test see a poor result as it is."""
+
 
 def build(text, opset=17, ir_version=10, **weights):
     """A weight given as a shape is random, and scaled so as to keep its input's size."""

@@ -6,7 +6,16 @@ from graphq.formats import to_bytes
 from graphq.quantizer import BudgetError
 from graphq.quantizer.budget import fewest_to_raise
 from graphq.quantizer.sensitivity import rank_layers
-from tests.quantizer.models import build, kernels, mlp, random_weight, residual_network, samples, sqnr
+from tests.quantizer.models import (
+    NO_FLOOR,
+    build,
+    kernels,
+    mlp,
+    random_weight,
+    residual_network,
+    samples,
+    sqnr,
+)
 
 
 def fragile(offset):
@@ -27,9 +36,9 @@ def fragile(offset):
 
 def test_a_budget_raises_only_the_layer_that_breaks_it():
     proto = fragile(20)
-    assert graphq.quantize(proto, samples(proto)).report.sqnr_db < 27
+    assert graphq.quantize(proto, samples(proto), **NO_FLOOR).report.sqnr_db < 27
     result = graphq.quantize(proto, samples(proto), min_sqnr=29)
-    assert result.report.float_layers == {"l3": "raised to meet the budget"}
+    assert result.report.float_layers == {"l3": "raised to meet the floor"}
     assert result.report.sqnr_db >= 29
     assert "not calibrated on" in result.report.check
 
@@ -37,8 +46,7 @@ def test_a_budget_raises_only_the_layer_that_breaks_it():
 def test_a_collapse_is_repaired_unasked():
     proto = fragile(300)
     result = graphq.quantize(proto, samples(proto))
-    assert result.report.float_layers == {"l3": "raised to repair a collapse"}
-    assert "l3" in result.report.notes[0]
+    assert result.report.float_layers == {"l3": "raised to meet the floor"}
     assert sqnr(proto, result.model, samples(proto, seed=1)) > 25
     assert to_bytes(graphq.quantize(proto, samples(proto), recipe=result.report.recipe).model) == to_bytes(
         result.model
@@ -46,7 +54,7 @@ def test_a_collapse_is_repaired_unasked():
 
 
 def test_a_budget_that_cannot_be_met_gives_the_closest():
-    with pytest.raises(BudgetError, match=r"closest result has \d+\.\d dB, where 150 dB") as raised:
+    with pytest.raises(BudgetError, match=r"closest result.* \d+\.\d dB, where 150 dB") as raised:
         graphq.quantize(mlp(), samples(mlp()), min_sqnr=150)
     assert len(raised.value.closest.report.layers) == 1
 

@@ -70,14 +70,14 @@ def test_one_that_follows_the_last_layer_only_prevents_the_check(quantize):
 
 @pytest.mark.parametrize(("fed", "width", "measured"), [("features", 8, 0), ("hidden", 16, 2)])
 def test_samples_may_be_of_an_inner_tensor(quantize, fed, width, measured):
-    outcome, result = quantize(network(front_end=True), **{fed: normal(64, width)})
+    outcome, result = quantize(network(front_end=True), **{fed: normal(512, width)})
     assert "checked on" in outcome.output
     assert ops(result)["RequantizationRange"] == measured
     assert nodes(result)["features"].op == "Mfcc"
 
 
 def test_float_samples_calibrate_and_check_a_graph_that_takes_codes():
-    data = ({"x": np.clip(normal(4, 8, seed=seed), -2, 3)} for seed in range(8))
+    data = ({"x": np.clip(normal(64, 8, seed=seed), -2, 3)} for seed in range(8))
     result = graphq.quantize(network(), data, outputs="y", input_range=(-2, 3))
     assert result.model.graph.inputs[0].dtype == np.uint8
     assert result.report.sqnr_db > 30

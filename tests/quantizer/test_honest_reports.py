@@ -53,7 +53,7 @@ def test_a_budget_raises_layers_that_only_store_an_8_bit_weight():
     proto = build(text, T=lopsided, W=(4, 4, 1, 1))
     data = samples(proto, 32, x=lambda random, shape: random.standard_normal(shape)[:, [0, 0, 2, 3]])
     result = graphq.quantize(proto, data, min_sqnr=30)
-    assert result.report.float_layers == {"up": "raised to meet the budget"}
+    assert result.report.float_layers == {"up": "raised to meet the floor"}
     assert sqnr(proto, result.model, data) > 30
 
 

@@ -5,11 +5,11 @@ import pytest
 
 import graphq
 from graphq.calibrate.layers import find_layers
+from graphq.evaluate.disturbance import Disturbance, output_noise
 from graphq.formats import to_bytes
 from graphq.plan.overhead import spared_work
 from graphq.quantizer.preparation import prepared
-from graphq.runtime.disturbance import Disturbance, output_noise
-from tests.quantizer.models import build, ops, random_weight, samples, sqnr
+from tests.quantizer.models import NO_FLOOR, build, ops, random_weight, samples, sqnr
 
 PER_TOKEN = "a scale for each token"
 ENOUGH_FOR_ONE = "max_overhead: 0.25"
@@ -46,7 +46,7 @@ def test_the_layer_that_the_output_depends_on_is_served_first(weights, favoured)
 
 def test_the_allowance_trades_operators_for_accuracy():
     proto, data = twins(1, 1)
-    fast, best = (graphq.quantize(proto, data, recipe=f"max_overhead: {x}") for x in ("0", "inf"))
+    fast, best = (graphq.quantize(proto, data, recipe=f"max_overhead: {x}", **NO_FLOOR) for x in ("0", "inf"))
     assert (scaled(fast), scaled(best)) == ([], ["first", "second"])
     assert "Div" not in ops(fast.model)
     assert sqnr(proto, best.model, data) > sqnr(proto, fast.model, data) + 10
@@ -91,7 +91,7 @@ def test_the_allowance_is_lifted_before_any_layer_goes_back_to_float(loud, optio
     proto, data = twins(1, 1, loud)
     result = graphq.quantize(proto, data, **options)
     assert scaled(result) == ["first", "second"] and result.report.sqnr_db > 33
-    assert any("was lifted" in note for note in result.report.notes)
+    assert any("Ignored max_overhead" in note for note in result.report.notes)
     assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
 
 
@@ -115,9 +115,8 @@ def test_random_operators_play_no_part_in_the_choice():
     proto.graph.node[-1].output[0] = "sum"
     proto.graph.node.add(op_type="RandomNormalLike", input=["sum"], output=["noise"])
     proto.graph.node.add(op_type="Add", input=["sum", "noise"], output=["y"])
-    with pytest.raises(graphq.GraphqError, match="random"):
-        output_noise(graphq.load(proto), data, [Disturbance(["first"], 0.1)])
-    assert len(scaled(graphq.quantize(proto, data, recipe=f"repair: false {ENOUGH_FOR_ONE}"))) == 1
+    assert output_noise(graphq.load(proto), data[:1], [Disturbance(["first"], 0)]) == [0]
+    assert scaled(graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == ["second"]
 
 
 @pytest.mark.parametrize("share", ["-1", "nan"])

@@ -4,8 +4,10 @@ import pytest
 
 import graphq
 from graphq.formats import to_bytes
+from graphq.quantizer import BudgetError
 from tests.quantizer.models import (
     INTEGER_KERNELS,
+    NO_FLOOR,
     build,
     encoder,
     kernels,
@@ -35,7 +37,7 @@ def test_the_result_is_accurate_standard_and_has_the_same_interface(proto, data)
     assert (written.graph.input, written.graph.output) == (proto.graph.input, proto.graph.output)
     assert {node.domain for node in written.graph.node} == {""}
     assert sqnr(proto, written, data(seed=1)) > 32
-    assert result.report.sqnr_db == pytest.approx(sqnr(proto, written, data()), abs=0.1)
+    assert result.report.sqnr_db == pytest.approx(sqnr(proto, written, data()[3::4]), abs=0.1)
     assert not result.report.warnings
     assert proto.SerializeToString() == before
 
@@ -110,11 +112,9 @@ def test_quantizing_a_quantized_model_changes_no_value(proto, data):
 def test_the_check_uses_samples_that_calibration_did_not():
     data = samples(mlp(), 16)
     data[7] = {"x": data[7]["x"] * 50}
-    report = graphq.quantize(
-        mlp(), data, recipe="activations { granularity: PER_TENSOR } repair: false"
-    ).report
-    assert report.check == "checked on 2 batches, not calibrated on"
-    assert "ruined" in report.warnings[0]
+    with pytest.raises(BudgetError) as raised:
+        graphq.quantize(mlp(), data, recipe="activations { granularity: PER_TENSOR } repair: false")
+    assert raised.value.closest.report.check == "checked on 4 batches, not calibrated on"
 
 
 def test_stored_statistics_stand_in_for_the_samples():
@@ -173,7 +173,10 @@ def test_no_reader_keeps_a_layer_from_its_integer_kernel(layer, readers):
         f"(float[N,16] x) => (float[N,16] y) {{ a = {layer}  {readers} }}", W=(16, 16), W2=(16, 16), B=(16,)
     )
     result = graphq.quantize(
-        proto, samples(proto, 2), recipe="activations { granularity: PER_TENSOR move_outliers: false }"
+        proto,
+        samples(proto, 2),
+        recipe="activations { granularity: PER_TENSOR move_outliers: false }",
+        **NO_FLOOR,
     )
     assert sum(kernels(result.model)[name] for name in INTEGER_KERNELS) == len(result.report.layers)
 
@@ -193,4 +196,4 @@ def test_nothing_is_fitted_to_a_single_row(copies):
     row = samples(mlp())[0]["x"][:1]
     result = graphq.quantize(mlp(), [{"x": row}] * copies)
     assert sqnr(mlp(), result.model, samples(mlp(), seed=1)) > 20
-    assert copies > 1 or "optimistic" in result.report.warnings[0]
+    assert copies > 1 or "uncertain" in result.report.warnings[0]

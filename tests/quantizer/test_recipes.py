@@ -6,7 +6,7 @@ import pytest
 import graphq
 from graphq.dialects.qdq import qparams_of
 from graphq.formats import to_bytes
-from tests.quantizer.models import encoder, mlp, residual_network, samples, sentences, sqnr
+from tests.quantizer.models import NO_FLOOR, encoder, mlp, residual_network, samples, sentences, sqnr
 
 PLAIN = "activations { granularity: PER_TENSOR move_outliers: false %s } "
 
@@ -19,7 +19,7 @@ def grids(model, layer):
 
 def quantized(recipe, proto=None):
     proto = proto or mlp()
-    return graphq.quantize(proto, samples(proto), recipe=recipe)
+    return graphq.quantize(proto, samples(proto), recipe=recipe, **NO_FLOOR)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_calibration_methods():
     def step(method):
         return grids(quantized(PLAIN % f"calibration: {method}").model, "first")[0].scale
 
-    x = np.concatenate([feed["x"] for feed in samples(mlp())])
+    x = np.concatenate([feed["x"] for index, feed in enumerate(samples(mlp())) if index % 4 < 3])
     assert step("MINMAX") == pytest.approx((x.max() - x.min()) / 255)
     assert step("PERCENTILE percentile: 90") < 0.6 * step("MINMAX")
     assert max(step("MSE"), step("ENTROPY")) <= step("MINMAX")

@@ -7,6 +7,7 @@ import graphq
 from graphq.dialects.qdq import qparams_of
 from graphq.formats import to_bytes
 from graphq.numerics import sqnr as array_sqnr
+from graphq.runtime.onnxruntime import cpu_saturates
 from tests.quantizer.models import encoder, mlp, ops, residual_network, run, samples, sentences, sqnr
 
 each_model = pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_vnni_weights_use_the_whole_range():
     result = graphq.quantize(proto, samples(proto), target="onnxruntime-vnni")
     assert worst_pair(weight_codes(result.model, "inner"), 1) > 2**15
     assert result.report.sqnr_db == pytest.approx(
-        sqnr(proto, result.model, samples(proto), fused=False), abs=0.1
+        sqnr(proto, result.model, samples(proto)[3::4], fused=not cpu_saturates()), abs=0.1
     )
 
 

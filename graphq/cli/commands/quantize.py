@@ -4,7 +4,16 @@ from typing import Any
 
 import click
 
-from graphq.cli.options import DATA_HELP, operators_option, outputs_option, provider_option, report_option
+from graphq.cli.options import (
+    DATA_HELP,
+    ignore_output_option,
+    min_agreement_option,
+    min_sqnr_option,
+    operators_option,
+    outputs_option,
+    provider_option,
+    report_option,
+)
 
 
 @click.command()
@@ -23,9 +32,9 @@ from graphq.cli.options import DATA_HELP, operators_option, outputs_option, prov
     help="onnxruntime (the default), onnxruntime-vnni, openvino, tensorrt, integer, or a target file.",
 )
 @click.option("--recipe", metavar="FILE", help="Settings for the model and for its layers.")
-@click.option(
-    "--min-sqnr", type=float, metavar="DB", help="Leave layers in float until every output reaches this."
-)
+@min_sqnr_option
+@min_agreement_option
+@ignore_output_option
 @click.option(
     "--stats", multiple=True, metavar="FILE", help="Take the ranges from `graphq calibrate`. Several merge."
 )

@@ -15,8 +15,8 @@ from graphq.dialects.tf import QUINT8
 from graphq.errors import InputError, suggest
 from graphq.formats.graphdef import find_tensor
 from graphq.ir import Array, Model, Node, Value
+from graphq.runtime.base import CannotRun, Feed
 from graphq.runtime.kernels import run_kernel
-from graphq.runtime.session import CannotRun, Feed
 from graphq.runtime.tf import arrays, eightbit, layers
 
 _UNTAKEN = object()

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from graphq.dialects import Trait, has_trait
+from graphq.evaluate.comparer import Comparer
+from graphq.evaluate.draws import pin_draws
 from graphq.ir import Graph, Model, Op, Port, Type, Value
 from graphq.progress import progress
-from graphq.runtime.comparison import compare_outputs
-from graphq.runtime.session import CannotRun, Feed, open_session
+from graphq.runtime.session import Feed, open_session
 
 _NOWHERE = -1
 
@@ -26,9 +26,7 @@ def output_noise(
     model: Model, samples: Sequence[Feed], disturbances: Sequence[Disturbance], provider: str | None = None
 ) -> list[float]:
     """For each disturbance alone, the power of the worst output's error over that of the output."""
-    if any(has_trait(node.op, Trait.STATEFUL) for node in model.graph.all_nodes()):
-        raise CannotRun("the model's own random numbers would count as noise")
-    noisy = model.copy()
+    noisy, comparer = pin_draws(model).copy(), Comparer(model)
     nodes = {node.label: node for node in noisy.graph.all_nodes()}
     choice = noisy.graph.add_input(noisy.graph.context.fresh_name("disturbed"), Type(np.dtype(np.int64), ()))
     for index, (labels, amplitude) in enumerate(disturbances):
@@ -45,7 +43,9 @@ def output_noise(
         clean = session.run({**feed, choice.name: np.array(_NOWHERE, np.int64)})
         for index in range(len(disturbances)):
             got = session.run({**feed, choice.name: np.array(index, np.int64)})
-            totals[index] += 10 ** (-compare_outputs(model, [(clean, got)]).sqnr_db / 10)
+            totals[index] += np.nan_to_num(
+                10 ** (-comparer.compare([(clean, got)]).sqnr_db / 10), posinf=np.inf
+            )
     return list(totals / len(samples))
 
 

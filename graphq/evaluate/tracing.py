@@ -1,0 +1,72 @@
+"""What a graph's structure says about its outputs. No name plays a part."""
+
+from collections.abc import Callable, Iterable
+
+from graphq.dialects import Trait, has_trait
+from graphq.ir import Model, Node, Value
+
+LINEAR_OPS = ("Conv", "Conv2D", "Gemm", "MatMul", "MatMulNBits")
+
+_KEEP_THE_MEANING = ("Cast", "DequantizeLinear", "GlobalAveragePool", "QuantizeLinear", "ZipMap")
+_READ_ONLY_THE_SHAPE = ("Shape", "Size")
+
+_SIZE_OPERANDS = {
+    **dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), slice(None)),
+    **dict.fromkeys(("Compress", "Expand", "Resize", "Slice", "Tile"), slice(1, None)),
+    "Loop": slice(0, 2),
+    "Pad": slice(1, 2),
+}
+"""The operands whose values set the size of an operator's result."""
+
+
+def variable_operands(node: Node) -> list[Value]:
+    return [x for x in node.inputs if x is not None and x.const is None]
+
+
+def source_of(value: Value) -> Value:
+    """The value before any bias, cast, reshaping or pooling."""
+    while (node := value.producer) is not None:
+        variable = variable_operands(node)
+        is_bias = node.op.name in ("Add", "AddV2", "BiasAdd") and len(variable) == 1
+        passes_on = has_trait(node.op, Trait.MOVES_DATA) or node.op.name in _KEEP_THE_MEANING
+        if not variable or not (is_bias or passes_on):
+            break
+        value = variable[0]
+    return value
+
+
+def maker_of(value: Value) -> str:
+    """The operator that computes a value's source."""
+    node = source_of(value).producer
+    return "" if node is None else node.op.name
+
+
+def ancestors(values: Iterable[Value], through: Callable[[Node], bool] = lambda _: True) -> set[Value]:
+    """The values, and all that they are computed from by nodes that `through` accepts."""
+    seen = set(values)
+    pending = list(seen)
+    while pending:
+        if (node := pending.pop().producer) is not None and through(node):
+            pending += (new := [x for x in node.dependencies if x not in seen])
+            seen.update(new)
+    return seen
+
+
+def is_layout(node: Node) -> bool:
+    """Whether the node only moves, joins or converts elements."""
+    return has_trait(node.op, Trait.MOVES_DATA) or node.op.name in ("Cast", "Concat", "ConcatV2")
+
+
+def moving_values(model: Model) -> set[Value]:
+    """The values whose size depends on what a layer computes, so that rounding may change it."""
+    inexact: set[Value] = set()
+    moving: set[Value] = set()
+    for node in model.graph.nodes:
+        operands = node.dependencies
+        sizes = node.inputs[_SIZE_OPERANDS.get(node.op.name, slice(0))]
+        if not moving.isdisjoint(operands) or not inexact.isdisjoint(sizes):
+            moving.update(node.outputs)
+        is_layer = node.op.name.removesuffix("Integer").removeprefix("QLinear") in LINEAR_OPS
+        if is_layer or (node.op.name not in _READ_ONLY_THE_SHAPE and not inexact.isdisjoint(operands)):
+            inexact.update(node.outputs)
+    return moving
