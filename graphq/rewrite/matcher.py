@@ -186,11 +186,9 @@ class Matcher:
     def _each(self, pattern: Pattern, values: Operands, match: Match) -> Iterable[Match]:
         lists: dict[str, list[Any]] = {name: [] for name in pattern.captures}
         nodes = list(match.nodes)
-        sizes: dict[str | Call, Any] = {
-            name: match.bindings[name] for name in pattern.sizes if name in match.bindings
-        }
+        sizes = {name: match.bindings[name] for name in pattern.sizes if name in match.bindings}
         for value in values:
-            start = Match(sizes, match.nodes)  # its nodes rank a failure among the others
+            start = Match(dict(sizes.items()), match.nodes)  # its nodes rank a failure among the others
             omitted = value is None and isinstance(pattern, Capture)
             found = start if omitted else next(iter(self.value(pattern, value, start)), None)
             if found is None:

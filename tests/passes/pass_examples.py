@@ -5,6 +5,7 @@ import numpy as np
 from graphq import PassManager
 from graphq.passes.tensorflow import eightbit
 from tests.graphdefs import Net, normal
+from tests.passes.fuse.spellings import ATTENTION, ROTARY
 from tests.passes.qdq.models import codes
 from tests.passes.qdq.test_faulty_fusions import between_convolutions
 from tests.passes.qdq.test_saturation import layer
@@ -39,6 +40,8 @@ EXAMPLES = {
     "avoid-saturation": lambda: layer("MatMul", "4,64", codes(64, 8, limit=127)),
     "downgrade-opset": lambda: parse("(float[N,3] x) => (float[N,3] y) { y = SwiGLU(x, x) }", 28),
     "freeze-variables": assigned_weight,
+    "fuse-attention": lambda: ATTENTION["regroup_earlier"],
+    "fuse-rotary": lambda: ROTARY["fuse_rotary"],
     "hoist-slices": lambda: parse(BLOCK % ("float[N,4] y", "Gather<axis=1>(h, last)")),
     "inline": lambda: parse("""(float[N,3] x) => (float[N,3] y) { y = local.Twice(x) }
         <domain: "local", opset_import: ["" : 17]> Twice (a) => (b) { b = Add(a, a) }"""),

@@ -1,5 +1,7 @@
 """Models for the built-in rules that fire only in surroundings which their patterns do not describe."""
 
+from tests.passes.fuse import spellings
+
 
 def _model(graph, opset=21):
     return f'<ir_version: 10, opset_import: ["": {opset}]> {graph}'
@@ -13,6 +15,7 @@ def _after_dequantizing(nodes):
 
 
 EXAMPLES = {
+    **spellings.EXAMPLES,
     "cancel_folded_batch_norm": [
         _model("""g (float[N,2,3] x) => (float[N,2,3] y)
             <int8[2,2,1] codes = {2, -4, 1, 6}, float scale = {0.5},

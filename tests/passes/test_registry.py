@@ -12,17 +12,27 @@ from graphq.rewrite import Rule
 from graphq.runtime.inputs import generate_inputs
 from graphq.testing import check_pass, check_rule
 from graphq.testing.passes import rules_in
+from tests.passes.fuse import spellings
 from tests.passes.pass_examples import EXAMPLES as PASS_EXAMPLES
 from tests.passes.rule_examples import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:rule .* (holds in opset|should expect None)", "ignore:nothing is fake-quantized"
+    "error:rule .* (holds in opset|should expect None)",
+    "ignore:nothing is fake-quantized",
+    "ignore:fuse-.* does nothing in opset",
 )
 
 NAMES = [name for name, entry in registered().items() if entry.factory.__module__.startswith("graphq.")]
 
 MOVES_AGAIN = {"weights-rounded"}
 """Like TensorFlow's tool, it moves values to the middles of buckets, which narrows their range each time."""
+
+LARGE_PATTERNS = {"fuse-attention", "fuse-rotary", *spellings.EXAMPLES}
+"""They are slow to grow and seldom match, so the quick tests try only their examples."""
+
+
+def grown(name, count):
+    return max(count - 30, 0) if name in LARGE_PATTERNS else count
 
 
 def quick_and_thorough(quick, thorough):
@@ -57,13 +67,13 @@ class OnGeneratedData(Pass):
 def test_pass_keeps_its_claims(name, count):
     step = OnGeneratedData(name) if "data" in registered()[name].options else name
     examples = [PASS_EXAMPLES[name]()] if name in PASS_EXAMPLES else []
-    check_pass(step, examples=examples, count=count, idempotent=name not in MOVES_AGAIN)
+    check_pass(step, examples=examples, count=grown(name, count), idempotent=name not in MOVES_AGAIN)
 
 
 @quick_and_thorough(10, 35)
 @pytest.mark.parametrize("rule", reachable_rules().values(), ids=lambda rule: rule.name)
 def test_rule_keeps_its_claim(rule, count):
-    check_rule(rule, examples=EXAMPLES.get(rule.name, ()), count=count)
+    check_rule(rule, examples=EXAMPLES.get(rule.name, ()), count=grown(rule.name, count))
 
 
 def test_no_rule_escapes_the_registry():

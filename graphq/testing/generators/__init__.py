@@ -2,10 +2,29 @@
 
 from graphq.dialects import declared
 from graphq.ir import Op
-from graphq.testing.generators import elementwise, layers, movement, quantization, reductions, shapes, tf
+from graphq.testing.generators import (
+    attention,
+    elementwise,
+    layers,
+    movement,
+    quantization,
+    reductions,
+    shapes,
+    tf,
+)
 from graphq.testing.site import GENERATORS, Generator, Site
 
-__all__ = ["elementwise", "generator_for", "layers", "movement", "quantization", "reductions", "shapes", "tf"]
+__all__ = [
+    "attention",
+    "elementwise",
+    "generator_for",
+    "layers",
+    "movement",
+    "quantization",
+    "reductions",
+    "shapes",
+    "tf",
+]
 
 _NUMBERS: dict[str, list[float]] = {"float": [0.5, 2.0, 1.0, 0.1], "int": [1, 0, 2, -1], "bool": [1, 0]}
 
