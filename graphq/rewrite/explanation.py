@@ -6,6 +6,7 @@ from typing import NamedTuple
 from graphq.errors import InputError
 from graphq.ir import Model, Node
 from graphq.rewrite.driver import rewritable_graphs
+from graphq.rewrite.matcher import OTHER_OPERATOR
 from graphq.rewrite.rules import PAST_EVERY_MISMATCH, Rule
 
 _NAMES = re.compile(r"%\S+|<[^>]*>")
@@ -40,7 +41,13 @@ def _nearest_miss(rule: Rule, node: Node) -> _Miss | None:
     failures: list[tuple[int, str]] = []
     if rule.propose(node, failures):
         return None
-    return _Miss(*max(failures, key=lambda failure: failure[0], default=(0, "it has no results")))
+    progress, reason = max(failures, key=lambda failure: failure[0], default=(0, "it has no results"))
+    # Alternatives that fail at one value are named together.
+    start, found, _ = reason.rpartition(OTHER_OPERATOR)
+    if found and progress < PAST_EVERY_MISMATCH:
+        alike = (each.removeprefix(start + found) for _, each in failures if each.startswith(start + found))
+        reason = start + found + " or ".join(dict.fromkeys(alike))
+    return _Miss(progress, reason)
 
 
 def _explain_model(rule: Rule, model: Model, limit: int) -> list[str]:

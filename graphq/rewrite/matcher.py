@@ -38,6 +38,9 @@ class Match(NamedTuple):
 
 EMPTY = Match({}, ())
 
+OTHER_OPERATOR = ", not from "
+"""In a reason, what comes before the operator that the pattern asks for."""
+
 Operands = Sequence[Value | None]
 
 _MOST_OPERANDS_PERMUTED = 4
@@ -106,9 +109,9 @@ class Matcher:
     def _producer(self, pattern: Call | Quantizer, value: Value, match: Match) -> Iterable[Match]:
         node = value.producer
         if node is None:
-            return self.fail(match, "{!r} is an input or a constant, not from {}", value, pattern.op)
+            return self.fail(match, "{!r} is an input or a constant{}{}", value, OTHER_OPERATOR, pattern.op)
         if node.op != pattern.op:
-            return self.fail(match, "{!r} comes from {}, not from {}", value, node.op, pattern.op)
+            return self.fail(match, "{!r} comes from {}{}{}", value, node.op, OTHER_OPERATOR, pattern.op)
         match = Match(match.bindings, (*match.nodes, node))
         if isinstance(pattern, Quantizer):
             return self._quantizer(pattern, node, match)

@@ -56,6 +56,7 @@ def fuse_attention() -> Pass:
     return _Fusion(
         "fuse-attention",
         ("Softmax", "Attention"),
+        measure=(layouts.measure_scores_by_operands,),
         fuse=(*layouts.RULES, *scores.RULES, attention.fuse_attention),
         absorb=heads.CACHE_RULES,
         merge=heads.SPLIT_RULES,

@@ -38,8 +38,8 @@ def is_score(value: Value) -> bool:
 
 
 def _reader(value: Value) -> Node | None:
-    """The only reader, apart from the IsNaN that PyTorch uses to zero the rows that are fully masked."""
-    readers = [node for node in value.users if not node.is_op("IsNaN")]
+    """The only reader, apart from Shape and from the IsNaN with which PyTorch finds fully masked rows."""
+    readers = [node for node in value.users if not node.is_op("IsNaN", "Shape")]
     return readers[0] if len(readers) == 1 and not value.is_output else None
 
 

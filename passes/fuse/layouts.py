@@ -76,6 +76,17 @@ def transpose_before_folding(b: Builder, x: Value, perm: list[int], batch: Shape
     return b.Reshape(b.Transpose(x, perm=swap_last_axes(len(dims(x)))), target)
 
 
+@rule(op.Shape(SCORES, start=v.start, end=v.end), keeps=EXACT, opset=23)
+def measure_scores_by_operands(b: Builder, s: Value, start: int, end: int | None) -> Value | Skip:
+    """The shape of the scores follows from the queries and keys, so nothing needs the scores for it."""
+    path = path_through(s)
+    q, k = (producer(path[0]).input(index) for index in (0, 1))
+    sizes = [*(size(b, s, axis) for axis in range(len(dims(s)) - 2)), size(b, q, -2), size(b, k, -1)]
+    if any(x in path for node in b.staged for x in node.inputs):
+        return Skip("only the scores have one of the sizes")
+    return vector(b, sizes[start:end])
+
+
 @rule(reshaped(SCORES).where(is_score), keeps=ROUNDING, opset=23, assumes=NONEMPTY)
 def regroup_earlier(b: Builder, s: Value) -> Value | Skip:
     """A Reshape of the leading axes moves up through the scores, until it reaches the queries and keys."""

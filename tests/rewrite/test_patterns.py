@@ -86,6 +86,7 @@ MATCHES = [
 ]
 
 MISMATCHES = [
+    (op.Abs(op.Neg(op.Relu(v.a)).maybe()), "e = Exp(x)  y = Abs(e)", "%e comes from Exp, not from Neg or Relu"),
     (op.Sub(v._.shape(..., v.N), v._.shape(v.N)), "y = Sub(x, z)", "N is 3 in one place and n in another"),
     (op.Neg(v.x.shape(v.N, v.N)), "y = Neg(x)", "N is 2 in one place and 3 in another"),
     (op.Neg(v.x.shape(v.M, ..., v.N)), "y = Neg(z)", "x must be of shape [M,...,N]"),

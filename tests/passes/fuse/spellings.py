@@ -78,6 +78,7 @@ ATTENTION = {
     "transpose_without_folding": model(_folded("k", ("k", 2), 2) + _shape("back", ("k", 0), 4, 2, ("k", 2)) + "t = Transpose<perm=[0,2,1]>(k_3)  u = Reshape(t, back)  s = MatMul(q, u)  p = Softmax(s)  y = MatMul(p, values)"),
     "transpose_before_folding": model("t = Transpose<perm=[0,2,3,1]>(rows_k)" + _folded("t", 2, ("rows_k", 1)) + _folded("q", ("q", 2), 2) + "u = Transpose<perm=[0,2,1]>(t_3)  y = Attention<q_num_heads=1, kv_num_heads=1>(q_3, u, u)"),
     "regroup_earlier": model(_FOLDED + _TO_FOUR + "t = Transpose<perm=[0,2,1]>(k_3)  s = MatMul(q_3, t)  r = Reshape(s, four)  m = Where(keep, zero, lowest)  a = Add(r, m)" + _folded("a", ("q", 2), ("k", 2)) + "p = Softmax<axis=2>(a_3)  y = MatMul(p, values_3)"),
+    "measure_scores_by_operands": block("to = Shape(s)  m = Expand(padding, to)  z = Where(m, lowest, s)"),
     "unfold_heads": model(_FOLDED + "y = Attention<q_num_heads=1, kv_num_heads=1>(q_3, k_3, values_3)"),
     "share_grouped_heads": model(_REPEATED + "y = Attention(q, few_k_all, few_values_all, keep)"),
     "measure_cache_by_parts": model(_APPENDED + _shape("to", ("q", 2), ("all_k", 2)) + "m = Expand(half, to)  y = Attention(q, all_k, all_values, m)", "y, all_k, all_values"),
