@@ -189,9 +189,9 @@ class Matcher:
     def _each(self, pattern: Pattern, values: Operands, match: Match) -> Iterable[Match]:
         lists: dict[str, list[Any]] = {name: [] for name in pattern.captures}
         nodes = list(match.nodes)
-        sizes = {name: match.bindings[name] for name in pattern.sizes if name in match.bindings}
+        shared = pattern.sizes
+        start = _keeping(shared, match, match.nodes)  # its nodes rank a failure among the others
         for value in values:
-            start = Match(dict(sizes.items()), match.nodes)  # its nodes rank a failure among the others
             omitted = value is None and isinstance(pattern, Capture)
             found = start if omitted else next(iter(self.value(pattern, value, start)), None)
             if found is None:
@@ -199,9 +199,9 @@ class Matcher:
             nodes += found.nodes[len(start.nodes) :]
             for name, items in lists.items():
                 items.append(found.bindings.get(name))
-            if pattern.sizes:
-                sizes = {name: found.bindings[name] for name in pattern.sizes if name in found.bindings}
-        bound = self._bind_all([*lists.items(), *sizes.items()], Match(match.bindings, tuple(nodes)))
+            if shared:
+                start = _keeping(shared, found, match.nodes)
+        bound = self._bind_all(lists.items(), Match({**match.bindings, **start.bindings}, tuple(nodes)))
         return () if bound is None else (bound,)
 
     def _bind(self, name: str, found: Any, match: Match) -> tuple[Match, ...]:
@@ -237,6 +237,10 @@ _MATCHERS: dict[type[Pattern], Callable[..., Iterable[Match]]] = {
     Quantizer: Matcher._producer,
     Sized: Matcher._sized,
 }
+
+
+def _keeping(names: Iterable[str], match: Match, nodes: tuple[Node, ...]) -> Match:
+    return Match({name: match.bindings[name] for name in names if name in match.bindings}, nodes)
 
 
 def _orders(node: Node) -> Iterable[Operands]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from numbers import Integral, Real
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -91,13 +90,9 @@ class Pattern:
     @property
     def captures(self) -> dict[str, None]:
         """The names that a match binds, in order, but for the shape variables."""
-        return self._inner_captures
-
-    @cached_property  # a part may occur many times
-    def _inner_captures(self) -> dict[str, None]:
         return {name: None for part in self.parts for name in part.captures}
 
-    @cached_property
+    @property
     def sizes(self) -> dict[str, None]:
         """The names of the shape variables, in order."""
         own = self.guard.variables if isinstance(self, Sized) else {}
@@ -212,7 +207,15 @@ class Either(Pattern):
 
 
 class Maybe(Either):
-    """A node, or else its first operand."""
+    """A node, or else its first operand. The node holds every name, so a chain of them is walked once."""
+
+    @property
+    def captures(self) -> dict[str, None]:
+        return self.alternatives[0].captures
+
+    @property
+    def sizes(self) -> dict[str, None]:
+        return self.alternatives[0].sizes
 
     def __str__(self) -> str:
         return f"{self.alternatives[0]}?"
