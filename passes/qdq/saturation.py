@@ -98,8 +98,8 @@ def _reaches_quantizer(layer: Node) -> bool:
 
 
 def _is_affine(node: Node) -> bool:
-    variables = [x for x in node.inputs if x is not None and x.const is None]
-    return node.is_op("Add", "BatchNormalization", "Mul") and len(variables) == 1
+    variables = (x for x in node.inputs if x is not None and constant_sources(x) is None)
+    return node.is_op("Add", "BatchNormalization", "Mul") and len([*variables]) == 1
 
 
 @register

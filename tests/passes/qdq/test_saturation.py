@@ -89,10 +89,17 @@ def test_neighbours_are_those_that_the_layer_sees():
     assert saturating_layers(transposing(opposite_in_rows.T))
 
 
-@pytest.mark.parametrize("weight", ["w = Identity(real)", "c = Cast<to=1>(weight) w = Mul(c, unit)"])
-def test_the_runtime_does_not_quantize_a_float_weight_itself(weight):
+@pytest.mark.parametrize(
+    "convolution",
+    [
+        "t = Conv(a, real)",
+        "c = Cast<to=1>(weight) w = Mul(c, unit) t = Conv(a, w)",
+        "w = Cast<to=1>(weight) s = Conv(a, w) k = Identity(unit) t = Mul(s, k)",
+    ],
+)
+def test_the_runtime_does_not_quantize_a_float_weight_itself(convolution):
     stored, unit = codes(4, 8, 3, 3, limit=127), np.float32(0.001)
-    body = f"q = Q(x, g) a = DQ(q, g) {weight} t = Conv(a, w) u = Relu(t) r = Q(u, o) y = DQ(r, o)"
+    body = f"q = Q(x, g) a = DQ(q, g) {convolution} u = Relu(t) r = Q(u, o) y = DQ(r, o)"
     constants = {
         "weight": stored,
         "unit": unit,
