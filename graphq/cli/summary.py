@@ -48,6 +48,9 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
     for reason, names in by_reason.items():
         more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
         console.print(f"Left in float ({reason}): {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")
+    if report.oldest_onnxruntime:
+        reason = report.oldest_onnxruntime_reason and f" (needed for {report.oldest_onnxruntime_reason})"
+        console.print(f"Runs well in ONNX Runtime {report.oldest_onnxruntime} or newer{reason}.")
     for note in report.notes:
         console.print(note)
     console.print(f"Result {report.check}" + (":\n" if report.comparison else "."))

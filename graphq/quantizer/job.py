@@ -22,6 +22,7 @@ from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
 from graphq.runtime.blame import blaming_invalid_model
+from graphq.runtime.releases import oldest_onnxruntime
 
 StatisticsSource: TypeAlias = Statistics | PathLike | Iterable[PathLike]
 
@@ -84,7 +85,10 @@ def quantize(
         if data is not None:
             floor = _merge_floors(floor, wanted)
         floor = floor.for_mode(Recipe.Mode.Name(wanted.mode).lower())
-        return quantize_onnx(original, data, wanted, floor=floor, statistics=statistics, provider=provider)
+        result = quantize_onnx(original, data, wanted, floor=floor, statistics=statistics, provider=provider)
+        if needed := oldest_onnxruntime(result.model):
+            result.report.oldest_onnxruntime, result.report.oldest_onnxruntime_reason = needed
+        return result
 
 
 def _merge_floors(floor: Floor, recipe: Recipe) -> Floor:

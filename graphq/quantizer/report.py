@@ -20,6 +20,10 @@ class Report:
     """Against the float model. None if it was not checked."""
     check: str = ""
     """On which samples it was checked, or why it was not."""
+    oldest_onnxruntime: str | None = None
+    """The first release that runs the result well on a CPU, such as "1.25"."""
+    oldest_onnxruntime_reason: str = ""
+    """What in the result needs that release."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     recipe: str = ""
