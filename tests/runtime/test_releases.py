@@ -30,7 +30,7 @@ onnxruntime.InferenceSession("model.onnx", options).run(None, {"ids": numpy.aran
 def quantized(text, mode):
     proto = parse(text, 13)
     proto.ir_version = 7
-    return graphq.quantize(proto, [{"ids": np.arange(256)}] * 4, mode=mode)
+    return graphq.quantize(proto, [{"ids": np.arange(256)}] * 4, mode=mode, min_sqnr=5, min_agreement=0.1)
 
 
 @pytest.mark.parametrize(("text", "mode", "minor"), [*RESULTS, (TABLE, "static", 16)])
