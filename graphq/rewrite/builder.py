@@ -18,10 +18,10 @@ from graphq.dialects import (
 )
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE
 from graphq.errors import GraphqError, InputError
-from graphq.ir import Array, Graph, Node, Op, Origin, Tensor, Value
+from graphq.ir import Array, Function, Graph, Node, Op, Origin, Tensor, Value
 from graphq.ir.cloning import take_subgraphs
 from graphq.numerics import QParams
-from graphq.rewrite import inheritance
+from graphq.rewrite import inheritance, outlining
 from graphq.rewrite.patterns import Pattern
 from graphq.rewrite.spelling import check_operator, standard_operators
 from graphq.rewrite.stubs import StandardBuilder
@@ -29,8 +29,12 @@ from graphq.rewrite.stubs import StandardBuilder
 Input = Value | Tensor | ArrayLike | None
 
 
-class UnknownType(GraphqError):
-    """A Python number was to take the type of a value that has none. A rule takes this as declining."""
+class CannotBuild(GraphqError):
+    """The builder cannot do here what it could elsewhere. A rule takes this as declining."""
+
+
+class UnknownType(CannotBuild):
+    """A Python number was to take the type of a value that has none."""
 
 
 class Builder(StandardBuilder):
@@ -49,6 +53,7 @@ class Builder(StandardBuilder):
         self._sources = sources or (root,)
         self.staged: list[Node] = []
         """The nodes that are not in the graph yet."""
+        self._functions: tuple[Function, ...] = ()
 
     @property
     def opset(self) -> int:
@@ -87,6 +92,28 @@ class Builder(StandardBuilder):
             new.name = old.name and new.name
         return twin
 
+    def outline(self, op: Op, *results: Value) -> Node:
+        """Stage a call of a local function made of the matched nodes, giving the root's results or these."""
+        graph, wanted = self.graph, results or [value for value in self.root.outputs if value.name]
+        while graph.owner is not None:
+            graph = graph.owner.graph
+        if not graph.is_main or "tf" in graph.context.opsets:
+            raise CannotBuild("a match is outlined only in an ONNX model, and outside its functions")
+        if not op.domain or any(value.producer not in self._sources for value in wanted):
+            raise InputError("outline takes a domain with a name, and results of the matched nodes")
+        nodes = outlining.in_running_order(self._sources, wanted)
+        if not all(map(outlining.can_outline, nodes)):
+            raise CannotBuild("a matched node is random, or has an effect")
+        function, operands = outlining.outline(nodes, wanted, op)
+        known = [*graph.context.functions, *self._functions]
+        if (equal := outlining.equal_function(function, known)) is None:
+            function.op = outlining.unused_op(op, known)
+            self._functions += (function,)
+        call = self._stage((equal or function).op, operands, {}, len(wanted))
+        for new, old in zip(call.outputs, wanted, strict=True):
+            new.declared = old.type  # the function is not in the model until it is committed
+        return call
+
     def constant(self, contents: Tensor | ArrayLike, dtype: DTypeLike | None = None, hint: str = "") -> Value:
         """Python floats are float32 and Python integers int64, unless `dtype` says otherwise."""
         if not isinstance(contents, Tensor):
@@ -116,6 +143,9 @@ class Builder(StandardBuilder):
                 inheritance.name_afresh(node)
                 context.opsets.setdefault(node.op.domain, 1)
                 take_subgraphs(node)
+            for function in self._functions:
+                if any(node.op == function.op for node in nodes) and function not in context.functions:
+                    context.functions.append(function)
             inheritance.inherit_controls(self._sources, nodes)
             graph.insert_all(nodes)
         return nodes
@@ -204,6 +234,10 @@ class _Domain:
     def node(self, name: str, /, *inputs: Input, outputs: int | None = None, **attrs: Any) -> Node:
         """Stage a node of this domain with any number of results."""
         return self._builder.node(Op(self._domain, name), *inputs, outputs=outputs, **attrs)
+
+    def outline(self, name: str, /, *results: Value) -> Node:
+        """Stage a call of a function of this domain that does what the matched nodes do."""
+        return self._builder.outline(Op(self._domain, name), *results)
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         if name.startswith("__"):

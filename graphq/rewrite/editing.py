@@ -38,8 +38,8 @@ def only_renames(identity: Node) -> bool:
     )
 
 
-def splice(body: Graph, node: Node, operands: Mapping[Value, Value], made_by: str) -> None:
-    """Put a copy of `body` in place of `node`. `operands` gives the values for its inputs."""
+def splice(body: Graph, node: Node, operands: Mapping[Value, Value], made_by: str) -> list[Node]:
+    """Put a copy of `body` in place of `node`, and give its nodes. `operands` maps its inputs to values."""
     graph, twins = node.graph, dict(operands)
     for value in body.constants:
         assert value.const is not None
@@ -51,7 +51,8 @@ def splice(body: Graph, node: Node, operands: Mapping[Value, Value], made_by: st
     results = [twins.get(value, value) for value in body.outputs]
     _take_over(node, results, set(copies), made_by)
     made = [*(value for copy in copies for value in copy.outputs), *map(twins.get, body.constants)]
-    graph.sweep(made, lambda _: True)
+    graph.sweep(made)
+    return [copy for copy in copies if copy in graph]
 
 
 def _take_over(node: Node, results: Sequence[Value], copies: set[Node], made_by: str) -> None:

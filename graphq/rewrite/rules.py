@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphq.errors import GraphqError, InputError
 from graphq.ir import Node, Op, Value
 from graphq.numerics import NOTHING, Assumptions, Tolerance
-from graphq.rewrite.builder import Builder, UnknownType
+from graphq.rewrite.builder import Builder, CannotBuild
 from graphq.rewrite.feasibility import check_feasible
 from graphq.rewrite.matcher import EMPTY, Match, Matcher
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
@@ -106,7 +106,7 @@ class Rule:
         builder, bound = Builder(node, self.name, match.nodes), match.bindings
         try:
             outcome = self.function(builder, **{name: bound.get(name) for name in self.arguments})
-        except UnknownType as error:
+        except CannotBuild as error:
             return Skip(str(error))
         if outcome is None or isinstance(outcome, Skip):
             return outcome or Skip()

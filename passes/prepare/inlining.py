@@ -29,7 +29,7 @@ class Inline(Pass):
         while calls := [node for node in model.graph.all_nodes() if _callee(node) in functions]:
             for call in reversed(calls):  # a call inside another's graph attribute goes first
                 if call in call.graph:
-                    self._expand(call, functions[_callee(call)])
+                    inline_call(call, functions[_callee(call)], self.name)
         used = {node.op.domain for node in model.graph.all_nodes()}
         for domain in {function.op.domain for function in model.functions} - used - {""}:
             model.opsets.pop(domain, None)
@@ -37,21 +37,23 @@ class Inline(Pass):
         model.make_names_unique()
         return True
 
-    def _expand(self, call: Node, function: Function) -> None:
-        context = call.graph.context
-        body = instantiate(function, call)
-        operands = operands_by_input(body, call)
-        if changed_nodes(body, context.opsets[""]):
-            for formal, actual in operands.items():
-                formal.declared = actual.type
-                formal.forget_type()
-            upgrade_graph(body, context.opsets[""], self.name)
-        for node in body.all_nodes():
-            node.name = node.name and context.fresh_name(f"{call.label}/{node.name}")
-        for value in body.all_values():
-            value.name = value.name and context.fresh_name(f"{call.label}/{value.name}")
-            value.forget_type()
-        splice(body, call, operands, self.name)
+
+def inline_call(call: Node, function: Function, made_by: str) -> list[Node]:
+    """Put the function's body in place of a call, and give the new nodes."""
+    context = call.graph.context
+    body = instantiate(function, call)
+    operands = operands_by_input(body, call)
+    if changed_nodes(body, context.opsets[""]):
+        for formal, actual in operands.items():
+            formal.declared = actual.type
+            formal.forget_type()
+        upgrade_graph(body, context.opsets[""], made_by)
+    for node in body.all_nodes():
+        node.name = node.name and context.fresh_name(f"{call.label}/{node.name}")
+    for value in body.all_values():
+        value.name = value.name and context.fresh_name(f"{call.label}/{value.name}")
+        value.forget_type()
+    return splice(body, call, operands, made_by)
 
 
 def _callee(node: Node) -> tuple[Op, str]:

@@ -35,7 +35,15 @@ def tied_head():
     return model_of(text, table=table, head=np.ascontiguousarray(table.T))
 
 
+def two_nodes():
+    return parse("(float[N,3] x) => (float[N,3] y) { t = Neg(x) y = Relu(t) }")
+
+
 EXAMPLES = {
+    **dict.fromkeys(["cut", "partition", "rename", "set-shapes"], two_nodes),
+    "cancel-transposes": lambda: parse(
+        "(float[2,3] x) => (float[2,3] y) { t = Transpose(x) r = Add(t, t) y = Transpose(r) }"
+    ),
     "avoid-faulty-fusions": lambda: between_convolutions('v = Resize<mode="cubic">(u, "", "", size)'),
     "avoid-saturation": lambda: layer("MatMul", "4,64", codes(64, 8, limit=127)),
     "downgrade-opset": lambda: parse("(float[N,3] x) => (float[N,3] y) { y = SwiGLU(x, x) }", 28),

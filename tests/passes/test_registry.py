@@ -24,8 +24,17 @@ pytestmark = pytest.mark.filterwarnings(
 
 NAMES = [name for name, entry in registered().items() if entry.factory.__module__.startswith("graphq.")]
 
-MOVES_AGAIN = {"weights-rounded"}
-"""Like TensorFlow's tool, it moves values to the middles of buckets, which narrows their range each time."""
+MOVES_AGAIN = {"rename", "weights-rounded"}
+"""A swap of names swaps back. Like TensorFlow's tool, rounding moves values to the middles of buckets,
+which narrows their range each time."""
+
+OPTIONS = {
+    "cut": {"add_outputs": ["t"]},
+    "partition": {"takes": ["Add", "Mul", "Neg", "Relu", "Reshape", "If", "Identity"]},
+    "rename": {"names": {"t": "y", "y": "t"}},
+    "set-shapes": {"dims": {"N": "rows"}},
+}
+"""For the passes that do nothing by default."""
 
 LARGE_PATTERNS = {"fuse-attention", "fuse-rotary", *spellings.EXAMPLES}
 """They are slow to grow and seldom match, so the quick tests try only their examples."""
@@ -66,6 +75,7 @@ class OnGeneratedData(Pass):
 @pytest.mark.parametrize("name", NAMES)
 def test_pass_keeps_its_claims(name, count):
     step = OnGeneratedData(name) if "data" in registered()[name].options else name
+    step = create(name, **OPTIONS[name]) if name in OPTIONS else step
     examples = [PASS_EXAMPLES[name]()] if name in PASS_EXAMPLES else []
     check_pass(step, examples=examples, count=grown(name, count), idempotent=name not in MOVES_AGAIN)
 

@@ -25,6 +25,7 @@ from graphq.ir import Function, Graph, Model, Node, Tensor, Type, Value
 StoreTensor = Callable[[Tensor], onnx.TensorProto]
 
 _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS = 4
+_FIRST_IR_VERSION_WITH_FUNCTIONS = 8
 _NO_SOURCE = GraphSource(onnx.GraphProto())
 
 
@@ -39,6 +40,8 @@ def to_proto(model: Model, store: StoreTensor = encode_tensor) -> onnx.ModelProt
     if not proto.ir_version:
         needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
         proto.ir_version = max(needed, _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS)
+    if model.functions:
+        proto.ir_version = max(proto.ir_version, _FIRST_IR_VERSION_WITH_FUNCTIONS)
     writer = _Writer(store, lists_constants=proto.ir_version < _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS)
     writer.graph(model.graph, proto.graph, set())
     for function in model.functions:
