@@ -88,7 +88,7 @@ class Comparer:
 
     def _meter_for(self, name: str, value: Value) -> Callable[[], SignalMeter]:
         if name in self._states:
-            return partial(StateMeter, name, self.floor)
+            return partial(StateMeter, name, self.floor, value)
         maker = maker_of(value)
         if is_choice(value):
             return partial(LabelMeter, name, self.floor, unordered=maker == "TopK")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from graphq.errors import InputError
 from graphq.evaluate.comparer import Comparer, Outputs
 from graphq.evaluate.comparison import Comparison
@@ -14,6 +16,7 @@ from graphq.evaluate.interface import Interface
 from graphq.evaluate.runner import Runner, runs_fused_as_reference
 from graphq.evaluate.split import spread_over
 from graphq.ir import Array, Model
+from graphq.numerics import QParams
 from graphq.progress import progress
 from graphq.runtime import CannotRun, Feed
 
@@ -64,6 +67,19 @@ class Evaluator:
     def compare_outputs(self, actual: Iterable[Outputs]) -> Comparison:
         """Judge what a `Runner` gave on this evaluator's samples."""
         return by_sample(self.comparer.compare(zip(self._expected, actual, strict=False)), self.comparer)
+
+    def outputs_needing_floats(self) -> list[str]:
+        """Those that would miss the floor as 8-bit integers with one scale, even if the model were exact."""
+        if self.skip_reason:
+            return []
+        rounded = [dict(outputs) for outputs in self._expected]
+        for name, value in self._reference.graph.outputs_by_name().items():
+            if value.dtype == np.float32 and isinstance(rounded[0][name], np.ndarray):
+                finite = np.concatenate([x[name][np.isfinite(x[name])] for x in rounded])
+                qparams = QParams.from_range(finite.min(initial=0), finite.max(initial=0))
+                for outputs in rounded:
+                    outputs[name] = qparams.snap(outputs[name])
+        return [x.name for x in self.compare_outputs(rounded) if x.shortfall and x.kind != "empty"]
 
     def runnable(self, model: Model) -> Model:
         """The form of a candidate that takes the samples. A subclass may adapt it."""

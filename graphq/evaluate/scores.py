@@ -27,7 +27,7 @@ _MIN_WORDS = 1000
 """Logits along a sequence count as scores from this many on."""
 
 _MIN_WORDS_WITHOUT_TABLE = 8192
-"""More than a hidden layer has, so that they are words even if the model looks up none."""
+"""More than a hidden layer has, so that such logits are words even if the model looks up none."""
 
 _MAX_ENTROPY = {"scores": 0.5, "language": 0.75}
 """As a share of that of a blind guess. A layer's result that is flatter may be no choice at all."""
@@ -55,7 +55,7 @@ class ScoreMeter(SignalMeter):
             super().add(expected, actual)
             return
         size, is_sequence = expected.shape[axis], expected.ndim == 3
-        if size in self._vocabularies or (is_sequence and size >= _MIN_WORDS_WITHOUT_TABLE):
+        if size in self._vocabularies or (self._is_raw and is_sequence and size >= _MIN_WORDS_WITHOUT_TABLE):
             self._use = "language"
         rows = (_row_blocks(np.moveaxis(x, axis, -1)) for x in (expected, actual))
         blocks = list(zip(*rows, strict=True))

@@ -4,9 +4,11 @@ A recurrent state is fed back, and the other outputs are compared again. What a 
 the run that computes it, so its error is in that run's other outputs already.
 """
 
+import math
 from collections.abc import Iterator
 
 from graphq.evaluate.criteria import Criterion, sqnr_criterion
+from graphq.evaluate.floor import Floor
 from graphq.evaluate.signals import SignalMeter
 from graphq.evaluate.tracing import ancestors, is_layout
 from graphq.ir import Model, Node, Value
@@ -19,13 +21,18 @@ _FIRST_STATE_OPERAND = 5
 
 
 class StateMeter(SignalMeter):
-    """A state's own SQNR need only show that it is not garbage."""
+    """A recurrent operator's state need only be finite. Any other might be none, and keeps a low floor."""
 
     kind = "state"
 
+    def __init__(self, name: str, floor: Floor, value: Value) -> None:
+        super().__init__(name, floor)
+        self._is_certain = bool(_initial_states(value))
+
     def criteria(self) -> Iterator[Criterion]:
-        min_sqnr = min(self.floor.sqnr, self.floor.defaults.min_sqnr) - _STATE_ALLOWANCE_DB
-        yield sqnr_criterion(self._noise, min_sqnr)
+        if not self._is_certain or math.isinf(self._max_error):
+            min_sqnr = min(self.floor.sqnr, self.floor.defaults.min_sqnr) - _STATE_ALLOWANCE_DB
+            yield sqnr_criterion(self._noise, min_sqnr)
 
 
 def find_feedback(model: Model) -> dict[str, str]:

@@ -23,7 +23,9 @@ def integer_chain(model: Model, layers: Sequence[Layer], settings: Settings) -> 
     """Each value that all its readers get on a grid, and the value whose range sets that grid."""
     chain = _between(model, layers, settings) if settings.target.quantize_results else _shortcuts(layers)
     if settings.recipe.integer_io:
-        chain = {x: x for x in (*model.graph.inputs, *model.graph.outputs) if _needs_grid(x)} | chain
+        outputs = model.graph.outputs_by_name().items()
+        integers = (x for name, x in outputs if name not in settings.recipe.float_outputs)
+        chain = {x: x for x in (*model.graph.inputs, *integers) if _needs_grid(x)} | chain
     return chain
 
 

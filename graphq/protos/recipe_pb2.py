@@ -24,37 +24,37 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agraphq/protos/recipe.proto\x12\x06graphq\"\xa2\x03\n\x06Recipe\x12\x0f\n\x07version\x18\x01 \x01(\r\x12!\n\x04mode\x18\x02 \x01(\x0e\x32\x13.graphq.Recipe.Mode\x12\x0e\n\x06target\x18\x03 \x01(\t\x12(\n\x0b\x61\x63tivations\x18\x04 \x01(\x0b\x32\x13.graphq.Activations\x12 \n\x07weights\x18\x05 \x01(\x0b\x32\x0f.graphq.Weights\x12 \n\x06layers\x18\x06 \x03(\x0b\x32\x10.graphq.Override\x12\x16\n\x0ehold_out_every\x18\x07 \x01(\r\x12\x14\n\x06repair\x18\x08 \x01(\x08:\x04true\x12\x12\n\ninteger_io\x18\t \x01(\x08\x12\x1a\n\x0cmax_overhead\x18\n \x01(\x01:\x04\x30.06\x12\x10\n\x08min_sqnr\x18\x14 \x01(\x01\x12\x15\n\rmin_agreement\x18\x15 \x01(\x01\x12\x16\n\x0eignore_outputs\x18\x16 \x03(\t\"G\n\x04Mode\x12\n\n\x06STATIC\x10\x01\x12\x0b\n\x07\x44YNAMIC\x10\x02\x12\x0b\n\x07WEIGHTS\x10\x03\x12\x0c\n\x08WEIGHTS4\x10\x04\x12\x0b\n\x07\x46LOAT16\x10\x05\"\xab\x01\n\x08Override\x12\x0f\n\x07op_type\x18\x01 \x03(\t\x12\x0c\n\x04name\x18\x02 \x03(\t\x12\x0f\n\x07\x65xclude\x18\x03 \x01(\x08\x12(\n\x0b\x61\x63tivations\x18\x04 \x01(\x0b\x32\x13.graphq.Activations\x12 \n\x07weights\x18\x05 \x01(\x0b\x32\x0f.graphq.Weights\x12#\n\x0cresult_range\x18\x06 \x01(\x0b\x32\r.graphq.Range\"!\n\x05Range\x12\x0b\n\x03min\x18\x01 \x01(\x02\x12\x0b\n\x03max\x18\x02 \x01(\x02\"\xa9\x03\n\x0b\x41\x63tivations\x12\x1a\n\x04type\x18\x01 \x01(\x0e\x32\x0c.graphq.Type\x12\x11\n\tsymmetric\x18\x02 \x01(\x08\x12\x34\n\x0bgranularity\x18\x03 \x01(\x0e\x32\x1f.graphq.Activations.Granularity\x12\x34\n\x0b\x63\x61libration\x18\x04 \x01(\x0e\x32\x1f.graphq.Activations.Calibration\x12\x19\n\npercentile\x18\x05 \x01(\x01:\x05\x39\x39.99\x12\x1c\n\x05range\x18\x06 \x01(\x0b\x32\r.graphq.Range\x12\x15\n\rmove_outliers\x18\x07 \x01(\x08\x12\x18\n\x10outlier_strength\x18\x08 \x01(\x01\x12\x16\n\x0e\x66loat_channels\x18\t \x01(\r\x12\x0e\n\x06\x63\x65ntre\x18\n \x01(\x08\",\n\x0bGranularity\x12\x0e\n\nPER_TENSOR\x10\x01\x12\r\n\tPER_TOKEN\x10\x02\"?\n\x0b\x43\x61libration\x12\x07\n\x03MSE\x10\x01\x12\n\n\x06MINMAX\x10\x02\x12\x0e\n\nPERCENTILE\x10\x03\x12\x0b\n\x07\x45NTROPY\x10\x04\"\x98\x02\n\x07Weights\x12 \n\x04type\x18\x01 \x01(\x0e\x32\x0c.graphq.Type:\x04INT8\x12\x17\n\tsymmetric\x18\x02 \x01(\x08:\x04true\x12\x30\n\x0bgranularity\x18\x03 \x01(\x0e\x32\x1b.graphq.Weights.Granularity\x12*\n\x08rounding\x18\x04 \x01(\x0e\x32\x18.graphq.Weights.Rounding\x12\x1a\n\x0c\x63orrect_bias\x18\x05 \x01(\x08:\x04true\".\n\x0bGranularity\x12\x0f\n\x0bPER_CHANNEL\x10\x01\x12\x0e\n\nPER_TENSOR\x10\x02\"(\n\x08Rounding\x12\x0b\n\x07NEAREST\x10\x01\x12\x0f\n\x0b\x43OMPENSATED\x10\x02\"\xe1\x02\n\x06Target\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12(\n\x0b\x61\x63tivations\x18\x03 \x01(\x0b\x32\x13.graphq.Activations\x12 \n\x07weights\x18\x04 \x01(\x0b\x32\x0f.graphq.Weights\x12\x11\n\tlayer_ops\x18\x05 \x03(\t\x12\x1b\n\x05types\x18\x06 \x03(\x0e\x32\x0c.graphq.Type\x12\x16\n\x0esymmetric_only\x18\x07 \x01(\x08\x12\x11\n\tsaturates\x18\x08 \x01(\x08\x12\x18\n\x10quantize_results\x18\t \x01(\x08\x12\x12\n\nfloat_bias\x18\n \x01(\x08\x12+\n\toperators\x18\x0b \x01(\x0e\x32\x18.graphq.Target.Operators\"6\n\tOperators\x12\x07\n\x03QDQ\x10\x01\x12\x13\n\x0fQDQ_WHERE_FUSED\x10\x02\x12\x0b\n\x07INTEGER\x10\x03*2\n\x04Type\x12\t\n\x05UINT8\x10\x01\x12\x08\n\x04INT8\x10\x02\x12\n\n\x06UINT16\x10\x03\x12\t\n\x05INT16\x10\x04')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agraphq/protos/recipe.proto\x12\x06graphq\"\xb9\x03\n\x06Recipe\x12\x0f\n\x07version\x18\x01 \x01(\r\x12!\n\x04mode\x18\x02 \x01(\x0e\x32\x13.graphq.Recipe.Mode\x12\x0e\n\x06target\x18\x03 \x01(\t\x12(\n\x0b\x61\x63tivations\x18\x04 \x01(\x0b\x32\x13.graphq.Activations\x12 \n\x07weights\x18\x05 \x01(\x0b\x32\x0f.graphq.Weights\x12 \n\x06layers\x18\x06 \x03(\x0b\x32\x10.graphq.Override\x12\x16\n\x0ehold_out_every\x18\x07 \x01(\r\x12\x14\n\x06repair\x18\x08 \x01(\x08:\x04true\x12\x12\n\ninteger_io\x18\t \x01(\x08\x12\x1a\n\x0cmax_overhead\x18\n \x01(\x01:\x04\x30.06\x12\x10\n\x08min_sqnr\x18\x14 \x01(\x01\x12\x15\n\rmin_agreement\x18\x15 \x01(\x01\x12\x16\n\x0eignore_outputs\x18\x16 \x03(\t\x12\x15\n\rfloat_outputs\x18\x17 \x03(\t\"G\n\x04Mode\x12\n\n\x06STATIC\x10\x01\x12\x0b\n\x07\x44YNAMIC\x10\x02\x12\x0b\n\x07WEIGHTS\x10\x03\x12\x0c\n\x08WEIGHTS4\x10\x04\x12\x0b\n\x07\x46LOAT16\x10\x05\"\xab\x01\n\x08Override\x12\x0f\n\x07op_type\x18\x01 \x03(\t\x12\x0c\n\x04name\x18\x02 \x03(\t\x12\x0f\n\x07\x65xclude\x18\x03 \x01(\x08\x12(\n\x0b\x61\x63tivations\x18\x04 \x01(\x0b\x32\x13.graphq.Activations\x12 \n\x07weights\x18\x05 \x01(\x0b\x32\x0f.graphq.Weights\x12#\n\x0cresult_range\x18\x06 \x01(\x0b\x32\r.graphq.Range\"!\n\x05Range\x12\x0b\n\x03min\x18\x01 \x01(\x02\x12\x0b\n\x03max\x18\x02 \x01(\x02\"\xa9\x03\n\x0b\x41\x63tivations\x12\x1a\n\x04type\x18\x01 \x01(\x0e\x32\x0c.graphq.Type\x12\x11\n\tsymmetric\x18\x02 \x01(\x08\x12\x34\n\x0bgranularity\x18\x03 \x01(\x0e\x32\x1f.graphq.Activations.Granularity\x12\x34\n\x0b\x63\x61libration\x18\x04 \x01(\x0e\x32\x1f.graphq.Activations.Calibration\x12\x19\n\npercentile\x18\x05 \x01(\x01:\x05\x39\x39.99\x12\x1c\n\x05range\x18\x06 \x01(\x0b\x32\r.graphq.Range\x12\x15\n\rmove_outliers\x18\x07 \x01(\x08\x12\x18\n\x10outlier_strength\x18\x08 \x01(\x01\x12\x16\n\x0e\x66loat_channels\x18\t \x01(\r\x12\x0e\n\x06\x63\x65ntre\x18\n \x01(\x08\",\n\x0bGranularity\x12\x0e\n\nPER_TENSOR\x10\x01\x12\r\n\tPER_TOKEN\x10\x02\"?\n\x0b\x43\x61libration\x12\x07\n\x03MSE\x10\x01\x12\n\n\x06MINMAX\x10\x02\x12\x0e\n\nPERCENTILE\x10\x03\x12\x0b\n\x07\x45NTROPY\x10\x04\"\x98\x02\n\x07Weights\x12 \n\x04type\x18\x01 \x01(\x0e\x32\x0c.graphq.Type:\x04INT8\x12\x17\n\tsymmetric\x18\x02 \x01(\x08:\x04true\x12\x30\n\x0bgranularity\x18\x03 \x01(\x0e\x32\x1b.graphq.Weights.Granularity\x12*\n\x08rounding\x18\x04 \x01(\x0e\x32\x18.graphq.Weights.Rounding\x12\x1a\n\x0c\x63orrect_bias\x18\x05 \x01(\x08:\x04true\".\n\x0bGranularity\x12\x0f\n\x0bPER_CHANNEL\x10\x01\x12\x0e\n\nPER_TENSOR\x10\x02\"(\n\x08Rounding\x12\x0b\n\x07NEAREST\x10\x01\x12\x0f\n\x0b\x43OMPENSATED\x10\x02\"\xe1\x02\n\x06Target\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12(\n\x0b\x61\x63tivations\x18\x03 \x01(\x0b\x32\x13.graphq.Activations\x12 \n\x07weights\x18\x04 \x01(\x0b\x32\x0f.graphq.Weights\x12\x11\n\tlayer_ops\x18\x05 \x03(\t\x12\x1b\n\x05types\x18\x06 \x03(\x0e\x32\x0c.graphq.Type\x12\x16\n\x0esymmetric_only\x18\x07 \x01(\x08\x12\x11\n\tsaturates\x18\x08 \x01(\x08\x12\x18\n\x10quantize_results\x18\t \x01(\x08\x12\x12\n\nfloat_bias\x18\n \x01(\x08\x12+\n\toperators\x18\x0b \x01(\x0e\x32\x18.graphq.Target.Operators\"6\n\tOperators\x12\x07\n\x03QDQ\x10\x01\x12\x13\n\x0fQDQ_WHERE_FUSED\x10\x02\x12\x0b\n\x07INTEGER\x10\x03*2\n\x04Type\x12\t\n\x05UINT8\x10\x01\x12\x08\n\x04INT8\x10\x02\x12\n\n\x06UINT16\x10\x03\x12\t\n\x05INT16\x10\x04')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'graphq.protos.recipe_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TYPE']._serialized_start=1735
-  _globals['_TYPE']._serialized_end=1785
+  _globals['_TYPE']._serialized_start=1758
+  _globals['_TYPE']._serialized_end=1808
   _globals['_RECIPE']._serialized_start=39
-  _globals['_RECIPE']._serialized_end=457
-  _globals['_RECIPE_MODE']._serialized_start=386
-  _globals['_RECIPE_MODE']._serialized_end=457
-  _globals['_OVERRIDE']._serialized_start=460
-  _globals['_OVERRIDE']._serialized_end=631
-  _globals['_RANGE']._serialized_start=633
-  _globals['_RANGE']._serialized_end=666
-  _globals['_ACTIVATIONS']._serialized_start=669
-  _globals['_ACTIVATIONS']._serialized_end=1094
-  _globals['_ACTIVATIONS_GRANULARITY']._serialized_start=985
-  _globals['_ACTIVATIONS_GRANULARITY']._serialized_end=1029
-  _globals['_ACTIVATIONS_CALIBRATION']._serialized_start=1031
-  _globals['_ACTIVATIONS_CALIBRATION']._serialized_end=1094
-  _globals['_WEIGHTS']._serialized_start=1097
-  _globals['_WEIGHTS']._serialized_end=1377
-  _globals['_WEIGHTS_GRANULARITY']._serialized_start=1289
-  _globals['_WEIGHTS_GRANULARITY']._serialized_end=1335
-  _globals['_WEIGHTS_ROUNDING']._serialized_start=1337
-  _globals['_WEIGHTS_ROUNDING']._serialized_end=1377
-  _globals['_TARGET']._serialized_start=1380
-  _globals['_TARGET']._serialized_end=1733
-  _globals['_TARGET_OPERATORS']._serialized_start=1679
-  _globals['_TARGET_OPERATORS']._serialized_end=1733
+  _globals['_RECIPE']._serialized_end=480
+  _globals['_RECIPE_MODE']._serialized_start=409
+  _globals['_RECIPE_MODE']._serialized_end=480
+  _globals['_OVERRIDE']._serialized_start=483
+  _globals['_OVERRIDE']._serialized_end=654
+  _globals['_RANGE']._serialized_start=656
+  _globals['_RANGE']._serialized_end=689
+  _globals['_ACTIVATIONS']._serialized_start=692
+  _globals['_ACTIVATIONS']._serialized_end=1117
+  _globals['_ACTIVATIONS_GRANULARITY']._serialized_start=1008
+  _globals['_ACTIVATIONS_GRANULARITY']._serialized_end=1052
+  _globals['_ACTIVATIONS_CALIBRATION']._serialized_start=1054
+  _globals['_ACTIVATIONS_CALIBRATION']._serialized_end=1117
+  _globals['_WEIGHTS']._serialized_start=1120
+  _globals['_WEIGHTS']._serialized_end=1400
+  _globals['_WEIGHTS_GRANULARITY']._serialized_start=1312
+  _globals['_WEIGHTS_GRANULARITY']._serialized_end=1358
+  _globals['_WEIGHTS_ROUNDING']._serialized_start=1360
+  _globals['_WEIGHTS_ROUNDING']._serialized_end=1400
+  _globals['_TARGET']._serialized_start=1403
+  _globals['_TARGET']._serialized_end=1756
+  _globals['_TARGET_OPERATORS']._serialized_start=1702
+  _globals['_TARGET_OPERATORS']._serialized_end=1756
 # @@protoc_insertion_point(module_scope)

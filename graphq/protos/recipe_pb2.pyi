@@ -19,7 +19,7 @@ UINT16: Type
 INT16: Type
 
 class Recipe(_message.Message):
-    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs")
+    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATIC: _ClassVar[Recipe.Mode]
@@ -45,6 +45,7 @@ class Recipe(_message.Message):
     MIN_SQNR_FIELD_NUMBER: _ClassVar[int]
     MIN_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
     IGNORE_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     version: int
     mode: Recipe.Mode
     target: str
@@ -58,7 +59,8 @@ class Recipe(_message.Message):
     min_sqnr: float
     min_agreement: float
     ignore_outputs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ...) -> None: ...
+    float_outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Override(_message.Message):
     __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range")

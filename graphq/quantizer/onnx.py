@@ -50,12 +50,18 @@ def quantize_onnx(
     settings = Settings(recipe, original)
     reference, fused = inlined(original), not samples or runs_fused(settings.target)
     confirmation = Evaluator(reference, split.confirmation, floor, provider, fused)
+    search = Evaluator(reference, split.search, floor, provider, fused)
+    if recipe.integer_io and recipe.repair:
+        recipe.float_outputs.extend(
+            x for x in search.outputs_needing_floats() if x not in recipe.float_outputs
+        )
+        settings = Settings(recipe, original)
     if recipe.mode in (Recipe.STATIC, Recipe.DYNAMIC):
         job = IntegerJob(
             original, settings, Evidence(calibration, statistics, provider), calibration or samples
         )
         if recipe.repair:
-            job.meet(Evaluator(reference, split.search, floor, provider, fused), confirmation)
+            job.meet(search, confirmation)
         result = job.result(mode)
     else:
         result = _shrunk(original, calibration or samples, mode, settings)

@@ -39,6 +39,17 @@ def resize_channels_first(b: Builder, x: Value) -> Value | Skip:
     return b.like(b.root, b.Reshape(b.Flatten(x), b.Shape(x)), *b.root.inputs[1:]).output
 
 
+@rule(
+    op.Add(op.Mul(op.Cast(op.MatMulInteger(v._, v.w, *v._), **v._), v._).named("product"), v.bias),
+    keeps=EXACT,
+)
+def broadcast_bias_apart(b: Builder, w: Value, product: Value, bias: Value) -> Value | Skip:
+    """product + bias = Sum(product) + bias, so that the runtime fuses no bias wider than the product."""
+    if not w.shape or not bias.shape or w.shape[-1] != 1 or bias.shape[-1] == 1:
+        return Skip("the bias does not widen the product")
+    return b.Add(b.Sum(product), bias)
+
+
 def _follows_integer_layer(value: Value) -> bool:
     seen, waiting = {value}, [value]
     while waiting:
@@ -52,8 +63,14 @@ def _follows_integer_layer(value: Value) -> bool:
 
 @register
 def avoid_faulty_fusions() -> Rewrite:
-    """Keep ONNX Runtime from running a pool or a Resize in a quantized form that fails or is wrong.
+    """Keep ONNX Runtime from running a pool, a Resize or a bias in a quantized form that fails or is wrong.
 
     Such a node gets a copy of its operand, which the runtime does not see through. No value changes.
     """
-    return Rewrite(drop_unit_dilations, pool_in_float, resize_channels_first, name="avoid-faulty-fusions")
+    return Rewrite(
+        drop_unit_dilations,
+        pool_in_float,
+        resize_channels_first,
+        broadcast_bias_apart,
+        name="avoid-faulty-fusions",
+    )

@@ -5,12 +5,12 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import graphq
-from graphq.evaluate import Evaluator, pin_draws, split_samples
+from graphq.evaluate import Comparer, Evaluator, pin_draws, split_samples
 from graphq.evaluate.generated import likely_inputs
 from graphq.formats import to_bytes
 from graphq.quantizer import BudgetError
 from graphq.runtime import open_session
-from tests.quantizer.models import build, mlp, random_weight, samples
+from tests.quantizer.models import build, mlp, random_weight, samples, sqnr
 
 
 def evaluate(reference, other, count=4):
@@ -132,3 +132,34 @@ def test_a_mode_that_does_not_search_is_refused_and_a_saved_recipe_keeps_a_lower
 def test_an_agreement_is_a_share():
     with pytest.raises(graphq.GraphqError, match="from 0 to 1"):
         graphq.quantize(mlp(), samples(mlp()), min_agreement=95)
+
+
+def test_an_output_that_eight_bits_cannot_hold_stays_a_float():
+    text = """(float[N,16] x) => (float[N,9] y, float[N,5] z) <float pixels = {900}> {
+        a = MatMul(x, A)  p = Mul(a, pixels)  b = MatMul(x, B)  z = Tanh(b)  y = Concat<axis=1>(p, z)
+    }"""
+    proto = build(text, A=(16, 4), B=(16, 5))
+    data = samples(proto, 32)
+    result = graphq.quantize(proto, data, integer_io=True)
+    assert [x.dtype for x in result.model.graph.outputs] == [np.float32, np.uint8]
+    assert 25 < result.report.comparison["z"].sqnr_db < 50
+    again = graphq.quantize(proto, data, recipe=result.report.recipe)
+    assert to_bytes(again.model) == to_bytes(result.model)
+
+
+def test_a_recurrent_operators_state_has_no_floor_of_its_own():
+    text = """(float[T,1,4] x, float[1,1,4] h) => (float[T,1,1,4] y, float[1,1,4] last) {
+        y, last = GRU<hidden_size=4>(x, W, R, "", "", h)
+    }"""
+    comparer = Comparer(graphq.load(build(text, W=(1, 12, 4), R=(1, 12, 4))))
+    ones = {"y": np.ones((2, 1, 1, 4), np.float32), "last": np.ones((1, 1, 4), np.float32)}
+    assert comparer.feedback == {"last": "h"}
+    assert comparer.compare([(ones, ones | {"last": 2 * ones["last"]})]).shortfall is None
+    assert comparer.compare([(ones, ones | {"last": np.nan * ones["last"]})]).shortfall
+
+
+def test_a_bias_may_be_wider_than_its_product():
+    proto = build("(float[N,16] x) => (float[N,6] y) { a = MatMul(x, W)  y = Add(a, B) }", W=(16, 1), B=(6,))
+    for recipe in (None, "activations { granularity: PER_TENSOR }"):
+        result = graphq.quantize(proto, mode="dynamic", recipe=recipe)
+        assert sqnr(proto, result.model, samples(proto)) > 30

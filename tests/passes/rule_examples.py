@@ -31,6 +31,12 @@ EXAMPLES = {
     "keep_weight_float": [
         _after_dequantizing("t = Conv(x, w) q = QuantizeLinear(t, scale) y = DequantizeLinear(q, scale)")
     ],
+    "broadcast_bias_apart": [
+        _model("""g (uint8[2,3] x) => (float[2,2] y)
+            <int8[3,1] w = {1,2,3}, float s = {0.5}, float[2] c = {1,2}> {
+            i = MatMulInteger(x, w)  f = Cast<to=1>(i)  p = Mul(f, s)  y = Add(p, c)
+        }""")
+    ],
     "pool_in_float": [_after_dequantizing("y = AveragePool<kernel_shape=[2,2], dilations=[2,1]>(x)")],
     "resize_channels_first": [_after_dequantizing('y = Resize<mode="cubic">(x, "", by)')],
     "store_weight_unsigned": [
