@@ -37,8 +37,9 @@ def test_a_prompt_completes_operators():
 
 
 @pytest.mark.slow
-def test_mypy_catches_slips_and_nothing_else(monkeypatch):
+def test_mypy_catches_slips_and_nothing_else(monkeypatch, tmp_path):
     monkeypatch.chdir(generate_stubs.PATH.parents[2])  # to share the cache of the project's own run
-    report, _, _ = pytest.importorskip("mypy.api").run(["-c", RULE])
-    assert re.findall(r"<string>:(\d+): error", report) == ["5", "8", "9"], report
-    assert 'maybe "Softmax"' in report
+    (path := tmp_path / "rules.py").write_text(RULE)
+    report, _, _ = pytest.importorskip("mypy.api").run([str(path)])
+    assert re.findall(r"rules\.py:(\d+): error", report) == ["5", "8", "9"], report
+    assert 'has no attribute "Sofmax"' in report
