@@ -2,10 +2,11 @@
 
 from graphq.ir.context import Context as Context
 from graphq.ir.context import Function as Function
-from graphq.ir.graph import Graph, Port
+from graphq.ir.graph import Graph
 from graphq.ir.model import Model
 from graphq.ir.node import Node, Op, Value
 from graphq.ir.node import Origin as Origin
+from graphq.ir.ports import Port
 from graphq.ir.printing import to_text
 from graphq.ir.tensor import Array, Tensor
 from graphq.ir.tensor import LazyTensor as LazyTensor

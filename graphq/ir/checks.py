@@ -9,7 +9,8 @@ from graphq.errors import InputError
 from graphq.ir.node import Node, Value
 
 if TYPE_CHECKING:
-    from graphq.ir.graph import Graph, Port
+    from graphq.ir.graph import Graph
+    from graphq.ir.ports import Port
 
 
 def check_member(graph: Graph, item: Node | Value) -> None:

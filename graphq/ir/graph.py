@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 from numpy.typing import ArrayLike
@@ -14,17 +14,10 @@ from graphq.errors import InputError
 from graphq.ir import checks, retyping
 from graphq.ir.context import Context
 from graphq.ir.node import Node, Op, Origin, Value, consumers, graphs_among
+from graphq.ir.ports import Port, needs_types, new_port, ports_for, renamed_ports
 from graphq.ir.tensor import Tensor
 from graphq.ir.types import UNKNOWN, Type
 from graphq.ir.wiring import Vertex, Wiring
-
-
-class Port(NamedTuple):
-    """An output as callers know it. It stays the same whichever value comes to feed it."""
-
-    name: str
-    declared: Type = UNKNOWN
-    source: Any = None
 
 
 class Graph:
@@ -151,7 +144,7 @@ class Graph:
     def add_input(self, name: str, declared: Type = UNKNOWN) -> Value:
         if not name or (name in self.context.names and any(name == x.name for x in self.inputs)):
             raise InputError(f"an input needs a name of its own, not {name!r}")
-        if declared.dtype is None and self._needs_types:
+        if declared.dtype is None and needs_types(self):
             raise InputError(f"the input {name!r} needs a type, as in Type(np.dtype('float32'), ('N', 3))")
         value = self.declare(Value(self, name, declared))
         self.inputs += (value,)
@@ -159,7 +152,7 @@ class Graph:
 
     def add_output(self, value: Value, port: Port | None = None) -> None:
         checks.check_visible(self, value)
-        self.set_outputs([*self.outputs, value], [*self.ports, port or self._port_for(value)])
+        self.set_outputs([*self.outputs, value], [*self.ports, port or new_port(self, value)])
 
     def constant(self, contents: Tensor | ArrayLike, hint: str = "constant") -> Value:
         tensor = contents if isinstance(contents, Tensor) else Tensor(contents)
@@ -198,7 +191,7 @@ class Graph:
         values = tuple(values)
         for value in values:
             checks.check_visible(self, value)
-        ports = self._ports_for(values) if ports is None else tuple(ports)
+        ports = ports_for(self, values) if ports is None else tuple(ports)
         checks.check_ports(self, values, ports)
         present = {(value, id(port)) for value, port in zip(self.outputs, self.ports, strict=True)}
         for value, port in zip(values, ports, strict=True) if self.context.find_fault else ():
@@ -275,55 +268,8 @@ class Graph:
 
     def rename_interface(self, value: Value, name: str) -> None:
         """What follows from giving an input or an output another name. `Value.name` calls this."""
-        taken = [x.name for x in self.inputs if x is not value]
-        taken += [port.name for port, x in zip(self.ports, self.outputs, strict=True) if x is not value]
-        if not name or name in taken:
-            raise InputError(f"{value!r} cannot be named {name!r}: each input and output needs its own name")
+        self.ports = renamed_ports(self, value, name)
         self.context.names.setdefault(name, 0)
-        if indices := [index for index, output in enumerate(self.outputs) if output is value]:
-            index = next((i for i in indices if self.ports[i].name == value.name), indices[0])
-            self.ports = (
-                *self.ports[:index],
-                self.ports[index]._replace(name=name),
-                *self.ports[index + 1 :],
-            )
-
-    @property
-    def _needs_types(self) -> bool:
-        return self.is_main and self.context.find_fault is not None
-
-    def _ports_for(self, values: Sequence[Value]) -> tuple[Port, ...]:
-        same_count = len(values) == len(self.outputs)
-        if self.owner is not None and not same_count:
-            raise InputError(f"{self.owner!r} needs {len(self.outputs)} outputs, not {len(values)}")
-        if self._needs_types and not values:
-            raise InputError("a model needs at least one output")
-        free: dict[Value, list[Port]] = {}
-        for value, port in zip(self.outputs, self.ports, strict=True):
-            free.setdefault(value, []).append(port)
-        kept = [free[value].pop(0) if free.get(value) else None for value in values]
-        names = {port.name for port in kept if port}
-        ports = []
-        for index, (value, own) in enumerate(zip(values, kept, strict=True)):
-            displaced = self.ports[index] if same_count and self.ports[index].name not in names else None
-            # The owner of a subgraph has the types of its results to keep.
-            ports.append(own or (self.owner and displaced) or self._port_for(value, displaced))
-        return tuple(ports)
-
-    def _port_for(self, value: Value, displaced: Port | None = None) -> Port:
-        if self._needs_types and value.dtype is None and value.source is None:
-            if displaced is not None and displaced.declared.dtype is not None:
-                return displaced
-            raise InputError(f"the type of {value!r} is unknown; return it through a Port(name, Type(...))")
-        if displaced is not None and all(displaced.name != x.name for x in self.inputs):
-            name = displaced.name
-        elif self.outputs_by_name().get(value.name, value) is value:
-            name = value.name
-        else:
-            name = self.context.fresh_name(value.name)
-        if not self._needs_types:
-            return Port(name, value.declared)
-        return Port(name, Type(value.dtype, value.shape), value.source if value.dtype is None else None)
 
     # Unchecked edits
 

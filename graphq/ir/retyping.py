@@ -11,7 +11,8 @@ from graphq.ir.node import Node, Value, consumers
 from graphq.ir.types import UNKNOWN, Type
 
 if TYPE_CHECKING:
-    from graphq.ir.graph import Graph, Port
+    from graphq.ir.graph import Graph
+    from graphq.ir.ports import Port
 
 _MAX_SHAPE_OPERAND = 64
 """A constant of up to this many elements may decide the shape of a result."""

@@ -40,7 +40,8 @@ class SetShapes(Pass):
         narrows = all(_is_instance(shape, new[value]) for value, shape in given.items())
         new |= given
         ports, known_faults = graph.ports, _faults(graph)
-        _redeclare(graph, lambda shape: _substituted(shape, symbols) if narrows else _rank_only(shape))
+        for each in (graph, *(function.graph for function in model.functions)):
+            _redeclare(each, lambda shape: _substituted(shape, symbols) if narrows else _rank_only(shape))
 
         def new_fault(shapes: Mapping[Value, Shape | None]) -> str | None:
             _set_inputs(graph, shapes)

@@ -24,8 +24,8 @@ pytestmark = pytest.mark.filterwarnings(
 
 NAMES = [name for name, entry in registered().items() if entry.factory.__module__.startswith("graphq.")]
 
-MOVES_AGAIN = {"rename", "weights-rounded"}
-"""A swap of names swaps back. Like TensorFlow's tool, rounding moves values to the middles of buckets,
+MOVES_AGAIN = {"rename", "set-shapes", "weights-rounded"}
+"""A name that was changed is gone. Like TensorFlow's tool, rounding moves values to the middles of buckets,
 which narrows their range each time."""
 
 OPTIONS = {

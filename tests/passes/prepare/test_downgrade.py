@@ -10,7 +10,8 @@ from tests.passes.texts import feeds, ops, parse
 from tests.surgery.running import assert_same, run, written
 
 CONSTANTS = """int64[1] one = {1}, int64[1] last = {-1}, int64[1] zero = {0}, float low = {-0.5},
-    int64 two = {2}, int64[8] pads = {0,0,1,2,0,0,3,0}, float[4] twice = {1,1,2,2}, float[3] scales = {1,2,3}"""
+    int64 two = {2}, int64[8] pads = {0,0,1,2,0,0,3,0},
+    float[4] twice = {1,1,2,2}, float[3] scales = {1,2,3}"""
 
 
 def model_of(nodes, opset=23, rank=4):
