@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphq.dialects import Trait, has_trait
 from graphq.ir import Model, Node, Value
+from graphq.runtime.declared import has_declared
 
 _OLDEST = 16
 """Here and in the tables, a release is its minor version."""
@@ -56,9 +57,9 @@ class Requirement(NamedTuple):
 def oldest_onnxruntime(model: Model) -> Requirement | None:
     """The first release that loads the model and dequantizes no weight on every run.
 
-    None for a GraphDef, and for a model that is newer than every release that graphq knows.
+    None for a GraphDef, and for a model with a declared operator or newer than every known release.
     """
-    if model.format != "onnx":
+    if model.format != "onnx" or has_declared(model):
         return None
     needs = [(_OLDEST, "")]
     for release, reason in _versions(model):

@@ -18,8 +18,11 @@ from graphq.errors import InputError
 from graphq.formats import graphdef
 from graphq.ir import Op, Port
 from graphq.operators import Trait, Type, composite, elementwise, kernel
+from graphq.passes.partition import Partition
 from graphq.rewrite import ROUNDING, Rewrite, op, rule, v
 from graphq.runtime import open_session
+from graphq.runtime.releases import oldest_onnxruntime
+from graphq.runtime.validity import new_fault
 from graphq.testing import check_rule
 from tests.operators.models import LEAKIES, leaky_as_composite, leaky_as_kernel, load, parse, types_of
 
@@ -148,6 +151,22 @@ def test_a_rule_is_held_to_its_signature():
     assert rewritten(alpha=0).graph.node[0].attribute[0].type == onnx.AttributeProto.FLOAT
     with pytest.raises(InputError, match="no attribute 'alpah'; did you mean 'alpha'"):
         rewritten(alpah=0)
+
+
+def test_a_saved_model_states_the_types_that_onnx_cannot_infer():
+    leaky_as_kernel()
+    model = parse("m (float[N,2] x) => (float[N,2] y) { a = LeakyRelu(x)  y = Neg(a) }")
+    for passes in ([], [Partition(["acme.*"])]):
+        result = graphq.PassManager([Rewrite(emitting(1)), *passes]).run(model)
+        onnx.checker.check_model(result.to_onnx(), full_check=True)
+        [stated] = result.to_onnx().graph.value_info
+        assert stated == onnx.helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, ["N", 2])
+        assert oldest_onnxruntime(result) is None
+
+
+def test_a_function_may_hold_an_operator_that_nobody_has_declared():
+    model = load(ONE)
+    assert new_fault(model, graphq.PassManager([Partition(["acme.*"])]).run(model)) is None
 
 
 def test_a_tensorflow_operator():

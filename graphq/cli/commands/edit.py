@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from graphq.cli.options import operators_option
 from graphq.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _MAX_LISTED = 8
 @click.option("--shape", multiple=True, metavar="INPUT=1,3,h,w", help="Give an input a shape; ? is any size.")
 @click.option("--rename", multiple=True, metavar="OLD=NEW", help="Rename an input, an output or any value.")
 @click.option("--opset", type=int, metavar="N", help="Raise or lower the ONNX opset.")
+@operators_option
 def edit(
     source: str,
     output: str,

@@ -39,8 +39,15 @@ def inference_fault(model: bytes) -> str | None:
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        return gist(error)
+        return None if _hides_custom_operator(onnx.ModelProto.FromString(model)) else gist(error)
     return None
+
+
+def _hides_custom_operator(model: onnx.ModelProto) -> bool:
+    """ONNX excuses the missing types after an operator that it does not know, unless a function holds it."""
+    used = {(node.domain, node.op_type) for function in model.functions for node in function.node}
+    local = {(function.domain, function.name) for function in model.functions}
+    return not all(onnx.defs.has(name, domain) for domain, name in used - local)
 
 
 def gist(error: Exception) -> str:

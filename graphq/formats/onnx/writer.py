@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from graphq.dialects.declared import DECLARED, is_standard
 from graphq.dialects.onnx import schema
 from graphq.errors import InputError
 from graphq.formats.onnx.messages import (
@@ -237,6 +238,8 @@ class _Writer:
         values = [*leaves, *(value for node in graph.nodes for value in node.outputs)]
         names = self._names
         infos = {names[x]: _info(names[x], x.declared, x.source) for x in values if x.source is not None}
+        for value in filter(_needs_stated_type, values):
+            infos[names[value]] = _info(names[value], Type(value.dtype, value.shape), None)
         entries = (graph.source or _NO_SOURCE).value_info
         named: dict[str, Value] = {}
         if not all(isinstance(entry, str) for entry in entries):
@@ -248,6 +251,15 @@ class _Writer:
             elif entry.name not in named or named[entry.name].declared == decode_type(entry.type):
                 proto.value_info.append(entry)
         proto.value_info.extend(infos.values())
+
+
+def _needs_stated_type(value: Value) -> bool:
+    """Other tools cannot infer what a declared operator gives, or a function that may hold one."""
+    node = value.producer
+    if node is None or node.origin is None or value.source is not None or is_standard(node.op):
+        return False
+    is_opaque = node.op in DECLARED or node.graph.context.callee(node) is not None
+    return is_opaque and bool(value.name) and not value.is_output and value.dtype is not None
 
 
 def _claim(wanted: str, taken: set[str]) -> str:
