@@ -13,6 +13,9 @@ from graphq.ir.node import Node, Value
 Vertex: TypeAlias = Node | Value
 _Adjacency: TypeAlias = dict[Vertex, dict[Any, dict[str, Any]]]
 
+_LEVEL_GAP = 1 << 20
+"""Room between two nodes' levels, so that those inserted there lift no others."""
+
 if TYPE_CHECKING:
     _DiGraph = nx.DiGraph[Any]
 else:
@@ -46,12 +49,15 @@ class Wiring(_DiGraph):
                 self.add((source,))
             after[source][target] = into_target[source] = {}
             if self._levels is not None:
-                self._lift(target, self._levels.get(source, 0), self._levels)
+                self._lift(target, self._levels.get(source, 0) + (not after[target]), self._levels)
 
     def leads_to(self, start: Node, end: Node) -> bool:
         """Whether there is a path. Only the levels between the two are searched."""
         if self._levels is None:
-            self._levels = {node: level for level, node in enumerate(self.running_order())}
+            depths: dict[Vertex, int] = {}
+            for node in self.running_order():
+                depths[node] = _LEVEL_GAP + max((depths.get(x, 0) for x in self.before[node]), default=0)
+            self._levels = depths
         levels, pending, seen = self._levels, [start], {start}
         limit = levels.get(end, 0)
         while pending and end not in seen:

@@ -107,7 +107,7 @@ class Builder(StandardBuilder):
         function, operands = outlining.outline(nodes, wanted, op)
         known = [*graph.context.functions, *self._functions]
         if (equal := outlining.equal_function(function, known)) is None:
-            function.op = outlining.unused_op(op, known)
+            function.op = next(outlining.unused_ops(op, known))
             self._functions += (function,)
         call = self._stage((equal or function).op, operands, {}, len(wanted))
         for new, old in zip(call.outputs, wanted, strict=True):

@@ -1,6 +1,6 @@
 """Copying a group of nodes into a graph of its own: a local function's body, or a whole model's."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -69,11 +69,11 @@ def in_running_order(nodes: Iterable[Node], results: Sequence[Value]) -> list[No
     return ordered
 
 
-def unused_op(op: Op, functions: Iterable[Function]) -> Op:
-    """The operator itself or, if a function has its name, the first free one of NAME_1, NAME_2 and so on."""
+def unused_ops(op: Op, functions: Iterable[Function]) -> Iterator[Op]:
+    """Those of NAME, NAME_1, NAME_2 and so on that no function has."""
     taken = {function.op for function in functions}
     names = (Op(op.domain, f"{op.name}_{index}") if index else op for index in count())
-    return next(name for name in names if name not in taken)
+    return (name for name in names if name not in taken)
 
 
 def equal_function(function: Function, others: Iterable[Function]) -> Function | None:

@@ -14,7 +14,7 @@ from graphq.passes.layout.permutations import Perm, inverse, merge_into_readers,
 from graphq.pipeline import Pass
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import prune
-from graphq.rewrite.outlining import unused_op
+from graphq.rewrite.outlining import unused_ops
 from graphq.rewrite.spelling import check_operator
 
 CHANNELS_FIRST = (
@@ -78,7 +78,7 @@ class WrapChannelsFirst(Pass):
         first = body.add(_TRANSPOSE, [data], {"perm": list(inverse(perm))}).output
         result = body.add(op, [first, *others], references).output
         body.add_output(body.add(_TRANSPOSE, [result], {"perm": list(perm)}).output, Port("y"))
-        wrapper = unused_op(Op(self.domain, name), model.functions)
+        wrapper = next(unused_ops(Op(self.domain, name), model.functions))
         model.functions.append(Function(wrapper, "", body, onnx.FunctionProto(attribute=references)))
         return wrapper
 

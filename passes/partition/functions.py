@@ -10,7 +10,7 @@ from graphq.passes.partition.regions import find_stages, node_test
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import prune
-from graphq.rewrite.outlining import outline, unused_op
+from graphq.rewrite.outlining import outline, unused_ops
 
 _STEM = "Region"
 
@@ -48,8 +48,9 @@ class Partition(Pass):
     def _outline_regions(self, graph: Graph, takes: Callable[[Node], bool]) -> bool:
         regions = [stage for stage in find_stages(graph, takes, self.min_nodes) if stage.taken]
         functions = graph.context.functions
+        names = unused_ops(Op(self.domain, _STEM), functions)
         for nodes, results, _ in regions:
-            function, operands = outline(nodes, results, unused_op(Op(self.domain, _STEM), functions))
+            function, operands = outline(nodes, results, next(names))
             functions.append(function)
             b = Builder(nodes[-1], self.name, nodes)
             call = b.node(function.op, *operands, outputs=len(results))

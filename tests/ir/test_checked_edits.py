@@ -142,3 +142,12 @@ def test_any_edit_raises_or_leaves_a_valid_model(data):
         written(model)
         last = graph.nodes[-1]
         assert graph.leads_to(node, last) == nx.has_path(graph.as_networkx(), node, last)
+
+
+def test_the_search_for_a_cycle_stays_near_the_edit():
+    model = sketch(" ".join(f"t{i + 1} = Neg(t{i})" for i in range(200)), "(float[2] t0) => (float[2] t200)")
+    graph = model.graph
+    for node in graph.nodes:
+        inserted = graph.add(Op("", "Abs"), [node.output])
+        graph.replace(node.output, inserted.output, sparing=[inserted])
+    assert len(set(graph._wiring._levels.values())) >= 399  # nodes of one level would all be searched
