@@ -17,7 +17,10 @@ from graphq.ir.types import is_float
 
 _MAX_ROWS_PER_BATCH = 4096
 _CLOSE_SHARE = 0.2
-_MIN_CLOSE_ROWS = 6
+_MIN_CLOSE_ROWS = 10
+_MAX_CLOSE_SHARE = 0.6
+"""The density near zero is taken from the closest contests, but from enough of them to be steady."""
+
 _MIN_ERROR_ROWS = 16
 
 
@@ -48,7 +51,7 @@ class Margins:
             return None
         leads, errors = np.concatenate(self._leads), np.concatenate(self._errors)
         order = np.argsort(leads, kind="stable")
-        close = min(max(math.ceil(_CLOSE_SHARE * count), _MIN_CLOSE_ROWS), count)
+        close = math.ceil(min(max(_CLOSE_SHARE * count, _MIN_CLOSE_ROWS), _MAX_CLOSE_SHARE * count))
         density = (close - 0.5) / count / float(leads[order[close - 1]])
         error = float(errors[order[: max(close, _MIN_ERROR_ROWS)]].mean(dtype=np.float64))
         return Prediction(min(density * error / 2, 1e3), 1 / math.sqrt(close))

@@ -13,6 +13,7 @@ from graphq.evaluate.floor import Floor
 from graphq.evaluate.signals import SignalMeter
 from graphq.evaluate.tracing import ancestors, is_layout, maker_of
 from graphq.ir import Array, Node, Value
+from graphq.ir.types import is_float
 
 _MAX_DISTANCE = 0.05
 """Between two rows that match: their mean squared difference, each column being scaled to a power of 1."""
@@ -33,11 +34,18 @@ def is_detection(value: Value, moving: set[Value]) -> bool:
         return True
     if value in moving and any(x.made_by("NonMaxSuppression") for x in ancestors([value])):
         return True
+    if is_float(value.dtype):  # arithmetic on the best few is a mixture of experts, not a list of them
+        near = {x: x.producer for x in ancestors([value], is_layout) if x.producer is not None}
     is_gathered = any(
         node.op.name.startswith("Gather") and node.input(0).const is None for node in near.values()
     )
     has_best = any(node.is_op("TopK") and x is not node.outputs[0] for x, node in near.items())
-    return is_gathered and has_best and maker_of(value) != "TopK"
+    is_decoded = value.dtype == np.int64 and maker_of(value) in (
+        "Div",
+        "Mod",
+        "Sub",
+    )  # a class, from an index
+    return (is_gathered or is_decoded) and has_best and maker_of(value) != "TopK"
 
 
 def _is_light(node: Node) -> bool:

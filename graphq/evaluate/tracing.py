@@ -64,7 +64,9 @@ def moving_values(model: Model) -> set[Value]:
     for node in model.graph.nodes:
         operands = node.dependencies
         sizes = node.inputs[_SIZE_OPERANDS.get(node.op.name, slice(0))]
-        if not moving.isdisjoint(operands) or not inexact.isdisjoint(sizes):
+        # A scatter gives back the size of its first operand, however many rows a router has picked.
+        sized_by = operands[:1] if node.op.name.startswith("Scatter") else operands
+        if not moving.isdisjoint(sized_by) or not inexact.isdisjoint(sizes):
             moving.update(node.outputs)
         is_layer = node.op.name.removesuffix("Integer").removeprefix("QLinear") in LINEAR_OPS
         if is_layer or (node.op.name not in _READ_ONLY_THE_SHAPE and not inexact.isdisjoint(operands)):

@@ -142,3 +142,19 @@ def test_an_ignored_output_is_measured_but_held_to_nothing():
     assert (found.shortfall, found["z"].sqnr_db, round(found.sqnr_db)) == (None, pytest.approx(0), 40)
     with pytest.raises(graphq.GraphqError, match="no output 'w'"):
         comparer(text, Floor(ignored=frozenset("w")))
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("y = Gather(a, i)", "detections"),
+        ("g = Gather(a, i)  y = Mul(g, g)", "signal"),
+        ("on = NonZero(s)  at = Transpose(on)  g = GatherND(a, at)  y = ScatterND(a, at, g)", "signal"),
+    ],
+)
+def test_picked_rows_are_detections_unless_they_are_mixed_back_in(body, kind):
+    text = f"""(float[N,8] x) => (float[M,K] y) <int64[1] k = {{3}}> {{
+        a = MatMul(x, W)  s = MatMul(x, V)  best, i = TopK(s, k)  {body}
+    }}"""
+    rows = [normal(3, 4096)]
+    assert judge(comparer(text, V=(8,)), rows, rows)["y"].kind == kind
