@@ -82,8 +82,9 @@ def experimental_create_training_graph(
     freeze_bn_delay: int | None = None,
     scope: str | None = None,
 ) -> Any:
-    """A graph that learns its ranges. `freeze_bn_delay` has no effect: only fixed statistics are folded."""
-    step = InsertFakeQuant(True, weight_bits, activation_bits, symmetric, quant_delay or 0, scope or "")
+    """A graph that learns its ranges. From step `freeze_bn_delay` on, batch norm's statistics are fixed."""
+    settings = weight_bits, activation_bits, symmetric, quant_delay or 0, scope or ""
+    step = InsertFakeQuant(True, *settings, freeze_bn_delay=freeze_bn_delay)
     return _rewritten(input_graph, step)
 
 

@@ -38,5 +38,6 @@ def apply_rewriter_config(
         symmetric=settings.symmetric,
         delay=settings.delay if training else 0,
         data=data,
+        freeze_bn_delay=settings.delay if training else None,
     )
     return Pipeline([*steps, insertion], name="apply-rewriter-config")

@@ -51,6 +51,10 @@ class FakeQuantNodes:
         quantized = scope.add("FakeQuantWithMinMaxVars", x, low, high, num_bits=bits, narrow_range=narrow)
         return self._delayed(scope, x, quantized, delay)
 
+    def has_reached(self, scope: Scope, step: int, name: str) -> Value:
+        """True from evaluation number `step` on."""
+        return scope.add("GreaterEqual", self._counted_step(), np.int64(step), name=name)
+
     def finish(self) -> None:
         """Have one node run all the new initializers, and the graph's own initializer run that."""
         if not self._initializers:
@@ -87,7 +91,7 @@ class FakeQuantNodes:
         """Select computes both sides, so ranges move meanwhile. An imported Switch would lack a gradient."""
         if not delay:
             return quantized
-        active = scope.add("GreaterEqual", self._counted_step(), np.int64(delay), name="activate_quant")
+        active = self.has_reached(scope, delay, "activate_quant")
         return scope.add("Select", active, quantized, raw, name="delayed_quant")
 
     def _counted_step(self) -> Value:

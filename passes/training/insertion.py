@@ -37,8 +37,12 @@ def check_settings(delay: int, **widths: int) -> None:
     for name, bits in widths.items():
         if not isinstance(bits, int) or bits not in BIT_WIDTHS:
             raise InputError(f"{name} must be from {BIT_WIDTHS[0]} to {BIT_WIDTHS[-1]}, not {bits!r}")
-    if not isinstance(delay, int) or delay < 0:
-        raise InputError(f"delay must be a number of steps, not {delay!r}")
+    _check_steps("delay", delay)
+
+
+def _check_steps(name: str, steps: int) -> None:
+    if not isinstance(steps, int) or steps < 0:
+        raise InputError(f"{name} must be a number of steps, not {steps!r}")
 
 
 @register
@@ -46,10 +50,11 @@ def check_settings(delay: int, **widths: int) -> None:
 class InsertFakeQuant(Pass):
     """Round each layer's weights and results to a grid, so that the model runs with quantization error.
 
-    Batch norm with fixed statistics is folded first. In a GraphDef the ranges are variables, which a
-    `training` graph updates and any other only reads; evaluation number `delay` is the first that is
-    quantized. An ONNX model gets Q/DQ pairs, with ranges averaged over `data` or else those of each
-    batch. `scope` limits the edit to the nodes under that name.
+    Batch norm is folded first. In a GraphDef the ranges are variables, which a `training` graph updates
+    and any other only reads; evaluation number `delay` is the first that is quantized, and number
+    `freeze_bn_delay` the first in which batch norm uses its moving statistics and leaves them as they are.
+    An ONNX model gets Q/DQ pairs, with ranges averaged over `data` or else those of each batch. `scope`
+    limits the edit to the nodes under that name.
     """
 
     keeps = LOSSY
@@ -61,8 +66,11 @@ class InsertFakeQuant(Pass):
     delay: int = 0
     scope: str = ""
     data: SampleSource | None = None
+    freeze_bn_delay: int | None = None
 
     def __post_init__(self) -> None:
+        if self.freeze_bn_delay is not None:
+            _check_steps("freeze_bn_delay", self.freeze_bn_delay)
         check_settings(self.delay, weight_bits=self.weight_bits, activation_bits=self.activation_bits)
 
     def apply(self, model: Model) -> bool:
@@ -71,7 +79,9 @@ class InsertFakeQuant(Pass):
             raise InputError("a GraphDef learns its ranges in training, so it takes no data")
         prefix = self.scope and self.scope.removesuffix("/") + "/"
         folding = (
-            [Inline(), fold_batch_norm()] if model.format == "onnx" else [FoldTrainableBatchNorm(prefix)]
+            [Inline(), fold_batch_norm()]
+            if model.format == "onnx"
+            else [FoldTrainableBatchNorm(prefix, self.freeze_bn_delay)]
         )
         changed = [run_pass(step, model) for step in folding]
         warn_of_batch_statistics(model, prefix)

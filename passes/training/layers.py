@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from posixpath import basename, dirname
 
 from graphq.ir import Model, Node, Value
 from graphq.passes.training.quantizers import is_one_of, readers, unquantized
@@ -15,9 +16,16 @@ RECTIFIERS = "Clip", "Relu", "Relu6"
 FUSED_BATCH_NORMS = "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"
 BATCH_NORMS = (*FUSED_BATCH_NORMS, "BatchNormWithGlobalNormalization", "BatchNormalization")
 
+BATCH_STATISTICS = "batch_statistics"
+"""The scope of a layer's copy that runs only to give a folded batch norm its statistics."""
+CORRECTION = "correction_mult"
+"""The node that turns a result folded with the moving variance into one with the batch's."""
+USE_MOVING = "use_moving_statistics"
+"""The node that says whether a folded batch norm is frozen."""
+
 _DERIVE_PARAMETERS = (
     *("Cast", "ExpandDims", "Identity", "ReadVariableOp", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
-    *(*ADDS, "Div", "Mul", "RealDiv", "Rsqrt", "Sqrt", "Sub"),
+    *(*ADDS, "Div", "Mul", "Neg", "RealDiv", "Rsqrt", "Sqrt", "Sub"),
 )
 
 
@@ -58,8 +66,17 @@ class Layer:
 
 def find_layers(model: Model) -> list[Layer]:
     parameters = Parameters(model)
-    products = (node for node in model.graph.all_nodes() if is_one_of(node, *PRODUCTS))
-    return [_layer(node, parameters) for node in products if node.input(1) in parameters]
+    return [_layer(node, parameters) for node in model.graph.all_nodes() if is_layer(node, parameters)]
+
+
+def is_layer(node: Node, parameters: Parameters) -> bool:
+    is_copy = basename(dirname(node.label)) == BATCH_STATISTICS
+    return is_one_of(node, *PRODUCTS) and node.input(1) in parameters and not is_copy
+
+
+def is_named(node: Node | None, name: str) -> bool:
+    """In any scope, and with any suffix that keeps it apart from another."""
+    return node is not None and basename(node.label).startswith(name)
 
 
 def before_reads(value: Value) -> Value:
@@ -84,7 +101,7 @@ def _layer(product: Node, parameters: Parameters) -> Layer:
         if is_one_of(node, "BiasAdd", *BATCH_NORMS):
             return unquantized(node.input(0)) is value
         if is_one_of(node, "Mul"):
-            return is_normalizing(other_operand(node, value))
+            return is_named(node, CORRECTION) or is_normalizing(other_operand(node, value))
         if not is_one_of(node, *ADDS):
             return False
         bias = other_operand(node, value)

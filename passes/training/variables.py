@@ -17,7 +17,7 @@ from graphq.formats import ModelSource, load
 from graphq.formats.graphdef import keep_outputs
 from graphq.ir import Array, Graph, Model, Node, Value
 from graphq.numerics import LOSSY
-from graphq.passes.training.layers import VARIABLES
+from graphq.passes.training.layers import CORRECTION, USE_MOVING, VARIABLES, is_named
 from graphq.passes.training.onnx import covered_range
 from graphq.passes.training.quantizers import FAKE_QUANT, is_delay, is_one_of
 from graphq.pipeline import Pass, register
@@ -102,11 +102,11 @@ class FreezeVariables(Pass):
 
 
 def _cut_off_training(graph: Graph) -> None:
-    """Have each node read the variables as they stand, and the quantized side of each delay."""
+    """Read the variables as they stand, the quantized side of each delay, and the moving statistics."""
     for node in graph.nodes:
-        if is_delay(node):
+        if is_delay(node) or (is_one_of(node, "Select") and is_named(node.input(0).producer, USE_MOVING)):
             graph.replace(node.output, node.input(1))
-        elif is_one_of(node, *_GIVE_THE_VARIABLE):
+        elif is_one_of(node, *_GIVE_THE_VARIABLE) or (is_one_of(node, "Mul") and is_named(node, CORRECTION)):
             graph.replace(node.output, node.input(0))
         waited_for = [x for x in node.controls if not x.op.name.startswith(("Assign", "ReadVariableOp"))]
         if len(waited_for) < len(node.controls):

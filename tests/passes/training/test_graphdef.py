@@ -142,7 +142,9 @@ def test_an_override_takes_the_width_of_what_it_names():
     assert widths == {"layer/w/q": 3, "q": 5, "layer/act_quant": 8}
 
 
-@pytest.mark.parametrize("options", [{"weight_bits": 1}, {"activation_bits": 17}, {"delay": -1}])
+@pytest.mark.parametrize(
+    "options", [{"weight_bits": 1}, {"activation_bits": 17}, {"delay": -1}, {"freeze_bn_delay": -1}]
+)
 def test_impossible_settings_are_refused(options):
     with pytest.raises(InputError, match=f"{next(iter(options))} must be"):
         InsertFakeQuant(**options)
@@ -200,10 +202,32 @@ def test_batch_norm_with_fixed_statistics_is_folded_before_the_weights_are_quant
 
 
 @pytest.mark.parametrize(("product", "norm"), [("Conv2D", "FusedBatchNormV3"), ("MatMul", "Mul")])
-def test_batch_norm_with_batch_statistics_stays_and_is_named_in_a_warning(product, norm):
+def test_batch_norm_without_moving_statistics_stays_and_is_named_in_a_warning(product, norm):
     with pytest.warns(UserWarning, match="is not folded into the weights: bn/norm"):
         model = rewritten(normalized(product, norm, is_training=True))
     assert quantizers(model) == {"layer/weights_quant": "w/read", "layer/act_quant": "y/unquantized"}
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_batch_statistics_are_used_and_tracked_until_the_freeze(layout):
+    net, x, axes = Net(), floats(2, 3, 3, 3), tuple(i for i, name in enumerate(layout) if name != "C")
+    weight = net.parameter("w", floats(3, 3, 3, 6))
+    y = net.add("Conv2D", "conv", net.input(), weight, data_format=layout, **WINDOW)
+    product = in_graphq(net.proto)(y, x=x)[0]
+    operands = [net.parameter(name, np.ones(6)) for name in ("gain", "offset", "mean", "variance")]
+    net.add("FusedBatchNorm", "norm", y, *operands, epsilon=0.1, data_format=layout)
+    updates = [
+        net.add("Assign", f"{x}/update", x, f"norm:{i}") for i, x in enumerate(["mean", "variance"], 1)
+    ]
+    net.add("Identity", "y", "norm")
+    run = in_graphq(rewritten(net, FoldTrainableBatchNorm(freeze_delay=2)))
+
+    mean = product.mean(axes, keepdims=True)
+    for factor, ddof in [(1, 0), (2, 1)]:
+        found, *moving = run("y", *updates, x=factor * x)
+        deviation = np.sqrt(product.var(axes, keepdims=True, ddof=ddof) + 0.1)
+        np.testing.assert_allclose(found, (factor * product - mean) / deviation + 1, atol=1e-4)
+        np.testing.assert_allclose(moving, [mean.ravel(), product.var(axes, ddof=1)], atol=1e-4)
 
 
 @pytest.mark.parametrize("storage", STORAGES)

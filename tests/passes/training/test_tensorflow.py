@@ -13,11 +13,6 @@ pytestmark = pytest.mark.slow
 X = floats(8, 6, 6, 4)
 
 
-@pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow").compat.v1
-
-
 def residual_block(tf, use_resource):
     """A dilated convolution, a batch norm with fixed statistics, a residual add and a Relu."""
     with tf.Graph().as_default(), tf.variable_scope("block", use_resource=use_resource):
