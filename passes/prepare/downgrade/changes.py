@@ -96,6 +96,27 @@ def _mod(draft: Draft) -> None:
         raise NoOlderForm("floats need fmod=1 there")
 
 
+def _pool(draft: Draft) -> None:
+    """With `ceil_mode`, a last window that starts in the padding was kept, and is now dropped."""
+    if not draft.attribute("ceil_mode") or draft.attribute("auto_pad") != "NOTSET":
+        return
+    kernel = np.array(draft.attrs["kernel_shape"])
+    strides, dilations = (np.array(draft.attrs.get(name, 1)) for name in ("strides", "dilations"))
+    before, after = np.reshape(draft.attrs.get("pads", [0] * 2 * len(kernel)), (2, -1))
+    window = (kernel - 1) * dilations + 1
+    if (after + strides <= window).all():  # no window can start there
+        return
+    sizes = [dim for dim in (draft.node.input(0).shape or ())[2:] if isinstance(dim, int)]
+    if len(sizes) != len(kernel):
+        raise NoOlderForm("its ceil_mode may count windows in another way there")
+    spare = -(sizes + before + after - window) % strides
+    drops = after + spare >= window
+    if drops.any():
+        if (drops != (spare > 0)).any():
+            raise NoOlderForm("its ceil_mode counts windows in another way there")
+        draft.attrs["ceil_mode"] = 0
+
+
 def _pow(draft: Draft) -> None:
     """The exponent had the type of the base."""
     dtype, exponent = draft.node.input(0).dtype, draft.node.input(1)
@@ -185,6 +206,7 @@ def _split(draft: Draft) -> None:
 
 
 CHANGES: dict[str, list[tuple[int, Callable[[Draft], Value | None]]]] = {
+    **{name: [(22, _pool)] for name in ("AveragePool", "LpPool", "MaxPool")},
     "Constant": [(12, _constant)],
     "DequantizeLinear": [(13, _per_tensor)],
     "DFT": [(20, _dft)],

@@ -34,6 +34,7 @@ def model_of(nodes, opset=23, rank=4):
         (11, "t = LayerNormalization(x, G, G) y = RMSNormalization<axis=3>(t, G)"),
         (11, 't = Gelu(x) u = Gelu<approximate="tanh">(t) y = HardSwish(u)'),
         (11, "t = Trilu(x) y = Trilu<upper=0>(t, two)"),
+        (11, "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)"),
         (13, "y = Attention<is_causal=1>(x, x, x)"),
         (18, "y = GroupNormalization<num_groups=1>(x, scales, scales)"),
         (
