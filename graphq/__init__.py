@@ -7,10 +7,12 @@ from graphq.errors import GraphqError
 
 if TYPE_CHECKING:
     from graphq.api import calibrate_activations, compare, load, optimize, quantize, save
+    from graphq.formats.samples import Data
     from graphq.ir import Model
     from graphq.pipeline import Pass, PassManager
 
 __all__ = [
+    "Data",
     "GraphqError",
     "Model",
     "Pass",
@@ -23,7 +25,14 @@ __all__ = [
     "save",
 ]
 
-_HOMES = {"Model": "ir", "Pass": "pipeline", "PassManager": "pipeline", "load": "formats", "save": "formats"}
+_HOMES = {
+    "Data": "formats.samples",
+    "Model": "ir",
+    "Pass": "pipeline",
+    "PassManager": "pipeline",
+    "load": "formats",
+    "save": "formats",
+}
 
 
 def __getattr__(name: str) -> Any:

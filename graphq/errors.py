@@ -1,8 +1,9 @@
 """Every refusal is a `GraphqError`. Where callers expect a built-in exception, it is that as well."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 __all__ = ["CheckError", "GraphqError", "InputError"]
 
@@ -35,5 +36,17 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        remedy = f"install the {extra!r} extra, with pip install '.[{extra}]' in graphq's clone"
+        remedy = f"get the {extra!r} extra with: {_install_command(extra, error.name or extra)}"
         raise MissingExtra(f"{error.name} is not installed; {remedy}") from error
+
+
+def _install_command(extra: str, missing: str) -> str:
+    """It names the extra's own packages, since the name graphq on the public index is another project's."""
+    from importlib import metadata
+
+    packages = []
+    with suppress(metadata.PackageNotFoundError):
+        required = (x.partition(";") for x in metadata.requires("graphq") or ())
+        packages = [name.strip() for name, _, marker in required if f'extra == "{extra}"' in marker]
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return f"{python} -m pip install " + " ".join(f'"{x}"' for x in packages or [missing])

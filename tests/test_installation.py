@@ -1,6 +1,7 @@
 """graphq as a user gets it: installed into a new environment, away from the checkout."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,7 @@ def test_the_wheel_is_complete_and_runs_on_the_oldest_dependencies(clone, tmp_pa
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
     shutil.rmtree(clone)
-    wanted = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["report"]
+    wanted = PROJECT["dependencies"]
     oldest = [x.replace(">=", "==") for x in wanted] if sys.version_info[:2] == (3, 11) else wanted
     quantize_digits(install(tmp_path, wheel, *oldest), tmp_path, "--report", "report.html")
     assert_shrunk(tmp_path)
@@ -72,9 +73,11 @@ def test_a_git_url_installs_without_the_extras(clone, tmp_path):
     quantize_digits(programs, tmp_path)
     assert_shrunk(tmp_path)
 
-    assert "'report' extra" in quantize_digits(programs, tmp_path, "--report", "report.html", status=2)
+    quantize_digits(programs, tmp_path, "--report", "report.html")
     use_testing = "from graphq.testing import check_rule; check_rule(None)"
-    assert "'testing' extra" in run(programs / "python", "-c", use_testing, cwd=tmp_path, status=1)
+    message = run(programs / "python", "-c", use_testing, cwd=tmp_path, status=1)
+    run(*shlex.split(message.rpartition("get the 'testing' extra with: ")[2]), cwd=tmp_path)
+    run(programs / "python", "-c", "from graphq.testing import check_rule", cwd=tmp_path)
 
 
 def test_help_loads_no_heavy_library(tmp_path):
@@ -87,4 +90,4 @@ print(*sys.modules, sep="\\n")
 """
     loaded = set(run(sys.executable, "-c", script, cwd=tmp_path).splitlines())
     assert "graphq.cli" in loaded
-    assert not loaded & {"numpy", "networkx", "onnx", "onnxruntime", "scipy", "google.protobuf"}
+    assert not loaded & {"numpy", "networkx", "onnx", "onnxruntime", "matplotlib", "google.protobuf"}

@@ -72,6 +72,7 @@ def main(ctx: click.Context) -> None:
 
     ctx.with_resource(showing_progress(terminal.show_progress))
     ctx.with_resource(warnings.catch_warnings())
+    warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's; graphq reports NaN and overflow itself
     warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
     ctx.with_resource(unwinding_on_signals())
 

@@ -2,7 +2,7 @@
 
 import click
 
-DATA_HELP = "Samples: .npy, .npz, a folder or FILE.py:FUNCTION."
+from graphq.cli.data_options import data_options
 
 
 def _run_files(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> None:
@@ -21,7 +21,8 @@ operators_option = click.option(
     expose_value=False,
     help="Load the operators that a file declares. Only `graphq opt` applies its rules.",
 )
-data_option = click.option("--data", required=True, metavar="PATH", help=DATA_HELP)
+data_option = data_options(required=True)
+optional_data_option = data_options(required=False)
 outputs_option = click.option("--outputs", metavar="A,B", help="The output nodes of a GraphDef.")
 provider_option = click.option(
     "--provider", metavar="NAME", help="The ONNX Runtime execution provider, such as cuda."

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import networkx as nx
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 Box = TypeVar("Box", bound=Hashable)
 
@@ -88,5 +87,18 @@ def _spread(
     if len(row) < 2:
         return [wanted[item] for item in row]
     offsets = np.cumsum([0, *((widths[a] + widths[b]) / 2 + _GAP for a, b in itertools.pairwise(row))])
-    fit = isotonic_regression([wanted[item] for item in row] - offsets, weights=[*map(_stiffness, row)])
-    return [float(place) for place in fit.x + offsets]
+    fit = _isotonic_regression([wanted[item] for item in row] - offsets, map(_stiffness, row))
+    return [float(place) for place in fit + offsets]
+
+
+def _isotonic_regression(values: Iterable[float], weights: Iterable[float]) -> list[float]:
+    """The nearest sequence that never falls: neighbours that are out of order are pooled into their mean."""
+    pools: list[tuple[float, float, int]] = []
+    for mean, weight in zip(values, weights, strict=True):
+        count = 1
+        while pools and pools[-1][0] > mean:
+            earlier, its_weight, its_count = pools.pop()
+            mean = fmean([earlier, mean], [its_weight, weight])
+            weight, count = weight + its_weight, count + its_count
+        pools.append((mean, weight, count))
+    return [mean for mean, _, count in pools for _ in range(count)]

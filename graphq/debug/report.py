@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jinja2
 from rich.filesize import decimal
 
 from graphq.debug import wording
 from graphq.debug.findings import Findings, diagnose
-from graphq.errors import needing_extra
 from graphq.evaluate import Comparison
 from graphq.evaluate.floor import EIGHT_BITS
-from graphq.files import PathLike, check_writable
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.quantizer import Report, Result
@@ -24,14 +22,6 @@ from graphq.runtime import CannotRun
 
 _HISTOGRAMS = 6
 _MIN_POOR_HEADROOM_DB = -5
-
-
-def check_report(path: PathLike) -> None:
-    """Refuse a report that is bound to fail. Call this before the work, which may be long."""
-    check_writable(path)
-    with needing_extra("report"):
-        for package in ("jinja2", "matplotlib"):
-            importlib.import_module(package)
 
 
 def findings_page(findings: Findings, path: str, sizes: tuple[int, int]) -> str:
@@ -68,10 +58,7 @@ def _page(
     findings: Findings | None,
     report: Report | None,
 ) -> str:
-    with needing_extra("report"):
-        import jinja2
-
-        from graphq.debug import charts
+    from graphq.debug import charts  # matplotlib is slow to import
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("graphq.debug"),

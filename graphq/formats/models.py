@@ -72,7 +72,9 @@ def _read(source: ModelSource) -> Model:
             raise InputError(_about_folder(path))
         note_model(path)
         with path.open("rb") as file:
-            return _parse(file if file.seekable() else io.BytesIO(file.read()), path)
+            model = _parse(file if file.seekable() else io.BytesIO(file.read()), path)
+    model.path = path.absolute()
+    return model
 
 
 def _parse(file: BinaryIO, path: Path | None) -> Model:

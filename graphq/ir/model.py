@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 from weakref import WeakSet
 
@@ -45,6 +46,8 @@ class Model:
     format: Literal["onnx", "graphdef"] = "onnx"
     functions: _Functions = _Functions()
     source: Any = None
+    path: Path | None = None
+    """The file that it was loaded from. What belongs to it, such as its processor, may lie beside that."""
 
     def __post_init__(self) -> None:
         self.graph.is_main = True

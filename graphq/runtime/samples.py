@@ -7,6 +7,7 @@ import numpy as np
 
 from graphq.formats.samples import Samples, SampleSource, Stack, fit_samples
 from graphq.ir import Array, Model
+from graphq.runtime.first_layer import check_scale
 from graphq.runtime.parts import Witness, agree
 from graphq.runtime.session import CannotRun
 
@@ -17,7 +18,11 @@ _MAX_PIECES_RUN_WHOLE = 32
 
 def read_samples(data: SampleSource, model: Model) -> Samples:
     """Fit the data to the model's inputs. Every sample is read and checked once, before any is used."""
-    return fit_samples(data, model, _Cutter(model).piece_rows)
+    if isinstance(data, Samples):
+        return data
+    samples = fit_samples(data, model, _Cutter(model).piece_rows)
+    check_scale(model, samples)
+    return samples
 
 
 class _Cutter:

@@ -6,7 +6,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -117,12 +116,6 @@ def test_debug_as_json(files):
     findings = json.loads(run("debug", *files, "--json", "--layer-samples", 2))
     assert (findings["samples"], findings["layer_samples"]) == (6, 2)
     assert findings["layers"][0]["kernel"]["is_integer"] and findings["causes"][0]["kind"] == "clipping"
-
-
-def test_a_missing_extra_is_named_before_any_work(files, monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "jinja2", None)
-    message = run("debug", *files, "--report", tmp_path / "page.html", status=2)
-    assert "'report' extra" in message and "Comparing" not in message
 
 
 def test_debug_refuses_a_float_model(files):

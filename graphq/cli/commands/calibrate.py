@@ -1,8 +1,13 @@
 """`graphq calibrate`: collect statistics once, to try recipes on later."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from graphq.cli.options import data_option, operators_option, provider_option
+
+if TYPE_CHECKING:
+    from graphq import Data
 
 
 @click.command()
@@ -11,8 +16,8 @@ from graphq.cli.options import data_option, operators_option, provider_option
 @click.option("-o", "--output", required=True, metavar="STATS", help="Where to write the statistics.")
 @provider_option
 @operators_option
-@click.option("--scheduler", metavar="ADDRESS", help="Run the samples on this Dask cluster.")
-def calibrate(model: str, data: str, output: str, provider: str | None, scheduler: str | None) -> None:
+@click.option("--scheduler", metavar="ADDRESS", help="Run the samples on this Dask cluster (the dask extra).")
+def calibrate(model: str, data: "Data", output: str, provider: str | None, scheduler: str | None) -> None:
     """Run samples through MODEL and save the statistics of its activations.
 
     `graphq quantize MODEL --stats STATS` then needs no samples.

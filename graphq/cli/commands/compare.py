@@ -1,5 +1,7 @@
 """`graphq compare`: what a change to a model has cost and gained."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from graphq.cli.options import (
@@ -11,6 +13,9 @@ from graphq.cli.options import (
     outputs_option,
     provider_option,
 )
+
+if TYPE_CHECKING:
+    from graphq import Data
 
 
 @click.command()
@@ -27,7 +32,7 @@ from graphq.cli.options import (
 def compare(
     float_source: str,
     other_source: str,
-    data: str,
+    data: "Data",
     outputs: str | None,
     provider: str | None,
     as_json: bool,

@@ -42,12 +42,10 @@ def debug(
     from graphq.cli.streams import read_model
     from graphq.cli.summary import stored_bytes, to_json
     from graphq.debug import diagnose
-    from graphq.debug.report import check_report, findings_page
+    from graphq.debug.report import findings_page
     from graphq.files import reserve_outputs, write_bytes
 
     reserve_outputs(csv, report, save_recipe)
-    if report:
-        check_report(report)
     reference, quantized = read_model(float_source), read_model(quantized_source)
     sizes = stored_bytes(float_source, reference), stored_bytes(quantized_source, quantized)
     findings = diagnose(reference, quantized, **options)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from graphq.cli.data_options import data_options
 from graphq.cli.options import outputs_option
 from graphq.errors import CheckError, InputError, suggest
 
 if TYPE_CHECKING:
+    from graphq import Data
     from graphq.pipeline import Observer, Pass, Profile
 
 _EVERY_PASS = "all"
@@ -29,7 +31,7 @@ _EVERY_PASS = "all"
     help="Load a file's operators, and apply its rules before any --passes.",
 )
 @click.option("--verify", is_flag=True, help="Check the structure and the numbers after every pass.")
-@click.option("--data", metavar="PATH", help="Verify on these samples instead of generated ones.")
+@data_options(required=False, purpose="Samples to verify on, instead of generated ones")
 @outputs_option
 @click.option("--profile", is_flag=True, help="Show the time and the hits of each pass and rule.")
 @click.option(
@@ -46,7 +48,7 @@ def opt(
     passes: str | None,
     rules: tuple[str, ...],
     verify: bool,
-    data: str | None,
+    data: Data | None,
     outputs: str | None,
     profile: bool,
     explain: tuple[str, ...],
@@ -126,7 +128,7 @@ def _names(steps: Iterable[Pass]) -> Iterator[str]:
 
 
 @contextmanager
-def _verifying(verify: bool, data: str | None) -> Iterator[list[Observer]]:
+def _verifying(verify: bool, data: Data | None) -> Iterator[list[Observer]]:
     if not verify and data is None:
         yield []
         return

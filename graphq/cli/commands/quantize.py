@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from graphq.cli.options import (
-    DATA_HELP,
     ignore_output_option,
     min_agreement_option,
     min_sqnr_option,
     operators_option,
+    optional_data_option,
     outputs_option,
     provider_option,
     report_option,
@@ -19,7 +19,7 @@ from graphq.cli.options import (
 @click.command()
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", required=True, metavar="OUT", help="Where to write the result.")
-@click.option("--data", metavar="PATH", help=DATA_HELP)
+@optional_data_option
 @click.option(
     "--mode",
     metavar="MODE",
@@ -76,16 +76,14 @@ def quantize(
     from graphq.files import reserve_outputs, write_bytes
 
     reserve_outputs(save_recipe, report)
-    if report:
-        from graphq.debug.report import check_report, quantization_page
-
-        check_report(report)
     with model_output(output) as write:
         model = read_model(source, outputs)
         before = stored_bytes(source, model)
         result = run(model, stats=stats or None, **options)
         page = None
         if report:  # before the model is written, which may replace the file that `model` reads
+            from graphq.debug.report import quantization_page
+
             sizes = before, serialized_bytes(result.model)
             page = quantization_page(model, result, output, sizes, options["data"], options["provider"])
         write(result.model)

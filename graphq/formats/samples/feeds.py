@@ -10,7 +10,7 @@ from graphq.errors import InputError
 from graphq.files import PathLike, naming
 from graphq.formats.samples.batching import Batcher
 from graphq.formats.samples.cutting import Batch, PieceRows, read_batch
-from graphq.formats.samples.inputs import inputs_of
+from graphq.formats.samples.data import Data
 from graphq.formats.samples.sources import read_records
 from graphq.formats.samples.values import check_values
 from graphq.ir import Array, Model
@@ -20,7 +20,7 @@ class _DataReader(Protocol):
     def get_next(self) -> Any: ...
 
 
-SampleSource: TypeAlias = PathLike | Iterable[Any] | Callable[[], Any] | _DataReader
+SampleSource: TypeAlias = PathLike | Data | Iterable[Any] | Callable[[], Any] | _DataReader
 
 
 class Samples(Sequence[dict[str, Array]]):
@@ -48,9 +48,9 @@ class Samples(Sequence[dict[str, Array]]):
 
 def fit_samples(data: SampleSource, model: Model, piece_rows: PieceRows) -> Samples:
     """Read and check every sample, and make batches of them."""
-    if isinstance(data, Samples):
-        return data
-    records = read_records(data, inputs_of(model))
+    if isinstance(data, str | os.PathLike):
+        data = Data(data)
+    records = read_records(data, model)
     batcher = Batcher(lone=len(records) == 1, piece_rows=piece_rows)
     for origin, arrays in records:
         with naming(origin):
@@ -58,5 +58,5 @@ def fit_samples(data: SampleSource, model: Model, piece_rows: PieceRows) -> Samp
                 check_values(array, wanted)
             batcher.add(arrays)
     if not (batches := batcher.finish()):
-        raise InputError(f"{data if isinstance(data, str | os.PathLike) else 'data'}: no samples")
+        raise InputError(f"{data.path if isinstance(data, Data) else 'data'}: no samples")
     return Samples(batches)

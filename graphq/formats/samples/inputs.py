@@ -78,6 +78,19 @@ def match_positions(items: Sequence[Any], inputs: Sequence[Input]) -> dict[Input
     return dict(zip(required, items, strict=False))
 
 
+def main_input(inputs: Sequence[Input], sample: str, *, beside: str) -> Input:
+    """The one input that such a sample feeds. The caller makes the input called `beside`."""
+    others = [x for x in inputs if x.name != beside]
+    required = [x for x in others if not x.optional] or others[:1]
+    if len(required) != 1:
+        listed = ", ".join(repr(x.name) for x in required) or "none"
+        raise InputError(
+            f"{sample} feeds one input, and the model needs {listed}; "
+            "make its samples with --data FILE.py:FUNCTION"
+        )
+    return required[0]
+
+
 def _names(inputs: Sequence[Input]) -> str:
     listed = ", ".join(repr(x.name) for x in inputs)
     return f"the inputs {listed} are" if len(inputs) > 1 else f"the input {listed} is"

@@ -20,10 +20,16 @@ from graphq.files import naming
 from graphq.formats.onnx.regions import ExternalFiles
 from graphq.formats.onnx.tensors import StoredTensor
 from graphq.formats.samples.arrays import AnyArray, Spool, as_array
-from graphq.formats.samples.inputs import Input, are_unnamed, match_keys
+from graphq.formats.samples.data import Data
+from graphq.formats.samples.decoding import Inventory, check_settings, decode_files
+from graphq.formats.samples.drawing import warn_of_draw
+from graphq.formats.samples.inputs import Input, are_unnamed, inputs_of, match_keys
 from graphq.formats.samples.items import items_of, match_item
+from graphq.formats.samples.kind import Request
+from graphq.formats.samples.kinds import KINDS
 from graphq.formats.samples.numpy_files import read_npy, read_npz
 from graphq.formats.samples.unnamed import (
+    MAX_ARRAY_FILES,
     Record,
     folder_samples,
     is_alike,
@@ -33,23 +39,31 @@ from graphq.formats.samples.unnamed import (
     words,
 )
 from graphq.formats.signatures import identify
+from graphq.ir import Model
 
-_KINDS = "samples are .npy or .npz files, a folder of them, test_data_set_N folders, or FILE.py:FUNCTION"
+_KINDS = (
+    f"samples are .npy or .npz files, {', '.join(x.name for x in KINDS)}, a folder of any of these, "
+    "test_data_set_N folders, or FILE.py:FUNCTION"
+)
 
 
-def read_records(data: Any, inputs: Sequence[Input]) -> list[Record]:
-    reader = _Reader(inputs)
-    if not isinstance(data, str | os.PathLike):
+def read_records(data: Any, model: Model) -> list[Record]:
+    reader = _Reader(model)
+    if not isinstance(data, Data):
         return list(reader.python(data, "data"))
-    script, _, function = os.fspath(data).rpartition(":")
-    if script.endswith(".py") and not Path(data).exists():
+    script, _, function = os.fspath(data.path).rpartition(":")
+    if script.endswith(".py") and not Path(data.path).exists():
+        check_settings(data, None)
         with _running(Path(script)):
-            return list(reader.python(_function(Path(script), function), os.fspath(data)))
-    return list(reader.path(Path(data).expanduser()))
+            records = reader.python(_function(Path(script), function), os.fspath(data.path))
+            return list(itertools.islice(records, data.max_samples))
+    return list(reader.path(data))
 
 
 def sample_names(data: Any) -> list[str]:
     """What the first sample calls its arrays. Empty if they have no names, or if looking would use it up."""
+    if isinstance(data, Data):
+        data = data.path
     if isinstance(data, list | tuple) and data:
         data = data[0]
     if isinstance(data, Mapping):
@@ -66,16 +80,25 @@ def sample_names(data: Any) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        self._inputs = inputs
+    def __init__(self, model: Model) -> None:
+        self._model, self._inputs = model, inputs_of(model)
         self._spool = Spool()
 
-    def path(self, path: Path) -> Iterator[Record]:
+    def path(self, data: Data) -> Iterator[Record]:
+        path = Path(data.path).expanduser()
+        with naming(path):
+            path.stat()
+        inventory = Inventory(path)
+        check_settings(data, inventory.kind)
+        if inventory.kind:
+            request = Request(data, self._model, self._inputs, self._spool)
+            yield from decode_files(inventory, inventory.kind, request)
+            return
         with naming(path):
             entries = _listing(path) if path.is_dir() else None
-        yield from self._file(path) if entries is None else self._folder(path, entries)
+        yield from self._file(path) if entries is None else self._folder(path, entries, data.max_samples)
 
-    def _folder(self, folder: Path, entries: list[Path]) -> Iterator[Record]:
+    def _folder(self, folder: Path, entries: list[Path], limit: int | None) -> Iterator[Record]:
         files = [x for x in entries if _is_numpy_file(x)]
         sets = [x for x in entries if re.fullmatch(r"test_data_set_\d+", x.name) and x.is_dir()]
         if sets or (folder / "input_0.pb").exists():
@@ -90,7 +113,9 @@ class _Reader:
         if named := self._named_after_inputs(files):
             yield self._file_per_input(folder, named, files)
         else:
-            yield from folder_samples(files, self._inputs, self._file)
+            if limit is None:
+                warn_of_draw(folder, len(files), MAX_ARRAY_FILES, "files")
+            yield from folder_samples(files, self._inputs, self._file, limit or MAX_ARRAY_FILES)
 
     def _file(self, path: Path) -> list[Record]:
         with naming(path):
@@ -151,8 +176,8 @@ class _Reader:
         # What is not a list may give its items only once, or in another order the next time.
         spooled = not isinstance(data, list | tuple)
         for index, item in enumerate(items_of(data, origin)):
-            if isinstance(item, os.PathLike):
-                yield from self.path(Path(item))
+            if isinstance(item, os.PathLike | Data):
+                yield from self.path(item if isinstance(item, Data) else Data(item))
             else:
                 yield from self._item(item, f"{origin}, sample {index}", spooled)
 

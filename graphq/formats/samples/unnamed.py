@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from graphq.errors import InputError
 from graphq.formats.samples.arrays import AnyArray
+from graphq.formats.samples.drawing import draw
 from graphq.formats.samples.inputs import Input, match_positions
 
 _LABEL_FILES = {"classes", "label", "labels", "target", "targets", "y"}
@@ -19,6 +20,8 @@ _RESULT_WORDS = _LABEL_FILES | {
     "expected", "golden", "gt", "logits", "mask", "masks", "out", "output", "outputs", "pred", "prediction",
     "predictions", "preds", "ref", "reference", "result", "results", "truth",
 }  # fmt: skip
+
+MAX_ARRAY_FILES = 10_000
 
 _MIN_UNNAMED_SAMPLES = 3
 """Two arrays of one shape are as likely to be an input and its target."""
@@ -60,14 +63,18 @@ def is_alike(array: AnyArray | None, sample: AnyArray, wanted: Input) -> bool:
 
 
 def folder_samples(
-    files: Sequence[Path], inputs: Sequence[Input], read: Callable[[Path], list[Record]]
+    files: Sequence[Path], inputs: Sequence[Input], read: Callable[[Path], list[Record]], limit: int
 ) -> Iterator[Record]:
     """Every file that fits is a sample, unless it may as well be the result for the file beside it."""
     files = [x for x in files if not is_label_file(x)] or files
     own = {word for x in inputs for word in words(x.name)}
     doubted = {x for x in files if _RESULT_WORDS.intersection(words(x.stem)) - own}
-    plain = {x: read(x) for x in files if x not in doubted or len(doubted) == len(files)}
-    by_numbers = {_numbers(x): x for x in plain}
+    trusted = [x for x in files if x not in doubted or len(doubted) == len(files)]
+    by_numbers = {_numbers(x): x for x in trusted}
+    plain = {x: read(x) for x in draw(trusted, len(trusted), limit)}
+    others = doubted.difference(trusted)
+    others = set(draw(sorted(others), len(others), len(others) * len(plain) // len(trusted)))
+    files = [x for x in files if x in plain or x in others]
     passed_over = []
     for file in files:
         records, partner = plain.get(file), by_numbers.get(_numbers(file))

@@ -266,7 +266,7 @@ def checkpoint(path):
         ("a.npz", lambda path: np.savez(path, images=ROWS), "'x' is missing; the sample holds 'images'"),
         ("a.pkl", lambda path: path.write_bytes(pickle.dumps(ROWS)), "Python pickle"),
         ("a.pt", checkpoint, "PyTorch checkpoint"),
-        ("a.csv", lambda path: path.write_text("1,2,3"), "samples are .npy or .npz"),
+        ("a.xml", lambda path: path.write_text("1,2,3"), "samples are .npy or .npz"),
         ("folder", lambda path: path.mkdir(), "no samples"),
     ],
 )

@@ -1,0 +1,65 @@
+"""A path to samples, with the preprocessing that turns its files into a model's inputs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
+
+from graphq.errors import InputError
+from graphq.files import PathLike
+
+_CHOICES = {
+    "resize": ("crop", "stretch", "pad"),
+    "interpolation": ("bilinear", "bicubic", "lanczos", "nearest"),
+    "layout": ("nchw", "nhwc"),
+    "decimal": ("point", "comma"),
+}
+
+
+@dataclass(frozen=True)
+class Data:
+    """Sample files and their preprocessing. Each setting is the command-line flag of the same name.
+
+    `Data("photos/", mean=0.5, std=0.5)` may be given wherever samples are taken.
+    """
+
+    path: PathLike
+    _: KW_ONLY
+    max_samples: int | None = None
+    processor: PathLike | None = None
+    mean: Sequence[float] | float | None = None
+    std: Sequence[float] | float | None = None
+    size: Sequence[int] | int | None = None
+    resize: str | None = None
+    interpolation: str | None = None
+    bgr: bool | None = None
+    layout: str | None = None
+    sample_rate: int | None = None
+    columns: Sequence[str | int] | str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in self.settings.items():
+            if name in _CHOICES and given not in _CHOICES[name]:
+                raise InputError(f"{flag(name)} is one of {', '.join(_CHOICES[name])}, not {given!r}")
+            if name in ("max_samples", "std", "size", "sample_rate") and not all(
+                0 < x < math.inf for x in listed(given)
+            ):
+                raise InputError(f"{flag(name)} must be above 0, not {given}")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that are given."""
+        values = {x.name: getattr(self, x.name) for x in fields(self) if x.kw_only}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def listed(setting: Any) -> list[Any]:
+    """The items of a setting that may be one item, several or none."""
+    if setting is None:
+        return []
+    return [setting] if isinstance(setting, str) or not hasattr(setting, "__len__") else list(setting)
