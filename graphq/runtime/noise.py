@@ -6,6 +6,7 @@ whole step, and a deep network amplifies. So the allowance is measured, by Monte
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -17,11 +18,14 @@ from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
 from graphq.ir import Array, Model, Node, Op, Type, Value
 from graphq.ir.types import is_float
 from graphq.numerics import code_range
-from graphq.runtime.session import CannotRun, Feed, open_session
+from graphq.runtime.session import CannotRun, Feed, Session, open_session
 
 _TRIALS = 24
 _ULPS = 4
-_LARGEST_DISTURBED_BY_ELEMENT = 1 << 12
+_SIGNS = np.array([-1, -0.5, 0.5, 1])
+_MAX_NOISE_ELEMENTS = 1 << 20
+"""Shared among a model's values. One that is larger than its share is disturbed as a whole."""
+_MIN_SHARE = 1 << 12
 
 _SUMS_AND_PRODUCTS = {
     "Add", "AddN", "AddV2", "BatchNormalization", "BiasAdd", "Conv", "Conv2D", "ConvTranspose", "Div",
@@ -34,6 +38,12 @@ _NEVER_ROUND = {
     "Sign", "Where",
 }  # fmt: skip
 
+APPROXIMATED = {
+    "Celu", "Cos", "Elu", "Erf", "Gelu", "Log", "Mish", "Selu", "Sigmoid", "Sin", "Softplus", "Swish",
+    "Tanh",
+}  # fmt: skip
+"""Runtimes compute these to an absolute error, however small the result."""
+
 _KEEP_WHOLE = {"Add", "AddV2", "ConstantOfShape", "Mul", "Sub", "Trilu"}
 
 
@@ -43,9 +53,12 @@ def precision(dtype: np.dtype[Any]) -> float:
 
 
 class NoisyModel:
-    """A twin whose float arithmetic is off by a few roundings, and whose quantizers by up to `steps`."""
+    """A twin whose float arithmetic is off by a few roundings, and whose quantizers by up to `steps`.
 
-    def __init__(self, model: Model, steps: float) -> None:
+    With `absolute`, each result is also off by what underflow, or a kernel's approximation, may lose.
+    """
+
+    def __init__(self, model: Model, steps: float, *, absolute: bool = False) -> None:
         self._model = model.copy()
         self._domain = "" if model.format == "onnx" else "tf"
         self._noises: list[tuple[Value, float, float]] = []
@@ -53,28 +66,37 @@ class NoisyModel:
         masks = _masks(self._model)
         inexact = (node for node in nodes if masks.isdisjoint(node.outputs))
         rounded = dict.fromkeys(x for node in inexact for x in _rounded_by(node) if x not in masks)
+        self._share = max(_MAX_NOISE_ELEMENTS // max(len(rounded), 1), _MIN_SHARE)
         for node in nodes if steps else ():
             self._add_steps(node, steps)
         for value in rounded:
             assert value.dtype is not None
             self._disturb(value, "Mul", 1, _ULPS * precision(value.dtype))
+            if absolute and value.producer is not None and _rounded_by(value.producer):
+                lost = _absolute_error(value.producer, value.dtype)
+                self._disturb(value, "Add", lost, lost)
 
     def runs(self, feed: Feed) -> Iterator[dict[str, Array]]:
         """The outputs under one draw of the noise after another."""
         random = np.random.default_rng(0)
-        try:
-            session = open_session(self._model, optimize=False, threads=1)
-        except CannotRun:
+        if (session := self._session) is None:
             return
         for _ in range(_TRIALS):
             noises = {}
             for value, centre, size in self._noises:
-                signs = random.choice([-1, -0.5, 0.5, 1], value.shape)  # type: ignore[arg-type]
+                signs = _SIGNS[random.integers(len(_SIGNS), size=value.shape)]  # type: ignore[arg-type]
                 noises[value.name] = np.asarray(centre + size * signs, value.dtype)
             try:
                 yield session.run({**feed, **noises})
             except CannotRun:  # the noise reached a shape that is computed in floats
                 continue
+
+    @cached_property
+    def _session(self) -> Session | None:
+        try:
+            return open_session(self._model, optimize=False, threads=1)
+        except CannotRun:
+            return None
 
     def _add_steps(self, node: Node, steps: float) -> None:
         grid = qparams_of(node) if node.op in (QUANTIZE, DEQUANTIZE) else None
@@ -86,7 +108,7 @@ class NoisyModel:
     def _disturb(self, value: Value, operation: str, centre: float, size: float) -> None:
         shape = value.shape or ()
         sizes = [dim for dim in shape if isinstance(dim, int)]
-        by_element = len(sizes) == len(shape) and math.prod(sizes) <= _LARGEST_DISTURBED_BY_ELEMENT
+        by_element = len(sizes) == len(shape) and math.prod(sizes) <= self._share
         main = self._model.graph
         noise = main.add_input(
             main.context.fresh_name("noise"), Type(value.dtype, shape if by_element else ())
@@ -95,6 +117,13 @@ class NoisyModel:
         node.output.declared = Type(value.dtype, value.shape)
         value.graph.replace(value, node.output, sparing=[node])
         self._noises.append((noise, centre, size))
+
+
+def _absolute_error(node: Node, dtype: np.dtype[Any]) -> float:
+    """Kernels flush what is subnormal in float32, in which they also compute narrower types."""
+    single, own = np.finfo(np.float32), ml_dtypes.finfo(dtype)
+    kernel = single.eps if node.op.name in APPROXIMATED else single.tiny
+    return max(float(kernel), float(own.smallest_subnormal))
 
 
 def _masks(model: Model) -> set[Value]:

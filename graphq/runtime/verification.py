@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ import numpy as np
 from graphq.dialects import Trait, has_trait, is_pure
 from graphq.errors import CheckError, InputError
 from graphq.formats.samples import SampleSource
-from graphq.ir import Model, Node
-from graphq.numerics import LOSSY, ROUNDING, Tolerance
+from graphq.ir import Array, Model, Node
+from graphq.numerics import LOSSY, NOTHING, ROUNDING, Assumptions, Tolerance
 from graphq.pipeline import Observer, Pass, Pipeline, RuleInfo, run_pass
 from graphq.pipeline.base import active_observers
 from graphq.rewrite import Rewrite
@@ -22,6 +23,7 @@ from graphq.runtime.equivalence import Baseline, tensors_of
 from graphq.runtime.inputs import generate_inputs
 from graphq.runtime.samples import read_samples
 from graphq.runtime.session import CannotRun, Feed
+from graphq.runtime.stress import stressing_feeds
 from graphq.runtime.validity import new_fault
 
 __all__ = ["Verify"]
@@ -36,14 +38,15 @@ _measure = partial(Baseline, saturation_counts=True)
 class _Snapshot(NamedTuple):
     model: Model
     fingerprint: list[object]
-    claims: set[Tolerance]
-    """Those of the rules that have fired since."""
+    fired: list[RuleInfo]
+    """The rules that have fired since."""
 
 
 class Verify(Observer):
     """Raises `CheckError` as soon as a pass leaves an invalid graph, or breaks its `keeps`.
 
-    Outputs are compared on `samples`, or else on generated inputs. Afterwards, `checked` counts the
+    Outputs are compared on `samples`, or else on generated inputs and hard values, and in both cases
+    on long sequences made from those. Afterwards, `checked` counts the
     comparisons, and `unchecked` says which could not be made, and why.
     """
 
@@ -59,11 +62,11 @@ class Verify(Observer):
         if self._source is not None and self._samples is None:
             self._samples = read_samples(self._source, model)
         if not isinstance(step, Pipeline):  # each of its passes is checked by itself
-            self._running.append(_Snapshot(model.copy(), _fingerprint(model), set()))
+            self._running.append(_Snapshot(model.copy(), _fingerprint(model), []))
 
     def after_rule(self, rule: RuleInfo, node: Node, fired: bool, seconds: float) -> None:
-        if fired and self._running:
-            self._running[-1].claims.add(rule.keeps)
+        if fired and self._running and rule not in self._running[-1].fired:
+            self._running[-1].fired.append(rule)
 
     def on_failure(self, step: Pass, model: Model, error: Exception) -> None:
         if not isinstance(step, Pipeline):
@@ -77,13 +80,14 @@ class Verify(Observer):
             return
         keeps: Tolerance = getattr(step, "keeps", ROUNDING)
         if isinstance(step, Rewrite) and keeps != LOSSY:  # a rule that never fired excuses nothing
-            keeps = max(before.claims, default=keeps)
+            keeps = max((rule.keeps for rule in before.fired), default=keeps)
+        assumes = reduce(operator.and_, (rule.assumes for rule in before.fired), NOTHING)
         if fault := new_fault(before.model, model):
             # An earlier rewrite may have left a graph that looks valid, but does not run.
             witness = None
             with contextlib.suppress(CannotRun):
                 witness = None if keeps == LOSSY else self._baseline(before)
-            raise CheckError(_accusation(step, before.model, witness, keeps, fault))
+            raise CheckError(_accusation(step, before.model, witness, keeps, assumes, fault))
         if keeps == LOSSY:
             self._note(f"not checked: the numbers after {step.name}, which promises no bound on them")
             return
@@ -93,10 +97,15 @@ class Verify(Observer):
             self._note(f"not checked: {obstacle}")
             return
         after = model.copy()
-        if mismatch := baseline.mismatch(after, keeps, inner_steps=True):
-            witness = _measure(before.model, [mismatch.feed])
-            raise CheckError(_accusation(step, before.model, witness, keeps, mismatch.reason))
-        self._latest = fingerprint, baseline.moved_to(after)
+        if assumes.is_bounded:  # the range of a value inside the model cannot be told from the inputs
+            baseline = _measure(before.model, baseline.feeds)
+        if mismatch := baseline.mismatch(after, keeps, inner_steps=True, assumes=assumes):
+            feeds = ([], [mismatch.feed]) if mismatch.hard else ([mismatch.feed], [])
+            accusation = _accusation(
+                step, before.model, _measure(before.model, *feeds), keeps, assumes, str(mismatch)
+            )
+            raise CheckError(f"{accusation}\n{_describe(mismatch.feed)}" if mismatch.hard else accusation)
+        self._latest = None if assumes.is_bounded else (fingerprint, baseline.moved_to(after))
         self.checked += 1
 
     def _baseline(self, before: _Snapshot) -> Baseline:
@@ -105,10 +114,12 @@ class Verify(Observer):
         model = before.model
         if random := next(filter(_is_random, model.graph.all_nodes()), None):
             raise CannotRun(f"the results of {random!r} change from run to run")
-        baseline = self._on_samples(model) or _on_generated_inputs(model)
+        sampled = self._on_samples(model)
+        baseline = sampled or _on_generated_inputs(model)
         tensors = [x for outputs in baseline.outputs for x in tensors_of(outputs)]
         if all((x != x).all() for x in tensors):
             raise CannotRun("the model gives nothing but NaN on these inputs")
+        baseline.add_hard(stressing_feeds(model, baseline.feeds[0], keep_values=sampled is not None))
         return baseline
 
     def _on_samples(self, model: Model) -> Baseline | None:
@@ -138,6 +149,14 @@ def _on_generated_inputs(model: Model) -> Baseline:
         with contextlib.suppress(CannotRun):
             return _measure(model, [feed])
     return _measure(model, feeds[-1:])
+
+
+def _describe(feed: Feed) -> str:
+    def span(array: Array) -> str:
+        return f" from {array.min()!s} to {array.max()!s}" if array.size and not array.dtype.hasobject else ""
+
+    inputs = (f"{name!r} {list(x.shape)}{span(x)}" for name, x in feed.items() if isinstance(x, np.ndarray))
+    return f"The inputs were made up to be hard: {', '.join(inputs)}."
 
 
 def _is_random(node: Node) -> bool:
@@ -173,7 +192,9 @@ class _FirstRewrites(Observer):
         return True
 
 
-def _accusation(step: Pass, before: Model, baseline: Baseline | None, keeps: Tolerance, fault: str) -> str:
+def _accusation(
+    step: Pass, before: Model, baseline: Baseline | None, keeps: Tolerance, assumes: Assumptions, fault: str
+) -> str:
     """Replay the pass with ever fewer of its rewrites, to find the first after which the check fails."""
 
     def replay(limit: float) -> tuple[Model, list[str]]:
@@ -188,7 +209,7 @@ def _accusation(step: Pass, before: Model, baseline: Baseline | None, keeps: Tol
     def fault_after(limit: int) -> str | None:
         model, _ = replay(limit)
         mismatch = new_fault(before, model) or (
-            baseline and baseline.mismatch(model, keeps, inner_steps=True)
+            baseline and baseline.mismatch(model, keeps, inner_steps=True, assumes=assumes)
         )
         return str(mismatch) if mismatch else None
 

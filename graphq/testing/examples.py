@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,8 +13,11 @@ from graphq.formats.onnx.inference import infer_types
 from graphq.ir import Context, Dim, Graph, Model, Op, Port, Type, Value
 from graphq.ir.types import UNKNOWN
 from graphq.runtime import Feed
-from graphq.testing.choices import Chooser, Decisions
+from graphq.runtime.hard_sizes import may_be_empty, takes_any_empty_axis
+from graphq.runtime.hard_values import signed_divisions
+from graphq.testing.choices import Chooser, DeadEnd, Decisions
 from graphq.testing.contents import Domain
+from graphq.testing.focus import PLAIN, Focus
 from graphq.testing.growing import Grower
 
 TF_PRODUCER = 1000
@@ -32,6 +36,7 @@ class Example:
     decisions: Decisions = field(default_factory=dict)
     lacking: tuple[str, ...] = ()
     """The captured attributes that are left out and have no default."""
+    focus: Focus = PLAIN
 
 
 def blank_model(opsets: Mapping[str, int]) -> Model:
@@ -49,6 +54,10 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
     model, graph, choices = grower.model, grower.model.graph, Chooser(grower.record, "surroundings")
     outputs = list(dict.fromkeys(results))
     keep_only(graph, outputs)
+    size = grower.record.focus.size
+    misses_its_size = size is not None and not any(size in (x.shape or ()) for x in graph.all_values())
+    if misses_its_size or _could_end_the_process(grower):
+        raise DeadEnd
     identity = Op("" if model.format == "onnx" else "tf", "Identity")
     if choices.chance(0.3):
         for value in [x for node in graph.nodes for x in node.outputs if x not in outputs]:
@@ -61,14 +70,15 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
     graph.set_outputs(outputs, [Port(graph.context.fresh_name("y"), Type(x.dtype)) for x in outputs])
     fed = [value for value in grower.inputs if value in graph]
     feed = {value.name: value.numpy() for value in fed}
-    _open_inputs(graph, fed, choices)
+    _open_inputs(graph, fed, choices, grower.record.focus.dims)
     return Example(
         proto_of(model),
         feed,
         {value.name: domain for value in fed if (domain := grower.inputs[value])},
-        choices.seed(),
+        Chooser(grower.record, "feeds").choose(range(1 << 16)),
         grower.record.decisions,
         tuple(name for node, name in grower.lacking.items() if node in node.graph),
+        grower.record.focus,
     )
 
 
@@ -78,17 +88,30 @@ def keep_only(graph: Graph, results: Sequence[Value]) -> None:
     graph.sweep(graph.all_values(), lambda _: True)
 
 
-def _open_inputs(graph: Graph, fed: Sequence[Value], choices: Chooser) -> None:
+def _could_end_the_process(grower: Grower) -> bool:
+    """Whether a kernel may divide by an empty axis, or the least integer by -1."""
+    focus, nodes = grower.record.focus, grower.graph.all_nodes()
+    if focus.size == 0:
+        fragile = (node for node in nodes if not takes_any_empty_axis(node.op))
+        shapes = ((x.shape or ())[i == 0 :] for node in fragile for i, x in enumerate(node.inputs) if x)
+        return not may_be_empty([grower.model], ()) or any(0 in shape for shape in shapes)
+    divisors = [x.input(1) for x in signed_divisions(grower.model)] if focus.constants else []
+    return any(x in grower.inputs or x.const is None or (x.numpy() == -1).any() for x in divisors)
+
+
+def _open_inputs(graph: Graph, fed: Sequence[Value], choices: Chooser, style: str | None) -> None:
     """Turn constants into inputs, some of whose dimensions are symbols or unknown."""
-    style = choices.choose(("fixed",) * 6 + ("symbols", "symbols", "unknown"))
+    drawn = choices.choose(("fixed",) * 6 + ("symbols", "symbols", "unknown"))
+    style, symbols = style or drawn, itertools.count()
 
     def dim(size: Dim) -> Dim:
-        if style == "fixed" or not choices.chance(0.6):
+        if style == "fixed" or not (style == "all unknown" or choices.chance(0.6)):
             return size
-        return f"N{size}" if style == "symbols" else None
+        return f"N{size}" if style == "symbols" else f"D{next(symbols)}" if style == "own symbols" else None
 
     for value in fed:
-        value.declared, value.const = Type(value.dtype, tuple(map(dim, value.shape or ()))), None
+        shape = None if style == "no rank" and choices.chance(0.7) else tuple(map(dim, value.shape or ()))
+        value.declared, value.const = Type(value.dtype, shape), None
     graph.inputs = tuple(fed)
     for value in graph.all_values():
         value.forget_type()

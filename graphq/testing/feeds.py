@@ -1,79 +1,119 @@
-"""Inputs that show a rewrite up: ties, limits, saturating values, and NaN where that is fair."""
+"""Inputs that show a rewrite up: ties, saturating values, the edges of each type, and other sizes."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import onnx
 
-from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
-from graphq.ir import Array, Model, Node
+from graphq.ir import Array, Model
 from graphq.ir.types import is_float
-from graphq.numerics import EXACT, Tolerance, code_range
-from graphq.runtime import Feed
-from graphq.testing.contents import Domain
+from graphq.numerics import EXACT, Assumptions, Tolerance, code_range
+from graphq.runtime import Feed, hard_sizes
+from graphq.runtime.hard_values import hard_feeds
+from graphq.testing.contents import ANY
+from graphq.testing.examples import Example
+from graphq.testing.focus import LONG_SIZES
+from graphq.testing.hints import Hints
 
-_STYLES = ("whole", "mixed", "normal", "positive", "landmarks", "landmarks", "mixed", "tiny", "large")
-
-_DEFINED_ON_NAN = {
-    "Abs", "Add", "AddV2", "And", "Cast", "Ceil", "Concat", "Constant", "ConstantOfShape", "Div", "Equal",
-    "Floor", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "Mul", "Neg", "Not", "Or",
-    "RealDiv", "Reciprocal", "Round", "Shape", "Sqrt", "Sub", "Sum", "Where", "Xor",
-}  # fmt: skip
-"""IEEE 754 settles what these make of NaN and infinity. For Max, Relu or a quantizer, runtimes differ."""
+_STYLES = ("whole", "mixed", "normal", "positive", "landmarks", "landmarks", "ties", "tiny", "large")
 
 _OVERFLOW_EARLY = {
-    "Cosh",
-    "Exp",
-    "LogSoftmax",
-    "Mish",
-    "Pow",
-    "ReduceLogSumExp",
-    "ReduceProd",
-    "Sinh",
-    "Softplus",
-}
+    "Cosh", "Exp", "LogSoftmax", "Mish", "Pow", "ReduceLogSumExp", "ReduceProd", "Sinh", "Softplus",
+}  # fmt: skip
 _MODEST = 6
-"""With those operators, a larger value can overflow in one order of operations and not in another."""
-
-_WIDE_INTEGERS = (2**24 + 1, -(2**24) - 1, 2**31 + 5, 70_001, 2049, 300, -200)
-"""Each is changed by a passage through some narrower type."""
+"""With those operators, a larger value can overflow in the original, so only a hard feed has one."""
 
 _LARGEST_LANDMARK = 1e4
 _LARGEST_CONSTANT_READ = 256
 
+_HARD_FEEDS = {True: 12, False: 64}
+"""For a grown model, which is one of many, and for a given one."""
 
-def searching_feeds(
-    models: tuple[Model, Model], base: Feed, free: Mapping[str, Domain], keeps: Tolerance, seed: int
-) -> list[Feed]:
-    """Feeds that are shaped like `base`, and differ from it in the `free` inputs."""
-    if not free:
-        return [base]
-    random = np.random.default_rng(seed)
-    nodes = [node for model in models for node in model.graph.all_nodes()]
-    names = {node.op.name for node in nodes}
-    landmarks = [x for model in models for x in _landmarks(model, random) if x.size] or [np.zeros(1)]
-    floats = [base[name].dtype for name in free if is_float(base[name].dtype)]
-    styles = list(_STYLES)
-    if keeps == EXACT and all(_is_defined_on_nan(node, bool(floats)) for node in nodes):
-        styles += ["extreme"] * 2 * bool(floats or "Mul" not in names)
-    halves = any(value.dtype == np.float16 for node in nodes for value in node.outputs)
-    modest = keeps != EXACT and bool(names & _OVERFLOW_EARLY or (halves and QUANTIZE.name not in names))
+_MAX_MIRRORED = 3
+_MAX_RESIZED_GROUPS = 4
+_MAX_ELEMENTS = 1 << 22
+_MAX_UNMEASURED_SIZE = 20
 
-    def contents(name: str, style: str) -> Array:
-        like = base[name]
-        numbers = _numbers(random, "normal" if halves and style == "tiny" else style, like, landmarks)
-        return free[name].fit(
-            np.clip(numbers, -_MODEST, _MODEST) if modest and floats else numbers, like.dtype
+
+class Feeds:
+    """Feeds that are like the example's own, and differ from it in the free inputs or the open dimensions."""
+
+    def __init__(
+        self, example: Example, models: tuple[Model, Model], assumes: Assumptions, hints: Hints
+    ) -> None:
+        self._example, self._models, self._assumes, self._hints = example, models, assumes, hints
+        self._random = np.random.default_rng(example.seed)
+
+    def ordinary(self, keeps: Tolerance) -> list[Feed]:
+        base, free, random = self._example.feed, self._example.free, self._random
+        nodes = [node for model in self._models for node in model.graph.all_nodes()]
+        names = {node.op.name for node in nodes}
+        landmarks = [x for model in self._models for x in _landmarks(model, random) if x.size] or [
+            np.zeros(1)
+        ]
+        floats = any(is_float(base[name].dtype) for name in free)
+        halves = any(value.dtype == np.float16 for node in nodes for value in node.outputs)
+        modest = keeps != EXACT and bool(names & _OVERFLOW_EARLY or (halves and QUANTIZE.name not in names))
+
+        def contents(name: str, style: str) -> Array:
+            numbers = _numbers(
+                random, "normal" if halves and style == "tiny" else style, base[name], landmarks
+            )
+            numbers = np.clip(numbers, -_MODEST, _MODEST) if modest and floats else numbers
+            return free[name].fit(numbers, base[name].dtype)
+
+        return [{**base, **{name: contents(name, style) for name in free}} for style in _STYLES if free]
+
+    def hard(self, ordinary: Sequence[Feed]) -> list[Feed]:
+        if not (free := self._example.free):
+            return []
+        base, count = ordinary[_STYLES.index("normal")], _HARD_FEEDS[bool(self._example.decisions)]
+        valued = hard_feeds(self._models, base, free, self._random, count, self._assumes)
+        feeds = (*valued, *self._mirrored(base), *self._resized(base))
+        return [{**feed, **{name: free[name].clip(feed[name]) for name in free}} for feed in feeds]
+
+    def _mirrored(self, base: Feed) -> Iterator[Feed]:
+        """Inputs that undo a hard constant keep the original in range, where a folded constant is not."""
+        constants = self._models[0].graph.constants if self._example.focus.constants else []
+        firsts = dict.fromkeys(
+            float(x.numpy().flat[0]) for x in constants if is_float(x.dtype) and x.numpy().size
         )
+        floats = [name for name in self._example.free if is_float(base[name].dtype)]
+        for first in [x for x in firsts if x and math.isfinite(x)][:_MAX_MIRRORED]:
+            for number in (-first, first, 1 / first):
+                filled = {x: ANY.fit(np.full(base[x].shape, number), base[x].dtype) for x in floats}
+                if all(np.isfinite(x).all() for x in filled.values()):
+                    yield {**base, **filled}
 
-    return [{**base, **{name: contents(name, style) for name in free}} for style in styles]
-
-
-def _is_defined_on_nan(node: Node, fed_floats: bool) -> bool:
-    if node.is_op("Cast") and fed_floats:
-        return onnx.helper.tensor_dtype_to_np_dtype(node.attrs["to"]).kind not in "iu"
-    return node.op.name in _DEFINED_ON_NAN or has_trait(node.op, Trait.MOVES_DATA)
+    def _resized(self, base: Feed) -> Iterator[Feed]:
+        model, random = self._models[0], self._random
+        groups = hard_sizes.open_axes(model, base)
+        if not groups or not hard_sizes.checks_its_operands(model):
+            return
+        found = (x for each in self._models for x in hard_sizes.numbers_in(each))
+        mentioned = [x for x in hard_sizes.sizes_around(found) if x > 5] + 2 * self._hints.bounding_sizes
+        for index in random.permutation(len(groups))[:_MAX_RESIZED_GROUPS]:
+            axes = groups[index]
+            sizes = {
+                1,
+                5,
+                random.choice(LONG_SIZES),
+                *random.permutation(mentioned)[:4],
+                *sorted(mentioned)[-1:],
+            }
+            if not self._assumes.nonempty and hard_sizes.may_be_empty(self._models, axes):
+                sizes.add(0)
+            for size in sorted(map(int, sizes)):
+                if hard_sizes.elements_fed(base, axes, size) > _MAX_ELEMENTS:
+                    break
+                feed = hard_sizes.resized(base, {axes: size}, random)
+                if (
+                    size > _MAX_UNMEASURED_SIZE
+                    and hard_sizes.elements_computed(model, feed, size)[0] > _MAX_ELEMENTS
+                ):
+                    break
+                yield feed
 
 
 def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: list[Array]) -> Array:
@@ -96,6 +136,8 @@ def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: li
             return np.asarray(random.integers(-2, 3, shape), float)
         case "mixed":
             return among(normal, np.rint(2 * normal) / 2, landmark())
+        case "ties":
+            return np.asarray(np.floor(normal) + 0.5)
         case "positive":
             return np.asarray(np.abs(normal) + 0.1)
         case "landmarks":
@@ -106,13 +148,6 @@ def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: li
             return normal * 1e-3
         case "large":
             return normal * 100
-        case "extreme" if integral:
-            return np.asarray(
-                random.choice([x for x in _WIDE_INTEGERS if x < 2 ** (8 * like.itemsize - 1)], shape), float
-            )
-        case "extreme":
-            largest = float(np.finfo(like.dtype).max) if like.dtype.kind == "f" else np.inf
-            return among(normal, np.nan, np.inf, -np.inf, largest)
     return normal
 
 

@@ -14,12 +14,12 @@ from graphq.formats import load
 from graphq.ir import Graph, Model, Op, Port, Type
 from graphq.rewrite import DQ, Pattern, Q, op, v
 from graphq.testing.awkward import saved_awkwardly
-from graphq.testing.choices import Chooser, Record
+from graphq.testing.choices import Chooser, DeadEnd, Record
 from graphq.testing.examples import TF_PRODUCER, Example, blank_model, finish, keep_only
 from graphq.testing.growing import Grower, operand_of
 from graphq.testing.hints import Hints
 from graphq.testing.signatures import FLOATS, expressible
-from graphq.testing.site import DeadEnd, Operand, Wish
+from graphq.testing.site import Operand, Wish
 
 _C = v._.constant()
 """In a motif, x and y are values that the graph already has."""
@@ -81,16 +81,12 @@ _MOST_MOTIFS = 6
 
 def random_models() -> st.SearchStrategy[Model]:
     """A Hypothesis strategy for small ONNX models, with branches, If bodies, layers and quantizers."""
-    examples = random_examples("onnx", (), Hints())
+    examples = st.randoms().map(lambda random: random_example("onnx", (), Hints(), Record(random)))
     return examples.flatmap(lambda example: st.just(load(example.proto)) if example else st.nothing())
 
 
-@st.composite
-def random_examples(
-    draw: st.DrawFn, format: str, favoured: Sequence[Pattern], hints: Hints
-) -> Example | None:
+def random_example(format: str, favoured: Sequence[Pattern], hints: Hints, record: Record) -> Example | None:
     """`favoured` patterns end a graph, so that a NaN that they make goes no further."""
-    record = Record(draw)
     choices = Chooser(record, "graph")
     is_onnx = format == "onnx"
     grower = Grower(
@@ -127,9 +123,9 @@ def _attach(grower: Grower, motif: Pattern, values: Sequence[Operand], choices: 
         with contextlib.suppress(DeadEnd):
             grower.forget()
             grower.bindings.update(x=x, y=y)
-            return grower.grow(motif, Wish(x.dtype, x.shape), "motif")
+            return grower.grow(motif, Wish(x.dtype, x.shape), grower.fresh_place())
     grower.forget()
-    return grower.grow(motif, Wish(grower.favourite), "motif")
+    return grower.grow(motif, Wish(grower.favourite), grower.fresh_place())
 
 
 def _twin(grower: Grower, result: Operand) -> Operand:
@@ -154,5 +150,5 @@ def _branch(grower: Grower, x: Operand, choices: Chooser) -> Operand:
         returned = body.add(Op("", "Identity"), [x.value]).output if result is x else result.value
         body.set_outputs([returned], [Port(returned.name, Type(x.dtype))])
     grower.forget()
-    condition = grower.grow(v.condition, Wish(np.dtype(bool), ()), "condition")
+    condition = grower.grow(v.condition, Wish(np.dtype(bool), ()), grower.fresh_place())
     return operand_of(main.add(Op("", "If"), [condition.value], bodies).output)

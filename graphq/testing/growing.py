@@ -6,8 +6,9 @@ Every leaf starts as a constant, so that all shapes are known. Some become input
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from graphq.dialects import Trait, attribute, has_trait
 from graphq.ir import Array, Model, Node, Op, Port, Value
 from graphq.ir.cloning import clone_graph
 from graphq.ir.types import is_float
-from graphq.numerics import QParams
-from graphq.rewrite.guards import Guard, HasDtype, HasRank, HasShape, IsConstant, Size
+from graphq.numerics import NOTHING, Assumptions, QParams
+from graphq.rewrite.guards import Guard, IsConstant
 from graphq.rewrite.patterns import (
     Approximate,
     Call,
@@ -33,15 +34,19 @@ from graphq.rewrite.patterns import (
 )
 from graphq.runtime import CannotRun, open_session
 from graphq.testing import signatures
-from graphq.testing.choices import Chooser, Record
-from graphq.testing.contents import Domain, draw_constant, satisfying
+from graphq.testing.choices import Chooser, DeadEnd, Record
+from graphq.testing.contents import Domain
 from graphq.testing.generators import generator_for
 from graphq.testing.hints import Hints
-from graphq.testing.site import GENERATORS, DeadEnd, Operand, Site, Wish, any_node
+from graphq.testing.leaves import Leaves, obeying
+from graphq.testing.site import GENERATORS, Operand, Site, Wish, any_node
+from graphq.testing.solving import Solution, Solver
 
 _RETRIES_A_NODE = 3
 _RETRIES_A_PATTERN = 12
 _LARGEST_TENSOR = 4096
+_SIZES = (1, 2, 3, 2, 3, 4)
+_MAX_REPEATED_SIZE = 20
 
 _FAVOURITES = signatures.dtypes("float32 " * 7 + "float16 float64 int32 int64 int32")
 _GRID_OPERANDS = (v._.constant(), v._.constant().optional())
@@ -50,11 +55,12 @@ _GRID_OPERANDS = (v._.constant(), v._.constant().optional())
 class Grower:
     """Adds to one model the nodes that match patterns. Captures are shared until `forget` is called."""
 
-    def __init__(self, model: Model, record: Record, hints: Hints) -> None:
+    def __init__(self, model: Model, record: Record, hints: Hints, assumes: Assumptions = NOTHING) -> None:
         self.model, self.graph, self.record, self.hints = model, model.graph, record, hints
-        self.opset = model.opsets.get("", 0)
+        self.opset, self.assumes = model.opsets.get("", 0), assumes
         choices = Chooser(record, "style")
-        self.favourite = choices.choose(_FAVOURITES if model.format == "onnx" else _FAVOURITES[:1])
+        drawn = choices.choose(_FAVOURITES if model.format == "onnx" else _FAVOURITES[:1])
+        self.favourite = drawn if record.focus.dtype is None else record.focus.dtype
         self.alike = choices.choose((0.9, 0.5, 0.5, 0.15))
         """How often a draw repeats an earlier one. Guards mostly ask for things to be equal."""
         self.inputs: dict[Value, Domain | None] = {}
@@ -63,10 +69,18 @@ class Grower:
         self.grids: list[QParams] = []
         self.lacking: dict[Node, str] = {}
         """Nodes without an attribute that the pattern captures, and that has no default."""
-        self._leaves: list[Operand] = []
+        self.solution = Solution()
+        self.results: dict[Call, int] = {}
+        """How many results of a node the patterns pick from."""
+        self.leaves = Leaves(self)
+        self.largest = _LARGEST_TENSOR * max((record.focus.size or 0) // 64, 1)
+        self._places = itertools.count()
+        self._focusing, self._focused_axes = Chooser(record, f"size {record.focus.size}"), 0
         named = (Op("" if model.format == "onnx" else "tf", word) for word in hints.words)
         self._named_ops = [
-            x for x in named if x in GENERATORS and signatures.expressible(any_node(x), self.opset)
+            x
+            for x in named
+            if x in GENERATORS and not assumes.is_bounded and signatures.expressible(any_node(x), self.opset)
         ]
         self.forget()
 
@@ -76,6 +90,34 @@ class Grower:
         self._nodes: dict[Pattern, Node] = {}
         self._retries = _RETRIES_A_PATTERN
 
+    def fresh_place(self) -> str:
+        return f"root{next(self._places)}"
+
+    def grow_all(self, patterns: Sequence[Pattern]) -> list[Value]:
+        """The results of the nodes that match a rule's patterns. The larger those, the oftener solved."""
+        roots, parts = {self.fresh_place(): pattern for pattern in patterns}, signatures.parts_of(patterns)
+        calls = [part for part in parts if isinstance(part, Call)]
+        for call in calls:
+            if call.whole and call.index:
+                self.results[call.whole] = max(self.results.get(call.whole, 0), call.index + 1)
+        if Chooser(self.record, "solved").chance(min(0.1 * (len(calls) - 2), 0.9)) and self.opset:
+            self.solution = Solver(self.record, self.opset, self.hints, self.results).solve(
+                roots, parts, self.size
+            )
+            self.alike = max(self.alike, 0.9)
+        grown = [self.grow(pattern, Wish(), place).value for place, pattern in roots.items()]
+        return [x for root in grown for x in (root.producer.outputs if root.producer else [root])]
+
+    def size(self, choices: Chooser) -> int:
+        hinted, wanted = self.hints.sizes, self.record.focus.size
+        size = choices.choose(hinted) if hinted and choices.chance(0.1) else choices.choose(_SIZES)
+        if wanted is None or (self._focused_axes and wanted > _MAX_REPEATED_SIZE):
+            return size
+        if not self._focusing.chance(0.45):
+            return size
+        self._focused_axes += 1
+        return wanted
+
     def grow(self, pattern: Pattern, wish: Wish, place: str, guards: tuple[Guard, ...] = ()) -> Operand:
         choices = Chooser(self.record, f"{place}:{len(guards)}{type(pattern).__name__}")
         if isinstance(pattern, Capture | Named) and isinstance(
@@ -84,12 +126,19 @@ class Grower:
             if any(isinstance(guard, IsConstant) for guard in guards):
                 self.inputs.pop(bound.value, None)
             return bound
+        if place in self.solution.shapes and wish.contents is None and not guards:
+            wish = wish._replace(shape=self.solution.shapes[place])
+        if place in self.solution.factors and is_float(wish.dtype) and wish.shape == ():
+            wish = wish._replace(contents=np.array(self.solution.factors[place], wish.dtype))
         if isinstance(pattern, Guarded):
-            wish = _obeying(pattern.guard, wish, choices, self.bindings)
+            wish = obeying(pattern.guard, wish, choices, self)
             return self.grow(pattern.inner, wish, place, (*guards, pattern.guard))
         if isinstance(pattern, Either):
             usable = [x for x in pattern.alternatives if signatures.expressible(x, self.opset)]
-            return self.grow(choices.choose(usable or pattern.alternatives), wish, f"{place}|", guards)
+            solved = [x for x in usable if x is self.solution.alternatives.get(place)]
+            return self.grow(
+                choices.choose(solved or usable or pattern.alternatives), wish, f"{place}|", guards
+            )
         if isinstance(pattern, Wrapper):
             grown = self.grow(pattern.inner, wish, place, guards)
         elif isinstance(pattern, Call | Quantizer):
@@ -100,7 +149,7 @@ class Grower:
             contents = pattern.value
             if isinstance(pattern, Approximate) and is_float(wish.dtype or np.dtype(np.float32)):
                 contents = np.asarray(contents + choices.choose((0, 0.9, -0.9)) * pattern.margin)
-            grown = self._store(contents.astype(wish.dtype or np.float32), "c")
+            grown = self.leaves.store(contents.astype(wish.dtype or np.float32), "c")
         elif (
             self._named_ops
             and not guards
@@ -112,7 +161,7 @@ class Grower:
             grown = self.grow_apart(any_node(choices.choose(self._named_ops)), wish, f"{place}+")
         else:
             assert isinstance(pattern, Capture)
-            grown = self._leaf(pattern.name.strip("_") or "c", wish, guards, choices)
+            grown = self.leaves.grow(pattern.name.strip("_") or "c", wish, guards, choices)
         if isinstance(pattern, Capture | Named) and pattern.name != "_":
             self.bindings[pattern.name] = grown
         return grown
@@ -158,39 +207,6 @@ class Grower:
             return bound
         return self._bound(pattern.inner) if isinstance(pattern, Wrapper) else None
 
-    # Leaves
-
-    def _leaf(self, name: str, wish: Wish, guards: tuple[Guard, ...], choices: Chooser) -> Operand:
-        constant = [guard for guard in guards if isinstance(guard, IsConstant)]
-        tests = [guard.test for guard in constant if guard.test]
-        if wish.contents is not None:
-            leaf = self._store(satisfying(choices, wish.contents, tests, self.hints.numbers), name)
-            if not constant and choices.chance(0.05):
-                self.inputs[leaf.value] = None
-            return leaf
-        assert wish.dtype is not None and wish.shape is not None
-        if math.prod(wish.shape) > _LARGEST_TENSOR:
-            raise DeadEnd
-        fed = not constant and not choices.chance(0.75 if wish.weight else 0.35 if self.inputs else 0.1)
-        kin = [x for x in self._leaves if (x.dtype, x.shape) == wish[:2] and (x.value in self.inputs) == fed]
-        if kin and wish.domain == Domain() and choices.chance(self.alike / (6 if fed else 3)):
-            earlier = choices.choose(kin)
-            if fed:
-                return earlier
-            contents = choices.choose(_related(earlier.value.numpy()))
-        elif fed:
-            contents = wish.domain.fit(np.ones(wish.shape), wish.dtype)
-        else:
-            contents = draw_constant(choices, wish.dtype, wish.shape, wish.domain, self.hints.numbers)
-        leaf = self._store(satisfying(choices, contents, tests, self.hints.numbers), name)
-        self._leaves.append(leaf)
-        if fed:
-            self.inputs[leaf.value] = wish.domain
-        return leaf
-
-    def _store(self, contents: Array, name: str) -> Operand:
-        return Operand(self.model.graph.constant(contents, name), contents.dtype, contents.shape)
-
     # Nodes
 
     def _result(self, pattern: Call | Quantizer, wish: Wish, place: str, choices: Chooser) -> Operand:
@@ -217,9 +233,16 @@ class Grower:
         if isinstance(call, Quantizer):
             call = Call(call.op, (call.operand, *_GRID_OPERANDS), other_attributes=call.grid)
         site = Site(self, call, wish, place)
-        generator_for(call.op)(site)
+        try:
+            generator_for(call.op)(site)
+        except (ArithmeticError, LookupError, ValueError):
+            site.require(self.record.focus.size != 0)  # a generator need not expect empty axes
+            raise
         for index in site.missing():
             site.operand(index, ())
+        for name in call.attributes:  # an operand may have settled a capture that the node shares
+            if site.fixed(name) is not None:
+                site.attribute(name, [])
         grown = site.operands
         inputs = [grown[i].value if i in grown else None for i in range(max(grown, default=-1) + 1)]
         if len(inputs) == 2 and has_trait(call.op, Trait.COMMUTATIVE) and site.chance(0.3):
@@ -235,7 +258,7 @@ class Grower:
 
     def _settle_types(self, node: Node) -> None:
         """Running the node tells what inference cannot: of a custom operator, or of a computed shape."""
-        if not all(map(_is_concrete, node.outputs)):
+        if any(value.dtype is None or _sizes(value) is None for value in node.outputs):
             known = signatures.schema_of(node.op, self.opset) is not None
             if (known and node.output.dtype is None) or self.graph is not self.model.graph:
                 raise DeadEnd
@@ -250,54 +273,20 @@ class Grower:
             for value, result in zip(node.outputs, map(np.asarray, results.values()), strict=True):
                 value.declared = value.declared._replace(dtype=result.dtype, shape=result.shape)
                 value.forget_type()
-        if not all(0 < operand_of(value).size <= _LARGEST_TENSOR for value in node.outputs):
+        least = self.record.focus.size != 0
+        if not all(least <= operand_of(value).size <= self.largest for value in node.outputs):
             raise DeadEnd
 
 
 def operand_of(value: Value) -> Operand:
-    if value.dtype is None or not _is_concrete(value):
+    if value.dtype is None or (shape := _sizes(value)) is None:
         raise DeadEnd
-    return Operand(value, value.dtype, tuple(int(dim or 0) for dim in value.shape or ()))
+    return Operand(value, value.dtype, shape)
 
 
-def _is_concrete(value: Value) -> bool:
-    shape = value.shape
-    return value.dtype is not None and shape is not None and all(isinstance(dim, int) for dim in shape)
-
-
-def _related(contents: Array) -> list[Array]:
-    """The same constant, or one that undoes it."""
-    if contents.dtype.kind != "f" or (np.abs(contents) < 0.01).any():
-        return [contents]
-    return [contents, contents, np.asarray(0 - contents), np.asarray(1 / contents)]
-
-
-def _obeying(guard: Guard, wish: Wish, choices: Chooser, bindings: dict[str, Any]) -> Wish:
-    if isinstance(guard, HasDtype) and (wish.dtype is None or wish.dtype not in guard.dtypes):
-        dtype = choices.choose(guard.dtypes)
-        return wish._replace(
-            dtype=dtype, contents=None if wish.contents is None else wish.contents.astype(dtype)
-        )
-    if wish.contents is not None or not isinstance(guard, HasRank | HasShape):
-        return wish
-    sizes = wish.shape or ()
-    if isinstance(guard, HasShape):
-        fewest = sum(not (isinstance(dim, Size) and dim.many) for dim in guard.dims)
-        ranks = tuple(rank for rank in range(fewest, fewest + 3) if guard.fixed(rank) is not None)
-    else:
-        ranks = guard.ranks
-    rank = len(sizes) if len(sizes) in ranks else choices.choose(ranks)
-    # The trailing sizes are kept, since they are the ones that broadcast.
-    padded = (
-        *(choices.choose((1, 2, 3)) for _ in range(len(sizes), rank)),
-        *sizes[max(len(sizes) - rank, 0) :],
-    )
-    if isinstance(guard, HasRank):
-        return wish._replace(shape=padded)
-    shape: list[int] = []
-    size: Any
-    for dim, size in zip(guard.dims, guard.align(padded) or (), strict=True):
-        if isinstance(dim, Size) and dim.name != "_":
-            size = bindings.setdefault(dim.name, size)
-        shape += size if isinstance(size, tuple) else [dim if isinstance(dim, int) else size]
-    return wish._replace(shape=tuple(shape))
+def _sizes(value: Value) -> tuple[int, ...] | None:
+    """As inferred or, where they depend on the data, as a run has shown them."""
+    for shape in (value.shape, value.declared.shape):
+        if shape is not None and all(isinstance(dim, int) for dim in shape):
+            return tuple(int(dim or 0) for dim in shape)
+    return None

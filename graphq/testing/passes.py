@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Iterable, Iterator
+from functools import partial, reduce
 
 from graphq.errors import InputError
 from graphq.formats import load, to_bytes
 from graphq.ir import Model, Op
-from graphq.numerics import ROUNDING
+from graphq.numerics import NOTHING, ROUNDING
 from graphq.pipeline import Pass, PassManager, Pipeline
 from graphq.rewrite import Pattern, Rewrite, Rule, v
 from graphq.runtime import CannotRun
 from graphq.testing.examples import Example
-from graphq.testing.graphs import random_examples
+from graphq.testing.graphs import random_example
 from graphq.testing.hints import Hints, hints_in
 from graphq.testing.models import GivenExample, given_example
 from graphq.testing.search import search
@@ -41,7 +43,8 @@ def check_pass(
     if not (failure or check.changed):
         failure = check.try_random("graphdef", count // 2)
     if not (failure or check.changed) and 0 < count < _MAX_BLIND_DRAWS:
-        failure = check.try_random("onnx", _MAX_BLIND_DRAWS, until_fired=True)
+        for format in ("graphdef", "onnx"):
+            failure = failure or check.try_random(format, _MAX_BLIND_DRAWS, until_fired=True)
     if failure:
         raise AssertionError(failure.report(f"pass {check.step.name} is wrong", "check_pass(step"))
     if check.refusal and not check.accepted:
@@ -78,14 +81,18 @@ class _PassCheck:
     def __init__(self, step: Pass | str, idempotent: bool) -> None:
         [self.step] = Pipeline([step]).passes
         self._idempotent = idempotent
+        self._assumes = reduce(operator.and_, (rule.assumes for rule in rules_in(self.step)), NOTHING)
         self.accepted = self.changed = 0
         self.refusal: InputError | None = None
 
     def try_random(self, format: str, count: int, *, until_fired: bool = False) -> Failure | None:
         classes = (type(leaf) for leaf in _leaves(self.step) if not isinstance(leaf, Rewrite))
         hints = hints_in(*(x for kind in classes for _, x in inspect.getmembers(kind, inspect.isfunction)))
-        examples = random_examples(
-            format, self._favoured("" if format == "onnx" else "tf", hints), Hints(hints.numbers)
+        examples = partial(
+            random_example,
+            format,
+            self._favoured("" if format == "onnx" else "tf", hints),
+            Hints(hints.numbers),
         )
         return search(examples, self._attempt_random, count, lambda: until_fired and self.changed > 0)
 
@@ -108,7 +115,8 @@ class _PassCheck:
         if is_same and not changed:
             return None
         self.changed += not is_same
-        if failure := compare(example, before, after, getattr(self.step, "keeps", ROUNDING), once=False):
+        keeps = getattr(self.step, "keeps", ROUNDING)
+        if failure := compare(example, before, after, keeps, self._assumes, Hints(), once=False):
             return failure
         if not changed:
             return Failure(example, example.feed, "it changes the model, and says that it does not", after)

@@ -1,6 +1,7 @@
 """What ONNX's schemas say about a pattern: the opsets that can express it, and the types that it can have."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,8 @@ from graphq.rewrite.patterns import (
     Wrapper,
 )
 
+_MAX_REMEMBERED = 4096
+
 Dtypes: TypeAlias = tuple[np.dtype[Any], ...]
 
 
@@ -38,6 +41,17 @@ def common(a: Dtypes, b: Dtypes) -> Dtypes:
     return tuple(dtype for dtype in a if dtype in b)
 
 
+def parts_of(patterns: Sequence[Pattern]) -> list[Pattern]:
+    """Each pattern within these, once."""
+    found, pending = dict.fromkeys(patterns), list(patterns)
+    while pending:
+        new = dict.fromkeys(part for part in pending.pop().parts if part not in found)
+        found |= new
+        pending += new
+    return list(found)
+
+
+@lru_cache(_MAX_REMEMBERED)
 def expressible(pattern: Pattern, opset: int, *, fully: bool = False) -> bool:
     """Whether the operators exist in this opset, with the operands and attributes that the pattern demands.
 
@@ -102,6 +116,7 @@ def _input(known: onnx.defs.OpSchema, index: int) -> onnx.defs.OpSchema.FormalPa
     return known.inputs[min(index, len(known.inputs) - 1)]
 
 
+@lru_cache(_MAX_REMEMBERED)
 def possible(pattern: Pattern, opset: int) -> Dtypes:
     """The types that a value which matches the pattern can have."""
     if isinstance(pattern, Guarded) and isinstance(pattern.guard, HasDtype):

@@ -7,6 +7,7 @@ generator goes on from the operand that it really got. A node that comes out inv
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from graphq.dialects import attribute_defaults
 from graphq.ir import Array, Op, Value
 from graphq.rewrite.patterns import Call, Capture, Each, Literal, Pattern, Wrapper, v
 from graphq.testing import signatures
-from graphq.testing.choices import Chooser
+from graphq.testing.choices import Chooser, DeadEnd
 from graphq.testing.contents import ANY, Domain
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ G = TypeVar("G", bound=Generator)
 GENERATORS: dict[Op, Generator] = {}
 
 _RANKS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 0)
-_SIZES = (1, 2, 3, 2, 3, 4)
+_LAYERS = re.compile("Conv|Gemm|MatMul|Normalization|LSTM|GRU|RNN")
 
 
 def generator(*names: str, domain: str = "") -> Callable[[G], G]:
@@ -46,10 +47,6 @@ def generator(*names: str, domain: str = "") -> Callable[[G], G]:
 def any_node(op: Op, *operands: Pattern) -> Call:
     """The pattern for this operator, with whatever attributes and further operands."""
     return Call(op, (*operands, *v._), other_attributes=v._)
-
-
-class DeadEnd(Exception):
-    """What has been drawn so far cannot become a valid node."""
 
 
 class Operand(NamedTuple):
@@ -74,6 +71,10 @@ class Wish(NamedTuple):
     contents: Array | None = None
     domain: Domain = ANY
     weight: bool = False
+    trained: bool = False
+    """A layer's own parameter, which training keeps far from the limits of float32."""
+    factor: bool = False
+    """If constant it is finite. Infinite constants are masks and limits, which are added or chosen."""
 
 
 class Site(Chooser):
@@ -82,18 +83,20 @@ class Site(Chooser):
         self.grower, self.call, self.op, self.opset = grower, call, call.op, grower.opset
         self.wanted = wanted
         """What the node's reader would like the result to be."""
-        self.results = (call.index or 0) + 1
+        self.is_solved = place in grower.solution.shapes
+        """Whether its shapes are solved for, which takes the operator to work along the last axis."""
+        self.results = max(grower.results.get(call.whole or call, 1), (call.index or 0) + 1)
         """How many results the node has. A generator may change it."""
         self.operands: dict[int, Operand] = {}
-        self.attrs = {name: x for name in call.attributes if (x := self.fixed(name)) is not None}
+        named = (*call.attributes, *grower.solution.attributes.get(place, ()))
+        self.attrs = {name: x for name in named if (x := self.fixed(name)) is not None}
         self._patterns = list(call.operands)
         self._schema = signatures.schema_of(self.op, self.opset)
 
     # Shapes
 
     def size(self) -> int:
-        hinted = self.grower.hints.sizes
-        return self.choose(hinted) if hinted and self.chance(0.1) else self.choose(_SIZES)
+        return self.grower.size(self)
 
     def shape(self, least_rank: int = 0, most_rank: int = 5) -> Sizes:
         """The shape wanted of the result if its rank is within these bounds, or else a new one."""
@@ -102,11 +105,15 @@ class Site(Chooser):
         if (wanted := self.wanted.shape) is not None and least_rank <= len(wanted) <= most_rank:
             return wanted
         rank = self.choose([rank for rank in _RANKS if least_rank <= rank <= most_rank] or [least_rank])
+        if (focus := self.grower.record.focus.rank) and least_rank <= focus <= most_rank:
+            rank = focus
         return tuple(self.size() for _ in range(rank))
 
     def axes(self, rank: int, *, most: int = 5) -> list[int]:
         """Some distinct axes, in any order, and some of them counted from the end."""
         self.require(rank > 0)
+        if self.is_solved and not self.chance(0.1):
+            return [rank - 1 if self.opset < 11 or self.chance(0.2) else -1]
         count = self.choose([n for n in (1, 1, 1, 2, 2, 3, rank) if n <= min(rank, most)])
         axes = self.shuffled(range(rank)[::-1])[:count]
         if not self.chance(0.3):
@@ -157,10 +164,10 @@ class Site(Chooser):
         `between` and `nonzero` bound its values, and a `weight` is usually a constant.
         """
         sizes = self.shape() if shape is None else tuple(map(int, shape))
-        domain = Domain(*between, nonzero)
-        return self.grow(
-            index, Wish(self.dtype(index) if dtype is None else np.dtype(dtype), sizes, None, domain, weight)
-        )
+        dtype = self.dtype(index) if dtype is None else np.dtype(dtype)
+        trained = weight and bool(_LAYERS.search(self.op.name))
+        factor = trained or self.op.name in ("Div", "Mod", "Mul", "PRelu", "Pow", "RealDiv")
+        return self.grow(index, Wish(dtype, sizes, None, Domain(*between, nonzero), weight, trained, factor))
 
     def parameter(self, index: int, contents: ArrayLike, dtype: DTypeLike = np.int64) -> Array:
         """An operand whose values must be just these, such as a shape. Gives the values that it got."""
@@ -223,7 +230,8 @@ class Site(Chooser):
     def fixed(self, name: str) -> Any:
         """The attribute's value if the pattern spells it out, or an earlier capture settled it."""
         wanted = self.call.attributes.get(name)
-        return self.grower.bindings.get(wanted.name) if isinstance(wanted, Capture) else wanted
+        given = self.grower.bindings.get(wanted.name) if isinstance(wanted, Capture) else wanted
+        return self.grower.solution.attributes.get(self._place, {}).get(name) if given is None else given
 
     def is_free(self, name: str) -> bool:
         """Whether the pattern lets the attribute be anything."""
@@ -237,6 +245,12 @@ class Site(Chooser):
         """
         default = attribute_defaults(self.op, self.grower.model.opsets).get(name)
         required = self._schema is not None and self.knows(name) and self._schema.attributes[name].required
+        if (
+            name not in self.attrs
+            and self.knows(name)
+            and (settled := self.fixed(name)) not in (None, default)
+        ):
+            self.attrs[name] = settled
         if name in self.attrs or not (self.is_free(name) or required):
             return self.attrs.get(name, default)
         self.require(options)

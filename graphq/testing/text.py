@@ -13,6 +13,7 @@ from graphq.ir import Model
 from graphq.protos import graphdef_pb2
 from graphq.runtime import Feed
 
+_MAX_REPEATS = 16
 _GRAPHDEF = re.compile(r"\s*node\s*\{")
 
 
@@ -29,7 +30,8 @@ def as_model(source: ModelSource) -> Model:
 def pasteable(proto: Message, feed: Feed) -> str:
     """Python that sets `model` and `inputs`."""
     inputs = ", ".join(f"{name!r}: {_literal(array)}" for name, array in feed.items())
-    return f'model = r"""\n{_model_text(proto)}\n"""\ninputs = {{{inputs}}}'
+    imports = "import numpy as np\n\n" if "np.full" in inputs else ""
+    return f'{imports}model = r"""\n{_model_text(proto)}\n"""\ninputs = {{{inputs}}}'
 
 
 def _model_text(proto: Message) -> str:
@@ -39,6 +41,8 @@ def _model_text(proto: Message) -> str:
 
 
 def _literal(array: Any) -> str:
+    if not array.size or (array.size > _MAX_REPEATS and (array == array.flat[0]).all()):
+        return f"np.full({array.shape}, {_literal(array.flat[0]) if array.size else 0})"
     if array.ndim:
         return f"[{', '.join(map(_literal, array))}]"
     text = str(array[()])  # the fewest digits that identify a float of its own type

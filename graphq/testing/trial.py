@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,14 +15,19 @@ import onnx
 from graphq.errors import CheckError
 from graphq.formats import load
 from graphq.ir import Model, verify
-from graphq.numerics import LOSSY, Tolerance
+from graphq.ir.types import is_float
+from graphq.numerics import LOSSY, Assumptions, Tolerance
 from graphq.runtime import CannotRun, Feed
 from graphq.runtime.equivalence import Baseline
+from graphq.runtime.hard_sizes import may_be_empty
 from graphq.testing.examples import Example
-from graphq.testing.feeds import searching_feeds
+from graphq.testing.feeds import Feeds
+from graphq.testing.hints import Hints
 from graphq.testing.text import pasteable
 
-_MOST_SIMPLIFICATIONS = 40
+_MOST_SIMPLIFICATIONS = 60
+_MAX_PRINTED_BYTES = 1 << 16
+_MAX_ORDINARY_CONSTANT = 1e4
 
 
 @dataclass(frozen=True)
@@ -30,26 +38,37 @@ class Failure:
     rewritten: Model | None = None
     """None if there is no valid result to show."""
     recheck: Callable[[Feed], Failure | None] | None = None
+    hard: bool = False
 
     @property
-    def size(self) -> int:
-        return self.example.proto.ByteSize() + sum(array.nbytes for array in self.feed.values())
+    def size(self) -> tuple[bool, int]:
+        """A fault that shows on ordinary values is the easier to understand."""
+        return self.hard, self.example.proto.ByteSize() + sum(array.nbytes for array in self.feed.values())
 
     def with_plain_inputs(self) -> Failure:
         """Shrink the feed: each input, then each element, becomes zero or whole if the failure stays."""
-        best, tried = self, 0
-        for name, domain in self.example.free.items() if self.recheck else ():
-            for place in (Ellipsis, *np.ndindex(self.feed[name].shape)):
-                for plainer in (np.zeros_like, np.rint):
-                    array = best.feed[name].copy()
-                    array[place] = domain.fit(plainer(array[place].astype(float)), array.dtype)
-                    if tried < _MOST_SIMPLIFICATIONS and array.tobytes() != best.feed[name].tobytes():
-                        assert self.recheck is not None
-                        best, tried = self.recheck({**best.feed, name: array}) or best, tried + 1
+        best = self
+        if self.recheck is None:
+            return best
+        tries: Iterator[tuple[str, Any, Callable[[Any], Any]]] = (
+            (name, place, plainer)
+            for name in self.example.free
+            for place in itertools.chain([Ellipsis], np.ndindex(self.feed[name].shape))
+            for plainer in (np.zeros_like, np.rint)
+        )
+        for name, place, plainer in itertools.islice(tries, _MOST_SIMPLIFICATIONS):
+            array = best.feed[name].copy()
+            if is_float(array.dtype) or plainer is np.zeros_like:
+                array[place] = self.example.free[name].fit(plainer(array[place].astype(float)), array.dtype)
+            if array.tobytes() != best.feed[name].tobytes():
+                best = self.recheck({**best.feed, name: array}) or best
         return best
 
     def report(self, headline: str, call: str) -> str:
         """`call` is the start of the check's call, up to its examples."""
+        if self.example.proto.ByteSize() > _MAX_PRINTED_BYTES:
+            shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.feed.items())
+            return f"{headline}: {self.reason}\n\nThe model is too large to print. It was fed {shapes}."
         parts = [f"{headline}: {self.reason}", "To reproduce it:"]
         parts.append(f"{pasteable(self.example.proto, self.feed)}\n{call}, examples=[(model, inputs)])")
         return "\n\n".join([*parts, f"It becomes:\n\n{self.rewritten}"] if self.rewritten else parts)
@@ -62,36 +81,59 @@ def crash(example: Example, error: Exception) -> Failure:
     return Failure(example, example.feed, f"it raises {error!r} at {frame.filename}:{frame.lineno}")
 
 
-def compare(example: Example, before: Model, after: Model, keeps: Tolerance, *, once: bool) -> Failure | None:
+def compare(
+    example: Example,
+    before: Model,
+    after: Model,
+    keeps: Tolerance,
+    assumes: Assumptions,
+    hints: Hints,
+    *,
+    once: bool,
+) -> Failure | None:
     """How `after` is invalid or strays from `before`. Raises `CannotRun` if the example is at fault.
 
     Unless only one rewrite was made, quantization steps may add up and be carried through layers.
     """
 
     def judge(baseline: Baseline) -> Failure | None:
-        if mismatch := baseline.mismatch(after, keeps, inner_steps=not once):
-            return Failure(example, mismatch.feed, mismatch.reason, after)
-        return None
+        mismatch = baseline.mismatch(after, keeps, inner_steps=not once, assumes=assumes)
+        if mismatch is None or (mismatch.by_reference and example.focus.opsets):
+            return None  # the reference has slips in older opsets, and ONNX Runtime gaps in the newest
+        again = partial(recheck, hard=mismatch.hard)
+        return Failure(example, mismatch.feed, mismatch.reason, after, again, mismatch.hard)
+
+    def recheck(feed: Feed, hard: bool) -> Failure | None:
+        try:
+            return judge(Baseline(before, [], [feed]) if hard else Baseline(before, [feed]))
+        except CannotRun:
+            return None
 
     if (fault := _structural_fault(after)) and not _structural_fault(before):
         Baseline(before, [example.feed])
         return Failure(example, example.feed, fault)
+    if example.focus.size == 0 and not may_be_empty([after], ()):
+        raise CannotRun("the result has an operator that is not tried on empty tensors")
     if keeps == LOSSY:  # it may even change the types of the inputs
         return _fails_to_run(example, before, after)
-    feeds = searching_feeds((before, after), example.feed, example.free, keeps, example.seed)
+    feeds = Feeds(example, (before, after), assumes, hints)
+    ordinary = feeds.ordinary(keeps)
+    hard = feeds.hard(ordinary)
+    if example.focus.constants or example.focus.size == 0 or (example.free and _has_hard_constants(before)):
+        baseline = Baseline(before, [], [*ordinary, example.feed, *hard])
+        if not baseline.hard_feeds:
+            baseline = Baseline(before, [example.feed])
+        return judge(baseline)
     try:
-        baseline = Baseline(before, [*feeds, example.feed])
+        baseline = Baseline(before, [*ordinary, example.feed], hard)
     except CannotRun:  # such as a division by an integer that came to zero
-        baseline = Baseline(before, [example.feed])
+        baseline = Baseline(before, [example.feed], [*ordinary, *hard])
+    return judge(baseline)
 
-    def recheck(feed: Feed) -> Failure | None:
-        try:
-            return judge(Baseline(before, [feed]))
-        except CannotRun:
-            return None
 
-    failure = judge(baseline)
-    return failure and replace(failure, recheck=recheck)
+def _has_hard_constants(model: Model) -> bool:
+    floats = (x.numpy() for x in model.graph.constants if is_float(x.dtype))
+    return not all((np.abs(x.astype(float)) <= _MAX_ORDINARY_CONSTANT).all() for x in floats)
 
 
 def _fails_to_run(example: Example, before: Model, after: Model) -> Failure | None:

@@ -71,12 +71,12 @@ def lower_conv(
     if x_grid.dtype == np.int8 != kernel.grid.dtype:
         return Skip("a uint8 kernel on an int8 image can saturate")
     sums = b.ConvInteger(x, kernel.codes, image.zero_point, kernel.zero_point, **attrs)
-    result = _rescaled(b, sums, (image.scale * kernel.scale).reshape(by_channel), x_grid)
+    scale = (image.scale * kernel.scale).reshape(by_channel)
     if bias is None:
-        return result
-    if (values := stored_values(bias)) is None:
-        return b.Add(result, b.Reshape(bias, by_channel))
-    return b.Add(result, values.astype(x_grid.scale.dtype).reshape(by_channel))
+        return _rescaled(b, sums, scale, None, x_grid)
+    values = stored_values(bias)
+    shift = b.Reshape(_single(b, bias), by_channel) if values is None else values.reshape(by_channel)
+    return _rescaled(b, sums, scale, shift, x_grid)
 
 
 @rule(Q((op.MatMul(_X, _W) | op.Gemm(_X, _W, **v._)).single_use().named("product"), v.grid), keeps=steps(1))
@@ -108,13 +108,14 @@ def lower_product(
         return Skip("MatMulInteger takes a vector of zero points only for a matrix on the right")
     row_scale = left.scale if left.grid.per_tensor else left.scale[:, None]
     sums = b.MatMulInteger(left.codes, right.codes, left.zero_point, right.zero_point)
-    result = _rescaled(b, sums, row_scale * right.scale * _alpha(b.root), x_grid)
-    beta, floats = attribute(b.root, "beta"), x_grid.scale.dtype
+    scale, beta = row_scale * right.scale * _alpha(b.root), attribute(b.root, "beta")
     if bias is None or beta == 0:
-        return result
+        return _rescaled(b, sums, scale, None, x_grid)
     if (values := stored_values(bias)) is not None:
-        return b.Add(result, np.asarray(values * beta).astype(floats))
-    return b.Add(result, bias if beta == 1 else b.Mul(bias, np.asarray(beta, floats)))
+        with np.errstate(over="ignore"):
+            return _rescaled(b, sums, scale, np.asarray(values.astype(np.float32) * beta), x_grid)
+    shift = _single(b, bias)
+    return _rescaled(b, sums, scale, shift if beta == 1 else b.Mul(shift, np.float32(beta)), x_grid)
 
 
 @rule(
@@ -185,9 +186,15 @@ def _bias_codes(bias: Value, unit: Array, result: QParams) -> Array | Skip:
     return np.asarray(codes, np.int32)
 
 
-def _rescaled(b: Builder, sums: Value, scale: Array, grid: QParams) -> Value:
-    """The sums in the grid's float type. They are scaled in float32, since they overflow float16."""
+def _single(b: Builder, value: Value) -> Value:
+    return value if value.dtype == np.float32 else b.Cast(value, to=onnx.TensorProto.FLOAT)
+
+
+def _rescaled(b: Builder, sums: Value, scale: Array, bias: Value | Array | None, grid: QParams) -> Value:
+    """The sums in the grid's float type. They overflow float16, so scale and bias apply in float32."""
     result, floats = b.Mul(b.Cast(sums, to=onnx.TensorProto.FLOAT), np.asarray(scale)), grid.scale.dtype
+    if bias is not None:
+        result = b.Add(result, bias if isinstance(bias, Value) else np.asarray(bias, np.float32))
     return result if floats == np.float32 else b.Cast(result, to=onnx.helper.np_dtype_to_tensor_dtype(floats))
 
 

@@ -11,6 +11,8 @@ from graphq.passes.qdq.batch_norm import cancel_folded_batch_norm
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
 
+_FIRST_OPSET_WITH_PRECISION = 23
+
 _OWN_WEIGHT = DQ(v.codes.constant().single_use(), v.grid).single_use()
 """Rearranging a weight that something else reads would store it twice."""
 
@@ -39,8 +41,11 @@ def store_quantized_weight(b: Builder, weight: Value, grid: QParams) -> Value:
     """Q(constant) is a constant."""
     floats = stored(weight)
 
-    def codes() -> Array:  # ONNX Runtime divides in float32, whatever the weight's type
-        return grid.quantize(floats.numpy().astype(np.float32, copy=False))
+    # Before opset 23, which says to divide in the scale's type, ONNX Runtime divides in float32.
+    dtype = grid.scale.dtype if b.opset >= _FIRST_OPSET_WITH_PRECISION else np.float32
+
+    def codes() -> Array:
+        return grid.quantize(floats.numpy().astype(dtype, copy=False))
 
     return b.constant(LazyTensor(grid.dtype, floats.shape, codes))
 

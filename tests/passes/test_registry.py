@@ -17,7 +17,7 @@ from tests.passes.pass_examples import EXAMPLES as PASS_EXAMPLES
 from tests.passes.rule_examples import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:rule .* (holds in opset|should expect None)",
+    "error:rule .* should expect",
     "ignore:nothing is fake-quantized",
     "ignore:fuse-.* does nothing in opset",
 )

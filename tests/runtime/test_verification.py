@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -6,7 +8,8 @@ from graphq import load
 from graphq.errors import CheckError
 from graphq.numerics import LOSSY
 from graphq.pipeline import Pass, PassManager, Pipeline
-from graphq.rewrite import EXACT, ROUNDING, Rewrite, op, rule, v
+from graphq.rewrite import EXACT, NO_OVERFLOW, ROUNDING, Rewrite, op, rule, v, within
+from graphq.runtime.hard_values import steering_inputs
 from graphq.runtime.validity import new_fault
 from graphq.runtime.verification import Verify
 from graphq.testing.text import as_model
@@ -77,11 +80,56 @@ def test_a_mismatch_is_bisected_to_one_rewrite():
 
 
 def test_the_users_samples_reach_what_generated_inputs_do_not():
+    @rule(op.Where(op.Equal(v.x, v._), v._, v.x), keeps=EXACT)
+    def drop_special_case(b, x):
+        return x
+
+    special = model("low = Neg(cap) is_cap = Equal(x, cap) y = Where(is_cap, low, x)")
+    assert verified([Rewrite(drop_special_case)], special).checked == 1
+    samples = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 2, 50, 3)]
+    with pytest.raises(CheckError, match=r"drop_special_case.*is 50\.0 instead of -50\.0"):
+        verified([Rewrite(drop_special_case)], special, iter(samples))
+
+
+def test_hard_values_are_tried_unless_the_rule_assumes_otherwise():
     capped = model("y = Min(x, cap)")
-    assert verified([Rewrite(drop_cap)], capped).checked == 1
-    samples = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 2, 99, 3)]
-    with pytest.raises(CheckError, match=r"drop_cap.*is 99\.0 instead of 50\.0"):
-        verified([Rewrite(drop_cap)], capped, iter(samples))
+    with pytest.raises(CheckError, match=r"(?s)drop_cap.*instead of 50\.0.*made up to be hard: 'x'"):
+        verified([Rewrite(drop_cap)], capped)
+    assert verified([Rewrite(replace(drop_cap, assumes=within(-50, 50)))], capped).checked == 1
+
+
+def test_a_result_may_not_overflow_where_the_original_does_not_but_may_do_better():
+    spell_out = rule(op.Softplus(v.x), keeps=ROUNDING)(lambda b, x: b.Log(b.Add(b.Exp(x), 1)))
+    fuse = rule(op.Log(op.Add(op.Exp(v.x), 1)), keeps=ROUNDING)(lambda b, x: b.Softplus(x))
+    with pytest.raises(CheckError, match="is inf instead of"):
+        verified([Rewrite(spell_out)], model("y = Softplus(x)"))
+    excused = Rewrite(replace(spell_out, assumes=NO_OVERFLOW))
+    assert verified([excused, Rewrite(fuse)], model("y = Softplus(x)")).checked == 2
+
+
+@pytest.mark.parametrize("width", [2, 3000], ids=["small", "large"])
+def test_long_sequences_are_tried(width):
+    @rule(op.Gather(v.table.constant(), v.positions), keeps=EXACT, opset=13)
+    def reuse_the_last_position(b, table, positions):
+        return None if b.root.origin else b.Gather(table, b.Min(positions, 63))
+
+    positional = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (int64[B,T] ids) => (float[T,?] y) <int64 zero = {0}, int64 one = {1}> {
+            shape = Shape(ids)  length = Gather(shape, one)  positions = Range(zero, length, one)
+            y = Gather(table, positions)
+        }""")
+    table = np.random.default_rng(0).random((100, width), np.float32)
+    positional.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    with pytest.raises(CheckError, match=r"(?s)reuse_the_last_position.*'ids' \[\d, (65|99|100)\]"):
+        verified([Rewrite(reuse_the_last_position)], load(positional))
+
+
+def test_an_input_that_decides_a_size_gets_no_hard_value():
+    sized = as_model("""<ir_version: 10, opset_import: ["": 21]> g (float[2] x, float n) => (float[?] y) {
+        length = Cast<to=7>(n)  one = Size(n)  steps = Range(one, length, one)  ramp = Cast<to=1>(steps)
+        y = Concat<axis=0>(x, ramp)
+    }""")
+    assert steering_inputs(sized) == {"n"}
 
 
 def test_a_rule_that_does_not_fire_lends_no_tolerance():

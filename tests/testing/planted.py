@@ -5,24 +5,24 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from graphq.rewrite import DQ, EXACT, ROUNDING, Q, Skip, op, rule, steps, v
+from graphq.rewrite import DQ, EXACT, NO_OVERFLOW, ROUNDING, Q, Skip, op, rule, steps, v
 
 RIGHT, WRONG = {}, {}
 FLOATS = ("float32", "float16", "float64")
 
 
-def _planted(collection):
-    def planter(pattern, keeps=EXACT, **options):
+def planter(collection):
+    def plant(pattern, keeps=EXACT, **options):
         def decorate(function):
             collection[function.__name__] = rule(pattern, keeps=keeps, **options)(function)
             return collection[function.__name__]
 
         return decorate
 
-    return planter
+    return plant
 
 
-right, wrong = _planted(RIGHT), _planted(WRONG)
+right, wrong = planter(RIGHT), planter(WRONG)
 
 TRANSPOSES = op.Transpose(op.Transpose(v.x, perm=v.p), perm=v.q)
 REQUANTIZE = Q(DQ(v.q, v.old), v.new)
@@ -96,7 +96,9 @@ def forget_the_channel_axis(b, q, grid, perm):
     return b.DQ(b.Transpose(q, perm=perm), grid)
 
 
-@right(Q(op.Mul(v.x.dtype("float32"), v.c.constant(lambda c: c > 0.01).rank(0)), v.grid), steps(1))
+@right(
+    Q(op.Mul(v.x.dtype("float32"), v.c.constant(lambda c: (c > 0.01) & (c < 100)).rank(0)), v.grid), steps(1)
+)
 def fold_factor_into_scale(b, x, c, grid):
     return b.Q(x, type(grid)(np.asarray(grid.scale / c.numpy()), grid.zero_point, grid.axis, grid.block_size))
 
@@ -132,7 +134,7 @@ def read_only_the_first_element(b, x, c):
     return x if c.numpy().flat[0] == 1 and c.shape == x.shape else None
 
 
-@right(op.Add(op.Add(v.x, v.a.constant()), v.c.constant()), ROUNDING)
+@right(op.Add(op.Add(v.x, v.a.constant()), v.c.constant()), ROUNDING, assumes=NO_OVERFLOW)
 def merge_addends(b, x, a, c):
     return b.Add(x, np.asarray(a.numpy() + c.numpy()))
 
@@ -142,7 +144,7 @@ def call_reassociation_exact(b, x, a, c):
     return b.Add(x, np.asarray(a.numpy() + c.numpy()))
 
 
-@right(op.Div(v.x.dtype(*FLOATS), v.c.constant(lambda c: c != 0)), ROUNDING)
+@right(op.Div(v.x.dtype(*FLOATS), v.c.constant(lambda c: c != 0)), ROUNDING, assumes=NO_OVERFLOW)
 def multiply_by_reciprocal(b, x, c):
     return b.Mul(x, np.asarray(1 / c.numpy()))
 
@@ -152,7 +154,7 @@ def forget_integer_division(b, x, a, c):
     return b.Mul(x, np.asarray(a.numpy() / c.numpy()).astype(x.dtype))
 
 
-@right(op.Add(op.Mul(v.x, v.a), op.Mul(v.x, v.c)), ROUNDING)
+@right(op.Add(op.Mul(v.x, v.a), op.Mul(v.x, v.c)), ROUNDING, assumes=NO_OVERFLOW)
 def factor_out(b, x, a, c):
     return b.Mul(x, b.Add(a, c))
 

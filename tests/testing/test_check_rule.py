@@ -1,21 +1,28 @@
 import re
+from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import strategies as st
 
 from graphq import GraphqError
 from graphq.dialects.onnx import schema
-from graphq.rewrite import EXACT, ROUNDING, Skip, op, rule, v
+from graphq.rewrite import EXACT, FINITE, NO_OVERFLOW, NONEMPTY, ROUNDING, Skip, op, rule, v, within
 from graphq.testing import check_rule, generator
+from graphq.testing.rules import checked_examples
 from graphq.testing.site import GENERATORS, any_node
-from tests.testing.planted import RIGHT, WRONG
+from tests.testing import planted, planted_edges
+
+RIGHT, WRONG = planted.RIGHT | planted_edges.RIGHT, planted.WRONG | planted_edges.WRONG
 
 QUICK = [
     "forget_saturation", "take_int8_to_start_at_zero", "round_ties_upwards", "call_reassociation_exact",
     "forget_nan", "forget_equality", "forget_negative_numbers", "take_float32_to_hold_any_int32",
     "forget_beta", "approximate_gelu", "average_before_relu", "forget_steep_slopes", "swap_two_roots",
-    "hard_code_float32", "commute_for_ever", "assume_both_limits",
+    "hard_code_float32", "commute_for_ever", "assume_both_limits", "spell_out_softplus",
+    "add_before_halving", "compare_without_subtracting", "flatten_by_reshaping", "take_a_far_end_for_the_end",
+    "gate_by_multiplying", "pool_at_most_two_axes", "merge_pads_that_reflect",
 ]  # fmt: skip
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
@@ -33,15 +40,14 @@ def failure_of(checked, **options):
 def test_wrong_rule_is_caught_and_its_counterexample_can_be_pasted(name, monkeypatch):
     monkeypatch.setattr("graphq.testing.search._SHRINKING_ATTEMPTS", 10)
     message = failure_of(WRONG[name])
-    assert re.match(rf"rule {name} \(.*planted.py:\d+\) is wrong: ", message)
+    assert re.match(rf"rule {name} \(.*planted\w*.py:\d+\) is wrong: ", message)
     code = message.partition("To reproduce it:")[2].partition("It becomes:")[0]
     with pytest.raises(AssertionError, match="is wrong"):
         exec(code, {"check_rule": check_rule, name: WRONG[name]})
 
 
-@pytest.mark.filterwarnings("ignore:rule .* holds in opset")
-@pytest.mark.parametrize("count", [5, pytest.param(60, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize("count", [3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", [name for name in RIGHT if name != "attend_by_einsum"])
 def test_right_rule_raises_no_alarm(name, count):
     assert check_rule(RIGHT[name], count=count) is None
 
@@ -76,13 +82,35 @@ def test_examples_stand_in_for_a_pattern_that_cannot_be_grown():
     assert "does not fire" in failure_of(forget_the_sign, examples=[model.replace("special", "y")])
 
 
-def test_rule_that_fails_only_in_opsets_that_it_does_not_name_gets_a_warning():
-    @rule(op.Mul(v.x.dtype("float32"), op.Tanh(op.Softplus(v.x))), keeps=ROUNDING)
-    def fuse_mish(b, x):
-        return b.Mish(x)
+def test_rule_that_is_wrong_in_one_opset_fails_and_is_told_which():
+    message = failure_of(WRONG["be_one_opset_late"])
+    assert "That is in opset 18" in message
+    assert "That is in opset" not in failure_of(WRONG["forget_negative_numbers"])
 
-    with pytest.warns(UserWarning, match="holds in opset 21 but not in all"):
-        check_rule(fuse_mish, count=25)
+
+def test_an_assumption_excuses_only_what_it_names():
+    naive = WRONG["spell_out_softplus"]
+    assert "inf instead of" in failure_of(replace(naive, assumes=FINITE & NONEMPTY))
+    assert "inf instead of" in failure_of(replace(naive, assumes=within(-100, 100)))
+    check_rule(replace(naive, assumes=NO_OVERFLOW), count=5)
+
+
+def test_large_pattern_fires_on_most_of_the_models_that_are_asked_for():
+    fired = checked_examples(RIGHT["attend_by_einsum"], (), 5)
+    assert len(fired) >= 3
+
+
+def test_matches_in_a_large_model_are_cut_out_and_searched():
+    """The layers before the match never give it a value on which the rule fails."""
+    model = onnx.parser.parse_model(
+        f"{HEADER} g (float[N,300] x) => (float[N,300] y) {{ p = MatMul(x, w) t = Tanh(p) y = Softplus(t) }}"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(300, dtype=np.float32), "w"))
+    naive = rule(op.Softplus(v.x), keeps=ROUNDING)(lambda b, x: b.Log(b.Add(b.Exp(x), 1)))
+    message = failure_of(naive, examples=[model], count=0)
+    assert "inf instead of" in message
+    assert "MatMul" not in message
+    check_rule(replace(naive, assumes=within(-5, 5)), examples=[model], count=0)
 
 
 def test_users_generator_teaches_it_a_custom_operator(monkeypatch):

@@ -5,11 +5,14 @@ from graphq.ir import Op
 from graphq.testing.generators import (
     attention,
     elementwise,
+    indexing,
     layers,
     movement,
     quantization,
+    recurrent,
     reductions,
     shapes,
+    sources,
     tf,
 )
 from graphq.testing.site import GENERATORS, Generator, Site
@@ -18,11 +21,14 @@ __all__ = [
     "attention",
     "elementwise",
     "generator_for",
+    "indexing",
     "layers",
     "movement",
     "quantization",
+    "recurrent",
     "reductions",
     "shapes",
+    "sources",
     "tf",
 ]
 

@@ -9,12 +9,15 @@ from graphq.testing import signatures
 from graphq.testing.site import Site, Sizes, generator
 
 _FACTORS = (None, 0.5, 0.1, 2.0, 1.0, 1 / 6)
-_CAST_TYPES = signatures.dtypes("float32 float16 int32 int64 float64 bool uint8 int8 float32")
+_CAST_TYPES = signatures.dtypes(
+    "float32 float16 int32 int64 float64 bool uint8 int8 float32 uint32 int16 uint64"
+)
 
 
 def broadcastable(site: Site, shape: Sizes, *, may_grow: bool = True) -> Sizes:
     """A shape that broadcasts with this one. Unless it `may_grow`, the result has this shape."""
-    match site.choose(("scalar", "scalar", "same", "same", "row", "channel", "ones", "some", "wider")):
+    styles = ("scalar", "scalar", "same", "same", "row", "channel", "ones", "some", "wider")
+    match site.choose(styles + ("wider",) * 3 * (site.grower.record.focus.size is not None)):
         case "same":
             return shape
         case "row":
@@ -27,7 +30,7 @@ def broadcastable(site: Site, shape: Sizes, *, may_grow: bool = True) -> Sizes:
             return tuple(site.choose((size, 1)) for size in shape[site.choose(range(len(shape) + 1)) :])
         case "wider" if may_grow:
             widened = tuple(site.size() if size == 1 else site.choose((size, 1)) for size in shape)
-            return (site.size(),) * (len(shape) < 4 and site.chance(0.5)) + widened
+            return (site.size(),) * (len(shape) < 5 and site.chance(0.5)) + widened
     return ()
 
 
@@ -110,6 +113,8 @@ def clip(site: Site) -> None:
 def dropout(site: Site) -> None:
     site.operand(0)
     site.attribute("ratio", [None, 0.25])
+    if site.opset >= 12 and site.chance(0.15):
+        site.results = 2
     if site.has(1):
         site.parameter(1, site.choose((0.5, 0)), np.float32)
     if site.has(2):
@@ -124,7 +129,8 @@ def cast(site: Site) -> None:
         target = site.choose(_CAST_TYPES)
     # A float that an integer type cannot hold casts to anything at all.
     narrow = target.kind == "u" or (target.kind == "i" and target.itemsize < 4)
-    sources = [x for x in (target, site.dtype(0), *_CAST_TYPES) if not (narrow and x.kind == "f")]
+    focused = [site.dtype(0)] * (1 if site.grower.record.focus.dtype is None else 10)
+    sources = [x for x in (target, *focused, *_CAST_TYPES) if not (narrow and x.kind == "f")]
     if (contents := site.wanted.contents) is not None:
         site.parameter(0, contents, contents.dtype)
     else:

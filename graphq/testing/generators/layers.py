@@ -7,6 +7,7 @@ from graphq.testing.generators.movement import axis_of
 from graphq.testing.site import Operand, Site, generator
 
 _EPSILONS = (None, 1e-3, 0.1, 1e-5)
+_EQUATIONS = ("ij,jk->ik", "bij,bjk->bik", "bhid,bhjd->bhij", "ij,kj->ik", "i,j->ij", "ij->ji", "ij->i")
 _FACTORS = (None, None, 1.0, 0.5, 2.0, -1.0)
 
 
@@ -45,7 +46,9 @@ def _image(site: Site, channels: int | None = None) -> Operand:
         len(x) // (1 + (name == "pads")) for name, x in site.attrs.items() if isinstance(x, list | tuple)
     )
     rank = next(lengths, 0) + 2
-    batch, wanted_channels, *sides = site.shape(rank, rank) if rank > 2 else site.shape(3, 4)
+    batch, wanted_channels, *sides = (
+        site.shape(rank, rank) if rank > 2 else site.shape(3, 4 + (site.grower.record.focus.rank == 5))
+    )
     x = site.operand(
         0, (batch, channels or wanted_channels, *(max(side, site.choose((3, 4, 1))) for side in sides))
     )
@@ -82,6 +85,9 @@ def conv(site: Site) -> None:
     kernel, filters = _window(site, x), site.choose((1, 2, 3, channels))
     site.attribute("kernel_shape", [None, kernel])
     transposed = site.op.name == "ConvTranspose"
+    site.attribute(
+        "output_padding", [None, [stride - 1 for stride in site.attrs.get("strides", [1] * len(kernel))]]
+    )
     shape = (channels, filters) if transposed else (filters * group, channels // group)
     w = site.operand(1, (*shape, *kernel), weight=True)
     site.require(w.rank == x.rank and (w.shape[0] if transposed else w.shape[1] * group) == channels)
@@ -95,9 +101,12 @@ def conv(site: Site) -> None:
 @generator("MaxPool", "AveragePool", "LpPool")
 def pool(site: Site) -> None:
     x = _image(site)
-    site.attribute("kernel_shape", [_window(site, x, dilated=site.op.name == "MaxPool")])
+    site.attribute("kernel_shape", [_window(site, x, dilated=site.knows("dilations"))])
     site.attribute("ceil_mode", [None, None, None, 1])
     site.attribute("count_include_pad", [None, 1])
+    site.attribute("p", [None, 1])
+    if site.op.name == "MaxPool" and site.opset >= 8 and site.chance(0.1):
+        site.results = 2
 
 
 @generator("GlobalAveragePool", "GlobalMaxPool")
@@ -116,6 +125,27 @@ def normalize_channels(site: Site) -> None:
     site.attribute("epsilon", _EPSILONS)
 
 
+@generator("GroupNormalization")
+def normalize_groups(site: Site) -> None:
+    x = site.operand(0, site.shape(3))
+    site.require(x.rank >= 3)
+    channels = x.shape[1]
+    site.attribute("num_groups", [n for n in range(1, channels + 1) if channels % n == 0])
+    for index in (1, 2):
+        site.operand(index, (channels,), weight=True)
+    site.attribute("epsilon", _EPSILONS)
+
+
+@generator("Einsum")
+def einsum(site: Site) -> None:
+    count = site.count((2, 1))
+    written = [x for x in (*site.grower.hints.words, *_EQUATIONS) if "->" in x and x.count(",") == count - 1]
+    equation, sizes = site.attribute("equation", written), dict[str, int]()
+    for index, term in enumerate(equation.replace(" ", "").replace("...", "?").partition("->")[0].split(",")):
+        wanted = [sizes.get(letter) or sizes.setdefault(letter, site.size()) for letter in term]
+        sizes.update(zip(term, site.operand(index, wanted).shape, strict=False))
+
+
 @generator("LayerNormalization", "RMSNormalization")
 def normalize_rows(site: Site) -> None:
     x = site.operand(0, site.shape(1))
@@ -123,4 +153,6 @@ def normalize_rows(site: Site) -> None:
     site.operand(1, shape, x.dtype, weight=True)
     if site.has(2):
         site.operand(2, shape, weight=True)
+    if site.op.name == "LayerNormalization" and x.dtype == "float32" and site.chance(0.1):
+        site.results = 3
     site.attribute("epsilon", _EPSILONS)

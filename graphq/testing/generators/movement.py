@@ -11,6 +11,8 @@ def axis_of(site: Site, rank: int, name: str = "axis", *, optional: bool = True)
     """Set the attribute to any axis, and give that axis counted from the front."""
     site.require(rank > 0)
     options = [*range(rank), *range(-rank * (site.opset >= 11), 0), *[None] * optional]
+    if site.is_solved and not site.chance(0.1):
+        options = [rank - 1, *[-1] * 3 * (site.opset >= 11)]
     axis: int = site.attribute(name, options) or 0
     site.require(-rank <= axis < rank)
     return axis % rank
@@ -25,7 +27,7 @@ def transpose(site: Site) -> None:
     if x.rank != len(perm):
         perm = _permutation(site, x.rank)
     earlier = [p for p in site.grower.attributes.get("perm", ()) if len(p) == x.rank]
-    if earlier and site.chance(site.grower.alike):
+    if earlier and fixed is None and site.chance(site.grower.alike):
         perm = np.argsort(earlier[-1]).tolist() if site.chance(0.7) else earlier[-1]
     site.require(perm)
     site.attribute("perm", [perm, perm, None] if perm == sorted(perm, reverse=True) else [perm])
@@ -55,14 +57,19 @@ def concat(site: Site) -> None:
 
 @generator("Split")
 def split(site: Site) -> None:
-    count = site.results = max(site.choose((2, 2, 1, 3)), site.results)
+    count = site.results = max(2 if site.is_solved else site.choose((2, 2, 1, 3)), site.results)
     shape = list(site.shape(1))
     axis = axis_of(site, len(shape))
     shape[axis] *= count
     x = site.operand(0, shape)
     site.require(x.rank == len(shape) and x.shape[axis] >= count)
     if site.has(1) or (site.is_free("split") and site.chance(0.6)):
-        cuts = sorted(site.shuffled(range(1, x.shape[axis]))[: count - 1])
+        length = x.shape[axis]
+        cuts = [length * part // count for part in range(1, count)]
+        if not site.is_solved and length > 1:
+            cuts = sorted(
+                np.random.default_rng(site.seed()).permutation(range(1, length))[: count - 1].tolist()
+            )
         site.integers("split", 1, np.diff([0, *cuts, x.shape[axis]]).tolist())
     else:
         site.results = site.attribute("num_outputs", [count]) or count
@@ -89,31 +96,18 @@ def strided_slice(site: Site) -> None:
 
 
 def _span(site: Site, size: int, step: int, whole: bool) -> tuple[int, int]:
+    if site.is_solved and step == 1 and not site.chance(0.1):
+        return site.choose(((0, size // 2), (size // 2, _END), (size // 2, size)))
+    if not size or (site.grower.record.focus.size == 0 and site.chance(0.3)):
+        return site.choose(((0, 0), (1, 1), (size, _END), (-1, 0), (0, _END)))
     start = 0 if whole else site.choose(range(size))
     end = size if whole else site.choose(range(size, start, -1))
     if step < 0:
         return site.choose((end - 1, end - 1 - size)), start - 1 if start else -_END
-    past_the_end = (size, _END, size + 1) if end == size else (end, end - size)
-    return site.choose((start, start, start - size)), site.choose(past_the_end)
-
-
-@generator("Gather", "GatherElements")
-def gather(site: Site) -> None:
-    x = site.operand(0, site.shape(1))
-    size = x.shape[axis_of(site, x.rank)]
-    shape = x.shape if site.op.name == "GatherElements" else site.choose(((), (1,), (2,), (size,), (2, 2)))
-    if shape == (size,) and site.chance(0.5):
-        site.parameter(1, range(size))
-    else:
-        site.operand(1, shape, np.int64, between=(-size * (site.opset >= 11), size - 1), weight=True)
-
-
-@generator("GatherND")
-def gather_nd(site: Site) -> None:
-    x = site.operand(0, site.shape(1))
-    site.require(x.rank)
-    depth = site.choose(range(1, x.rank + 1))
-    site.operand(1, (site.size(), depth), between=(0, min(x.shape[:depth]) - 1), weight=True)
+    hints = site.grower.hints
+    mentioned = [int(x) for x in (*hints.numbers, *hints.large) if size < x < _END][-3:]
+    past_the_end = (size, _END, size + 1, 2**31 - 1, *mentioned) if end == size else (end, end - size)
+    return site.choose((start, start, start - size, start or -size - 1)), site.choose(past_the_end)
 
 
 @generator("Tile")
@@ -125,14 +119,15 @@ def tile(site: Site) -> None:
 @generator("Pad")
 def pad(site: Site) -> None:
     x = site.operand(0, site.shape(1))
-    mode = site.attribute("mode", [None, None, "constant", "edge", "reflect"])
+    mode = site.attribute("mode", [None, None, "constant", "edge", "reflect", *["wrap"] * (site.opset >= 19)])
     named = site.has(3)
     axes = site.axes(x.rank) if named else range(x.rank)
     first_padded = site.choose((2, 2, 0, 0, x.rank)) if x.rank > 2 else site.choose((0, 0, 0, x.rank))
     amounts = (0, 1, 1, 2, *[-1] * site.chance(0.2)) if mode == "constant" else (0, 1)
     pads = [site.choose(amounts) if axis % x.rank >= first_padded else 0 for axis in (*axes, *axes)]
     site.require(
-        mode != "reflect" or all(n < x.shape[axis] for n, axis in zip(pads, (*axes, *axes), strict=True))
+        mode not in ("reflect", "wrap")
+        or all(n < x.shape[axis] for n, axis in zip(pads, (*axes, *axes), strict=True))
     )
     site.integers("pads", 1, pads)
     site.attribute("value", [None, 0.0, 1.5])
@@ -165,15 +160,17 @@ def move_blocks(site: Site) -> None:
 def resize(site: Site) -> None:
     x = site.operand(0, site.shape(4, 4))
     site.require(x.rank == 4)
-    site.attribute("mode", [None, "nearest", "linear"])
-    site.attribute("coordinate_transformation_mode", [None, "asymmetric", "align_corners"])
-    site.attribute("nearest_mode", [None, "floor", "ceil"])
-    scales = [1, 1, site.choose((1, 2, 1.5)), site.choose((1, 2, 3))]
+    site.attribute("mode", [None, "nearest", "linear", "cubic"])
+    site.attribute(
+        "coordinate_transformation_mode", [None, "asymmetric", "align_corners", "pytorch_half_pixel"]
+    )
+    site.attribute("nearest_mode", [None, "floor", "ceil", "round_prefer_ceil"])
+    scales = [1, 1, site.choose((1, 2, 1.5, 0.5, 1.1)), site.choose((1, 2, 3))]
     by_sizes = site.has(3)
     if 11 <= site.opset < 13:  # these two could not yet be left out
         site.parameter(1, [], np.float32)
         site.parameter(2, [], np.float32)
     if by_sizes:
-        site.parameter(3, np.multiply(x.shape, scales))
+        site.parameter(3, np.maximum(np.multiply(x.shape, scales), 1))
     else:
         site.parameter(2 if site.opset >= 11 else 1, scales, np.float32)

@@ -10,7 +10,9 @@ def reduce(site: Site) -> None:
     x = site.operand(0, site.shape(1))
     site.attribute("keepdims", [None, 1, 0])
     if site.has(1) or (site.is_free("axes") and not site.chance(0.15)):
-        site.integers("axes", 1, site.axes(x.rank))
+        is_empty = not site.knows("axes") and site.chance(0.1)
+        site.integers("axes", 1, [] if is_empty else site.axes(x.rank))
+        site.attribute("noop_with_empty_axes", [None, None, 1])
     else:
         site.attribute("noop_with_empty_axes", [None, None, 1])
 
@@ -39,6 +41,10 @@ def cumulative_sum(site: Site) -> None:
 @generator("TopK")
 def top_k(site: Site) -> None:
     x = site.operand(0, site.shape(1))
-    site.parameter(1, [site.choose(range(1, x.shape[axis_of(site, x.rank)] + 1))])
+    k = site.choose(range(1, x.shape[axis_of(site, x.rank)] + 1))
+    if site.knows("k"):
+        site.attribute("k", [k])
+    else:
+        site.parameter(1, [k])
     site.attribute("largest", [None, 0])
     site.results = 2

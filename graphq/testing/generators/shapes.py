@@ -41,10 +41,19 @@ def reshape(site: Site) -> None:
     if x.size != math.prod(target):
         target = regrouped(site, x.shape)
     dims = list(target)
-    if not site.attribute("allowzero", [None, None, 1]) and site.chance(0.3):
-        dims = [0 if x.shape[i : i + 1] == (n,) and site.chance(0.7) else n for i, n in enumerate(dims)]
-    if dims and site.chance(0.3):
-        dims[site.choose(range(len(dims)))] = -1
+    copies = not site.attribute("allowzero", [None, None, 1])
+    if site.is_solved:  # an exporter spells all its targets in one way
+        if not (styles := site.grower.attributes.setdefault("target", [])):
+            styles.append((site.choose((2, 0, 2, 1)), site.choose((None, None, None, -1, -2, 1))))
+        leading, inferred = styles[0][0] * copies, styles[0][1]
+        dims = [0 if i < leading and x.shape[: i + 1] == target[: i + 1] else n for i, n in enumerate(dims)]
+        if inferred is not None and len(dims) > 1:
+            dims[inferred] = -1
+    else:
+        if copies and site.chance(0.3):
+            dims = [0 if x.shape[i : i + 1] == (n,) and site.chance(0.7) else n for i, n in enumerate(dims)]
+        if dims and site.chance(0.3):
+            dims[site.choose(range(len(dims)))] = -1
     site.parameter(1, dims)
 
 
@@ -85,7 +94,8 @@ def unsqueeze(site: Site) -> None:
     x = site.operand(0, kept)
     if not axes or x.shape != kept:
         count = site.choose((1, 1, 2))
-        axes = site.shuffled(range(-x.rank - count, 0) if site.chance(0.3) else range(x.rank + count))[:count]
+        negative = site.chance(0.3) and site.opset >= 11
+        axes = site.shuffled(range(-x.rank - count, 0) if negative else range(x.rank + count))[:count]
     site.integers("axes", 1, axes)
 
 
@@ -104,7 +114,7 @@ def expand(site: Site) -> None:
 def shape_of(site: Site) -> None:
     contents = site.wanted.contents
     if contents is not None:
-        site.operand(0, np.maximum(contents.ravel(), 1).tolist())
+        site.operand(0, np.maximum(contents.ravel(), site.grower.record.focus.size != 0).tolist())
         return
     x = site.operand(0, [site.size() for _ in range(site.choose((2, 1, 3, 4)))])
     site.attribute("start", [None, None, *range(-x.rank - 1, x.rank)])
