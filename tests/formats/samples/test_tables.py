@@ -29,16 +29,16 @@ def read(folder, text, model=MODEL, **settings):
         "Results, 2024\n\na,b,c,,\n1.5,-2,1234.5,,\n,,,,\na,b,c,,\n0.25,4,6,,\nSource: a survey,,,,\n",
         ",0,1,2\n0,1.5,-2,1234.5\n1,0.25,4,6\n",
         "0,1,2\n1.5,-2,1234.5\n0.25,4,6\n",
-        "ID,a,b,c,species,label\n1,1.5,-2,1234.5,x,0\n2,0.25,4,6,y,1\n",
     ],
 )
 def test_a_table_as_people_save_it(text, tmp_path):
     np.testing.assert_array_equal(read(tmp_path, text)["x"], ROWS, strict=True)
 
 
-def test_a_row_of_totals_is_no_sample(tmp_path):
-    with pytest.warns(UserWarning, match="line 4 is left out"):
-        found = read(tmp_path, "who,a,b,c\nA,1.5,-2,1234.5\nB,0.25,4,6\nTotal,1.75,2,1240.5")
+def test_totals_names_and_labels_are_left_out_with_a_word(tmp_path):
+    with pytest.warns(UserWarning) as said:
+        found = read(tmp_path, "who,a,b,c,Label\nA,1.5,-2,1234.5,0\nB,0.25,4,6,1\nTotal,1.75,2,1240.5,1")
+    assert all(any(x in str(each.message) for each in said) for x in ("line 4 is left out", "'who', 'Label'"))
     np.testing.assert_array_equal(found["x"], ROWS)
 
 

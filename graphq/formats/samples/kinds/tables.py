@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -29,7 +30,7 @@ def _read(request: Request, path: Path, limit: int) -> list[dict[Input, Array]]:
     if chosen:
         columns = _in_order(table, [x for each in chosen for x in _find(table, each.strip())], inputs)
     else:
-        columns = _by_name(table, request.inputs) or _in_order(table, _features(table, inputs), inputs)
+        columns = _by_name(table, request.inputs) or _in_order(table, _features(table, inputs, path), inputs)
     total = sum(1 for _ in table.rows())
     if data.max_samples is None:
         warn_of_draw(path, total, limit, "rows")
@@ -51,7 +52,7 @@ def _by_name(table: Table, inputs: Sequence[Input]) -> dict[Input, list[int]]:
     return {x: [_named(table, x.name)] for x in named}
 
 
-def _features(table: Table, inputs: Sequence[Input]) -> list[int]:
+def _features(table: Table, inputs: Sequence[Input], path: Path) -> list[int]:
     """All columns or, if there are too many, those that are not labels, nor text where numbers are due."""
     names = dict(enumerate(table.header or ()))
     columns = [x for x in range(table.width) if names.get(x) or any(row.cell(x) for row in table.head)]
@@ -60,19 +61,21 @@ def _features(table: Table, inputs: Sequence[Input]) -> list[int]:
     widths = [_width(x) for x in inputs]
     if None not in widths and len(columns) == sum(filter(None, widths)):
         return columns
+    kept = [x for x in columns if plain_name(names.get(x, "")) not in _NOT_FEATURES]
     if not any(map(_is_text, inputs)):
-        columns = [x for x in columns if any(is_number(row.cell(x)) for row in table.head)]
-    return [x for x in columns if plain_name(names.get(x, "")) not in _NOT_FEATURES]
+        kept = [x for x in kept if any(is_number(row.cell(x)) for row in table.head)]
+    if dropped := [x for x in columns if x not in kept]:
+        message = f"{path}: these columns are not fed: {_labels(table, dropped)}; --columns chooses others"
+        warnings.warn(message, stacklevel=2)
+    return kept
 
 
 def _in_order(table: Table, columns: Sequence[int], inputs: Sequence[Input]) -> dict[Input, list[int]]:
     widths = [_width(x) or (len(columns) if len(inputs) == 1 else 1) for x in inputs]
     if sum(widths) != len(columns) or not columns:
-        shown = ", ".join(_label(table, x) for x in columns[:_MAX_COLUMNS_LISTED])
-        more = ", ..." if len(columns) > _MAX_COLUMNS_LISTED else ""
         raise InputError(
             f"the model takes {sum(widths) or 'some'} values a row, and there are {len(columns)} columns to "
-            f"feed it ({shown}{more}); choose them with --columns, by name or as in 2-5,8"
+            f"feed it ({_labels(table, columns)}); choose them with --columns, by name or as in 2-5,8"
         )
     remaining = iter(columns)
     return {x: list(itertools.islice(remaining, width)) for x, width in zip(inputs, widths, strict=True)}
@@ -130,7 +133,8 @@ def _array(table: Table, rows: Sequence[Row], columns: Sequence[int], wanted: In
         if "\ufffd" in cell:
             raise InputError(f"{_place(table, row, column)}: {NOT_UTF8}")
         if value is None:
-            fault = f"{cell!r} is not a number with a decimal {decimal}" if cell else "the cell is empty"
+            mark = f" with a decimal {decimal}" if is_number(cell) else ""
+            fault = f"{cell!r} is not a number{mark}" if cell else "the cell is empty"
             raise InputError(f"{_place(table, row, column)}: {fault}; correct it or remove the row")
         values[i, j] = value
     shape = _row_shape(wanted)
@@ -161,6 +165,11 @@ def _is_text(wanted: Input) -> bool:
 
 def _label(table: Table, column: int) -> str:
     return repr(table.first.cell(column)) if table.header and table.first.cell(column) else str(column + 1)
+
+
+def _labels(table: Table, columns: Sequence[int]) -> str:
+    more = ", ..." if len(columns) > _MAX_COLUMNS_LISTED else ""
+    return ", ".join(_label(table, x) for x in columns[:_MAX_COLUMNS_LISTED]) + more
 
 
 def _place(table: Table, row: Row, column: int) -> str:
