@@ -48,6 +48,11 @@ class Data:
                 raise InputError(f"{flag(name)} must be above 0, not {given}")
 
     @property
+    def is_prepared(self) -> bool:
+        """Whether this says how files become numbers: by a processor, or by the flags that replace one."""
+        return bool(self.settings.keys() & {"processor", "mean", "std", "sample_rate"})
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Those that are given."""
         values = {x.name: getattr(self, x.name) for x in fields(self) if x.kw_only}

@@ -3,10 +3,8 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +15,6 @@ from graphq.formats.samples.drawing import draw, walk, warn_of_draw
 from graphq.formats.samples.kind import Kind, Request
 from graphq.formats.samples.kinds import KINDS
 from graphq.formats.samples.unnamed import Record
-from graphq.ir import Model
 from graphq.progress import progress
 
 _BY_SUFFIX = {suffix: kind for kind in KINDS for suffix in kind.suffixes}
@@ -40,19 +37,6 @@ class Inventory:
 
     def _names(self) -> Iterator[str]:
         return walk(self.path) if self.path.is_dir() else iter([str(self.path)])
-
-
-def completed(data: Data, model: Model, recorded: Mapping[str, Any]) -> Data:
-    """With the settings that it leaves open taken from those that a recipe recorded, or from the model."""
-    kind = Inventory(Path(data.path).expanduser()).kind
-    if kind is None:
-        return data
-    usable = {name: value for name, value in recorded.items() if name in (*kind.settings, "max_samples")}
-    if data.processor is not None or data.mean is not None or data.std is not None:
-        # These are two ways to prepare a file, of which the caller's replaces the recorded one.
-        is_other_way = (data.processor is None) == ("processor" in usable)
-        usable = {x: y for x, y in usable.items() if not is_other_way or x == "max_samples"}
-    return kind.complete(replace(data, **usable | data.settings), model)
 
 
 def check_settings(data: Data, kind: Kind | None) -> None:

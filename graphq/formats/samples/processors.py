@@ -1,6 +1,7 @@
 """Hugging Face processors, as `transformers` implements them. Code that comes with one is never run."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +23,7 @@ _BESIDE_MODEL = "beside-model"
 
 def with_model_processor(data: Data, model: Model) -> Data:
     """The processor beside the model applies, unless the caller says how to prepare the files."""
-    if data.settings.keys() & {"processor", "mean", "std", "sample_rate"} or not _config_beside(model):
+    if data.is_prepared or not _config_beside(model):
         return data
     return replace(data, processor=_BESIDE_MODEL)
 
@@ -55,7 +56,7 @@ class Processor:
         try:
             yield
         except Exception as error:  # transformers raises nearly every type for a bad file
-            reason = " ".join(str(error).strip().split("\n")[0].split())
+            reason = re.split(r"\.\s|\n", str(error).strip())[0]
             if "custom code" in reason:
                 reason = "it has code of its own, which graphq never runs; prepare the samples in a script"
             kind = MissingExtra if isinstance(error, ImportError) else InputError
