@@ -10,7 +10,7 @@ ENTRY_POINT_GROUP = "graphq.passes"
 
 @cache
 def import_plugins() -> None:
-    """Import each plug-in's module, which declares its operators as it runs."""
+    """Import each plug-in's module, which declares its operators, layers, schemes and targets."""
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             importlib.import_module(entry.module)

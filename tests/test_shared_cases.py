@@ -9,25 +9,11 @@ from pathlib import Path
 import pytest
 
 CASES = Path(__file__).parents[2] / "shared/cases"
-NOT_YET_QUANTIZED = {
-    "double-model",
-    "einsum-weights",
-    "gemm-left-column-bias",
-    "gru-weights",
-    "lstm-weights",
-    "runtime-fused-layers",
-}
-
-
-def cases():
-    unsupported = pytest.mark.xfail(reason="graphq does not quantize this kind of layer")
-    names = sorted(path.parent.name for path in CASES.glob("*/case.json"))
-    return [pytest.param(name, marks=[unsupported] if name in NOT_YET_QUANTIZED else []) for name in names]
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not CASES.exists(), reason="../shared/cases is not there")
-@pytest.mark.parametrize("name", cases())
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in CASES.glob("*/case.json")))
 def test_an_awkward_model_holds(name):
     path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     command = [sys.executable, CASES / "check.py", CASES / name]

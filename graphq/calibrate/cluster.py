@@ -10,19 +10,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from graphq.calibrate.collection import open_watcher
+from graphq.calibrate.observations import Observations
 from graphq.calibrate.statistics import Statistics
+from graphq.calibrate.watch import Watch
 from graphq.errors import GraphqError, InputError, needing_extra
 from graphq.formats.models import load
 from graphq.formats.onnx import write_with_side_file
-from graphq.ir import Model
+from graphq.ir import Array, Model
+from graphq.layers import Window
 from graphq.progress import progress
 from graphq.runtime import Feed, Session
 
 with needing_extra("dask"):
     import distributed
 
-_MOST_SHARES = 1024
+_MAX_SHARES = 1024
 _SHARES_A_THREAD = 4
 """Enough to even out slow workers, and few enough that merging costs little."""
 
@@ -30,20 +32,25 @@ _CONNECT_SECONDS = 10
 _MODEL, _WEIGHTS = "model.onnx", "weights"
 
 
-def collect_on_cluster(
-    client: Any, model: Model, samples: Sequence[Feed], names: list[str], provider: str | None
-) -> Statistics:
+def observe_on_cluster(
+    client: Any, model: Model, samples: Sequence[Feed], watch: Watch, description: str, provider: str | None
+) -> Observations:
     """Each share of the samples is a pure task whose result is merged once, however often it ran."""
-    with _connected(client) as client, _installed(client, _Tapped(model, names, provider)) as plugin:
+    with _connected(client) as client, _installed(client, _Tapped(model, watch, provider)) as plugin:
         threads = max(sum(client.nthreads().values()), 1)
-        size = max(math.ceil(len(samples) / min(threads * _SHARES_A_THREAD, _MOST_SHARES)), 1)
-        shares = [samples[start : start + size] for start in range(0, len(samples), size)]
-        futures = [client.submit(_collect_share, plugin, share, pure=False) for share in shares]
-        finished, statistics = distributed.as_completed(futures, loop=client.loop), Statistics()
+        size = max(math.ceil(len(samples) / min(threads * _SHARES_A_THREAD, _MAX_SHARES)), 1)
+        starts = range(0, len(samples), size)
+        futures = [
+            client.submit(_observe_share, plugin, x, samples[x : x + size], pure=False) for x in starts
+        ]
+        finished, observations = distributed.as_completed(futures, loop=client.loop), Observations()
         try:
-            for _ in progress(shares, "Calibrating"):
+            for _ in progress(starts, description):
                 future = next(finished)
-                statistics = statistics.merge(future.result())
+                statistics, rows = future.result()
+                observations.statistics = observations.statistics.merge(statistics)
+                for index, some in rows.items():
+                    observations.keep_rows(index, some)
                 future.release()
         except distributed.KilledWorker as error:
             raise GraphqError("workers keep dying on the same samples; they may lack memory") from error
@@ -52,17 +59,17 @@ def collect_on_cluster(
         finally:
             for future in futures:
                 future.release()
-        return statistics
+        return observations
 
 
 class _Tapped(distributed.WorkerPlugin):
     """The model. The scheduler hands a plugin to each worker once, also to those that join later."""
 
-    def __init__(self, model: Model, names: list[str], provider: str | None) -> None:
+    def __init__(self, model: Model, watch: Watch, provider: str | None) -> None:
         file, side_file = io.BytesIO(), io.BytesIO()
         write_with_side_file(model, file, side_file, _WEIGHTS)
         self._files = {_MODEL: file.getvalue(), _WEIGHTS: side_file.getvalue()}
-        self._names, self._provider = names, provider
+        self.watch, self._provider = watch, provider
         self._session: Session | None = None
 
     def setup(self, worker: distributed.Worker) -> None:
@@ -76,18 +83,19 @@ class _Tapped(distributed.WorkerPlugin):
                     for name, content in self._files.items():
                         Path(folder, name).write_bytes(content)
                     model = load(Path(folder, _MODEL))
-                    self._session = open_watcher(model, self._names, self._provider, threads=1)
+                    self._session = self.watch.open(model, self._provider, threads=1)
                 self._files = {}
             return self._session
 
 
-def _collect_share(plugin: str, share: Sequence[Feed]) -> Statistics:
+def _observe_share(
+    plugin: str, start: int, share: Sequence[Feed]
+) -> tuple[Statistics, dict[int, dict[Window, Array]]]:
     tapped = distributed.get_worker().plugins[plugin]
     assert isinstance(tapped, _Tapped)
     session, statistics = tapped.session(), Statistics()
-    for feed in share:
-        statistics.add_sample(session.run(feed))
-    return statistics
+    rows = {i: tapped.watch.record(session, i, feed, statistics) for i, feed in enumerate(share, start)}
+    return statistics, rows
 
 
 @contextmanager

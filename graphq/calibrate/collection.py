@@ -1,4 +1,4 @@
-"""Running samples through a model and keeping the statistics of its values."""
+"""The calibration loop: running samples through a model, in threads or on a Dask cluster."""
 
 import os
 import threading
@@ -7,57 +7,62 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from graphq.calibrate.observations import Observations
 from graphq.calibrate.statistics import Statistics
+from graphq.calibrate.watch import Watch
 from graphq.ir import Model
 from graphq.progress import progress
-from graphq.runtime import CannotRun, Feed, Session
-from graphq.runtime.taps import open_taps
+from graphq.runtime import Feed
 
 _SAMPLES_AT_ONCE = 2
 """Counting uses one core, so another sample runs meanwhile. Each holds all its values in memory."""
 
 
-def collect_statistics(
+def observe(
     model: Model,
     samples: Sequence[Feed],
-    names: Iterable[str] | None = None,
+    watch: Watch,
     *,
+    description: str = "Calibrating",
     provider: str | None = None,
     client: Any = None,
-) -> Statistics:
-    """Watch the named values, or else every computed value that is known to be a float.
-
-    With `client`, a `dask.distributed.Client` or a scheduler's address, the samples run on that cluster.
-    """
-    if names is None:
-        computed = (x for x in model.graph.all_values() if x.const is None and x.dtype is not None)
-        names = (x.name for x in computed if "float" in str(x.dtype))
+) -> Observations:
+    """Run each sample once. `client` is a `dask.distributed.Client` or a scheduler's address."""
+    if not watch.names:
+        return Observations(Statistics(samples=len(samples)))
     if client is not None:
-        from graphq.calibrate.cluster import collect_on_cluster
+        from graphq.calibrate.cluster import observe_on_cluster
 
-        return collect_on_cluster(client, model, samples, list(names), provider)
+        return observe_on_cluster(client, model, samples, watch, description, provider)
 
     # The runtime counts a calling thread as one of its own, and here there are several.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    session = open_watcher(model, list(names), provider, threads=max(cores - _SAMPLES_AT_ONCE + 1, 1))
+    session = watch.open(model, provider, threads=max(cores - _SAMPLES_AT_ONCE + 1, 1))
     by_thread: dict[int, Statistics] = defaultdict(Statistics)
+    observations, writing = Observations(), threading.Lock()
 
-    def count(feed: Feed) -> None:
-        by_thread[threading.get_ident()].add_sample(session.run(feed))
+    def record(index: int, feed: Feed) -> None:
+        rows = watch.record(session, index, feed, by_thread[threading.get_ident()])
+        with writing:
+            observations.keep_rows(index, rows)
 
     with ThreadPoolExecutor(_SAMPLES_AT_ONCE) as pool:
         started: deque[Future[None]] = deque()
-        for feed in progress(samples, "Calibrating"):
-            started.append(pool.submit(count, feed))
-            if len(started) > _SAMPLES_AT_ONCE:
+        for index, feed in enumerate(progress(samples, description)):
+            started.append(pool.submit(record, index, feed))
+            if len(started) > _SAMPLES_AT_ONCE or index == 0:  # the first is also run at twice its size
                 started.popleft().result()
         for future in started:
             future.result()
-    return Statistics().merge(*by_thread.values())
+    observations.statistics = Statistics().merge(*by_thread.values())
+    return observations
 
 
-def open_watcher(model: Model, names: list[str], provider: str | None, threads: int) -> Session:
-    try:
-        return open_taps(model, names, provider=provider, optimize=True, threads=threads)
-    except CannotRun:  # a fusion may stumble over an inner value that has become an output
-        return open_taps(model, names, provider=provider, threads=threads)
+def collect_statistics(
+    model: Model, samples: Sequence[Feed], names: Iterable[str] | None = None, **options: Any
+) -> Statistics:
+    """Of the named values, or else of every computed value that is known to be a float."""
+    if names is None:
+        computed = (x for x in model.graph.all_values() if x.const is None and x.dtype is not None)
+        names = (x.name for x in computed if "float" in str(x.dtype))
+    return observe(model, samples, Watch(list(names)), **options).statistics

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterator, Mapping
 
+from graphq.calibrate.channels import ChannelProfile
 from graphq.calibrate.distribution import Distribution
 from graphq.errors import InputError
 from graphq.ir import Array
@@ -19,6 +22,11 @@ class Statistics(Mapping[str, Distribution]):
         self.samples = samples
         self.fingerprint = fingerprint
         """Of the model that the statistics belong to, or empty if that is not known."""
+        self.channels: dict[str, ChannelProfile] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """The largest that each value had."""
+        self.growing: set[str] = set()
+        """The values whose range grows with a dynamic axis, so that no fixed range suits them."""
 
     def add(self, name: str, array: Array) -> None:
         if name not in self._distributions:
@@ -29,6 +37,7 @@ class Statistics(Mapping[str, Distribution]):
         """Add what one run of the model computed, and count it."""
         for name, array in values.items():
             self.add(name, array)
+            self._note_shape(name, array.shape)
         self.samples += 1
 
     def merge(self, *others: Statistics) -> Statistics:
@@ -41,7 +50,21 @@ class Statistics(Mapping[str, Distribution]):
         for part in parts:
             for name, distribution in part.items():
                 merged.setdefault(name, Distribution()).update(distribution)
-        return Statistics(merged, sum(part.samples for part in parts), "".join(fingerprints))
+        whole = Statistics(merged, sum(part.samples for part in parts), "".join(fingerprints))
+        for part in parts:
+            whole.growing |= part.growing
+            for name, shape in part.shapes.items():
+                whole._note_shape(name, shape)
+        first, *others_seen = [part.channels for part in parts if part.samples] or [{}]
+        for name, profile in first.items():
+            if all(name in seen for seen in others_seen):  # or it would miss some samples' extremes
+                whole.channels[name] = copy.copy(profile)
+                for seen in others_seen:
+                    whole.channels[name].update(seen[name])
+        return whole
+
+    def _note_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        self.shapes[name] = max(shape, self.shapes.get(name, shape), key=lambda x: (math.prod(x), x))
 
     def __getitem__(self, name: str) -> Distribution:
         return self._distributions[name]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from graphq.calibrate.channels import ChannelProfile
 from graphq.calibrate.distribution import INFINITY, SIGN, Distribution
 from graphq.calibrate.fingerprint import fingerprint
 from graphq.calibrate.statistics import Statistics
@@ -17,7 +18,7 @@ from graphq.formats.models import ModelSource, load
 from graphq.protos import statistics_pb2
 
 _FORMAT = "graphq.statistics"
-_VERSION = 1
+_VERSION = 2
 _OPENING = statistics_pb2.Statistics(format=_FORMAT).SerializeToString()
 _DAMAGED = "the statistics file is truncated or damaged; run `graphq calibrate` again"
 
@@ -29,7 +30,9 @@ def save_statistics(statistics: Statistics, path: PathLike) -> None:
         version=_VERSION,
         model_fingerprint=statistics.fingerprint,
         samples=statistics.samples,
-        values=[_encode(name, statistics[name]) for name in sorted(statistics)],
+        values=[_encode(name, statistics) for name in sorted(statistics)],
+        channels=[_encode_channels(name, statistics.channels[name]) for name in sorted(statistics.channels)],
+        growing=sorted(statistics.growing),
         checksum=0,
     )
     write_bytes(path, _sealed(proto.SerializeToString(deterministic=True)))
@@ -68,10 +71,17 @@ def _parse(content: bytes) -> Statistics:
         raise InputError(f"the statistics file has version {proto.version}, which needs a newer graphq")
     if not proto.HasField("checksum") or content != _sealed(content):
         raise InputError(_DAMAGED)
-    return Statistics({x.name: _decode(x) for x in proto.values}, proto.samples, proto.model_fingerprint)
+    statistics = Statistics(
+        {x.name: _decode(x) for x in proto.values}, proto.samples, proto.model_fingerprint
+    )
+    statistics.shapes = {x.name: tuple(x.shape) for x in proto.values if proto.version > 1}
+    statistics.channels = {x.name: _decode_channels(x) for x in proto.channels}
+    statistics.growing = set(proto.growing)
+    return statistics
 
 
-def _encode(name: str, distribution: Distribution) -> statistics_pb2.Distribution:
+def _encode(name: str, statistics: Statistics) -> statistics_pb2.Distribution:
+    distribution = statistics[name]
     bins, counts = distribution.histogram
     return statistics_pb2.Distribution(
         name=name,
@@ -81,7 +91,31 @@ def _encode(name: str, distribution: Distribution) -> statistics_pb2.Distributio
         has_infinity=distribution.has_infinity,
         bins=bins.tolist(),
         counts=counts.tolist(),
+        shape=statistics.shapes.get(name),
     )
+
+
+def _encode_channels(name: str, profile: ChannelProfile) -> statistics_pb2.Channels:
+    occupied = np.flatnonzero(profile.counts)
+    return statistics_pb2.Channels(
+        name=name,
+        rows=profile.rows.tolist(),
+        low=profile.low.ravel().tolist(),
+        high=profile.high.ravel().tolist(),
+        gaps=np.diff(occupied, prepend=0).tolist(),
+        counts=profile.counts.ravel()[occupied].tolist(),
+    )
+
+
+def _decode_channels(proto: statistics_pb2.Channels) -> ChannelProfile:
+    profile = ChannelProfile(len(proto.low) // 2, counting=True)
+    try:
+        profile.rows[:] = proto.rows
+        profile.low, profile.high = np.array([proto.low, proto.high], np.float32).reshape(2, 2, -1)
+        profile.counts.reshape(-1)[np.cumsum(proto.gaps, dtype=np.int64)] = proto.counts
+    except (ValueError, IndexError, OverflowError) as error:
+        raise InputError(_DAMAGED) from error
+    return profile
 
 
 def _decode(proto: statistics_pb2.Distribution) -> Distribution:

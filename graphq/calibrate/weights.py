@@ -4,11 +4,11 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from graphq.calibrate.calibrators import check_at_least, check_method, largest_code, threshold
-from graphq.calibrate.layers import find_layers
 from graphq.calibrate.reductions import bin_indices
 from graphq.errors import InputError
 from graphq.formats.models import ModelSource, load
 from graphq.ir import Array, Model
+from graphq.layers import LAYER_OPS, find_layers
 from graphq.progress import progress
 
 _CELLS_AT_ONCE = 1 << 21
@@ -31,10 +31,10 @@ def calibrate_weights(
     check_at_least(1, num_bins=num_bins)
     ranges: dict[str, Array] = {}
     for layer in progress(find_layers(_with_plain_weights(load(model))), "Calibrating weights"):
-        if (name := layer.stored.name) in ranges:
+        if (name := layer.weight.stored.name) in ranges or not layer.node.is_op(*LAYER_OPS):
             continue
-        weight = layer.stored.numpy().astype(np.float32, copy=False)
-        axis = layer.stored_channel_axis if perchannel and weight.ndim > 1 else None
+        weight = layer.weight.stored.numpy().astype(np.float32, copy=False)
+        axis = layer.weight.stored_channel_axis if perchannel and weight.ndim > 1 else None
         rows = weight.reshape(1, -1) if axis is None else np.moveaxis(weight, axis, 0)
         rows = rows.reshape(len(rows), -1)
         amax = np.maximum(np.abs(rows.min(axis=1)), np.abs(rows.max(axis=1)))

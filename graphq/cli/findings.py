@@ -14,9 +14,9 @@ from graphq.debug import Findings
 from graphq.debug.causes import Cause
 from graphq.debug.layers import LayerFinding
 from graphq.debug.tables import write_csv
-from graphq.debug.timing import Latency
 from graphq.debug.wording import decibels, kernel_summary, listed, milliseconds
 from graphq.evaluate import Comparison
+from graphq.runtime.timing import Latency
 
 _MOST_LINES_SHOWN = 3
 _WIDEST_PARAGRAPH = 100

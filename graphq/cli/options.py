@@ -30,6 +30,9 @@ provider_option = click.option(
 report_option = click.option(
     "--report", metavar="FILE.html", help="Write a page with charts, which needs no network."
 )
+scheduler_option = click.option(
+    "--scheduler", "client", metavar="ADDRESS", help="Calibrate on this Dask cluster (the dask extra)."
+)
 min_sqnr_option = click.option(
     "--min-sqnr", type=float, metavar="DB", help="The least SQNR of every output. By default 20 for a signal."
 )

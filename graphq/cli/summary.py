@@ -14,9 +14,8 @@ from graphq.cli import terminal
 from graphq.evaluate import Comparison, OutputError
 from graphq.formats import to_bytes
 from graphq.ir import Model
-from graphq.quantizer import Report
+from graphq.quantizer.report import Decision, Report
 
-_MOST_NAMES_SHOWN = 4
 _MAX_STATES_SHOWN = 4
 _LARGE_WEIGHTS = 256 << 20
 
@@ -38,16 +37,16 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
     size = f"{decimal(before)} -> {decimal(after)} ({after / max(before, 1):.2f} of the size)"
     target = f" for {report.target}" if report.target else ""
     console.print(f"{path}: {size}, {report.mode} mode{target}", soft_wrap=True)
+    if (latency := report.latency) is not None:
+        times = f"{latency.float_seconds * 1e3:.3g} ms -> {latency.seconds * 1e3:.3g} ms"
+        console.print(f"Latency on one core: {times} ({latency.ratio:.2f} of the time)")
     treatments = Counter(step for steps in report.layers.values() for step in steps)
     if treatments:
         counts = ", ".join(f"{step} ({count})" for step, count in treatments.items())
         console.print(f"Quantized {len(report.layers)}: {counts}")
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in report.float_layers.items():
-        by_reason.setdefault(reason, []).append(name)
-    for reason, names in by_reason.items():
-        more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
-        console.print(f"Left in float ({reason}): {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")
+    decisions = {name: Decision("float", reason) for name, reason in report.float_layers.items()}
+    if decisions := decisions | report.decisions:
+        console.print("", _decision_table(decisions), "", sep="")
     if report.oldest_onnxruntime:
         reason = report.oldest_onnxruntime_reason and f" (needed for {report.oldest_onnxruntime_reason})"
         console.print(f"Runs well in ONNX Runtime {report.oldest_onnxruntime} or newer{reason}.")
@@ -58,6 +57,16 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
         console.print(comparison_table(report.comparison))
     for warning in report.warnings:
         terminal.warn(warning)
+
+
+def _decision_table(decisions: dict[str, Decision]) -> Any:
+    """A row for each scheme and reason, so that it fits a screen."""
+    names: dict[Decision, list[str]] = {}
+    for name, decision in decisions.items():
+        names.setdefault(decision, []).append(name)
+    ordered = sorted(names.items(), key=lambda item: (item[0].scheme == "float", -len(item[1])))
+    rows = [(x.scheme, len(some), x.reason, some[0] + (", ..." if some[1:] else "")) for x, some in ordered]
+    return terminal.table(["Scheme", "Layers", "Why", "Which"], rows)
 
 
 def comparison_table(comparison: Comparison) -> Any:

@@ -1,7 +1,8 @@
 """Results go to standard output, progress and warnings to standard error. Names are never markup."""
 
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rich import box
@@ -15,6 +16,7 @@ from graphq.cli.plain_text import escaped
 T = TypeVar("T")
 
 _WIDTH_WHEN_PIPED = 200
+_LOG_SECONDS = 10
 
 
 class _Console(Console):
@@ -51,9 +53,18 @@ def warn(message: str) -> None:
 
 
 def show_progress(items: Iterable[T], description: str, total: int | None) -> Iterable[T]:
-    """A bar on a terminal, and one line in a log."""
+    """A bar on a terminal, and in a log a line now and then."""
     errors = console(stderr=True)
     if errors.is_terminal:
         return track(items, description, total, console=errors, transient=True)
     errors.print(f"{description}...")
-    return items
+    return _logged(items, description, total, errors)
+
+
+def _logged(items: Iterable[T], description: str, total: int | None, log: Console) -> Iterator[T]:
+    due = time.monotonic() + _LOG_SECONDS
+    for done, item in enumerate(items):
+        if time.monotonic() > due:
+            log.print(f"{description}: {done}" + (f" of {total}" if total else ""))
+            due = time.monotonic() + _LOG_SECONDS
+        yield item

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from google.protobuf import text_format
 
 from graphq.debug.reference import FloatForms
-from graphq.plan.recipe import exact_pattern
-from graphq.plan.text_files import VERSION
+from graphq.formats.text_protos import VERSION
 from graphq.protos.recipe_pb2 import Override
+from graphq.recipe import exact_pattern
 
 SAFE_TARGET = 'target: "onnxruntime"'
 

@@ -7,13 +7,12 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from graphq.calibrate.layers import LAYER_OPS, layer_of
 from graphq.debug.advice import SAFE_TARGET, Adviser
 from graphq.debug.layers import LayerFinding, Survey
 from graphq.debug.masks import masked_values
 from graphq.debug.meters import LayerMeter, channel_peaks, unevenness
 from graphq.ir import Model
-from graphq.plan.input_forms import token_scaled
+from graphq.layers import LAYER_OPS, layer_of, token_scaled
 
 _EIGHT_BITS = "activations { type: UINT8 } weights { type: INT8 }"
 
@@ -274,9 +273,9 @@ def _wastes_weight_codes(suspect: _Suspect) -> bool:
     layer, original = suspect.meter.probe.layer, suspect.meter.probe.original
     grid = layer.weight.grid if layer.weight else None
     found = layer_of(original) if original and grid and grid.per_tensor else None
-    if found is None or found.channel_axis is None:
+    if found is None or not found.has_channel_scales:
         return False
-    return unevenness(channel_peaks(found.weight(), found.channel_axis)) >= _OUTLYING_CHANNEL
+    return unevenness(channel_peaks(found.weight.numpy(), found.weight.channel_axis)) >= _OUTLYING_CHANNEL
 
 
 def _has_wide_codes(suspect: _Suspect) -> bool:

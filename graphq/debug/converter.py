@@ -3,16 +3,15 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from graphq.calibrate.layers import LAYER_OPS
 from graphq.errors import InputError, suggest
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node
-from graphq.plan import RecipeSource
-from graphq.plan.recipe import exact_pattern, load_recipe
+from graphq.layers import LAYER_OPS
 from graphq.protos.recipe_pb2 import INT8, Recipe
 from graphq.quantizer import BudgetError
 from graphq.quantizer.job import quantize
+from graphq.recipe import RecipeSource, exact_pattern, load_recipe
 from graphq.runtime.samples import read_samples
 
 
@@ -32,7 +31,8 @@ class Conversion:
         self._recipe = load_recipe(converter.recipe)
         if converter.data is None:
             raise InputError("the converter needs calibration data")
-        if self._recipe.mode not in (Recipe.STATIC, Recipe.DYNAMIC):
+        self._recipe.mode = self._recipe.mode if self._recipe.HasField("mode") else Recipe.STATIC
+        if self._recipe.mode not in (Recipe.AUTO, Recipe.STATIC, Recipe.DYNAMIC):
             mode = Recipe.Mode.Name(self._recipe.mode)
             raise InputError(f"the converter's recipe must quantize activations, which mode {mode} does not")
         self.model = load(converter.model)

@@ -10,7 +10,7 @@ from graphq.debug.causes import Cause, find_causes
 from graphq.debug.layers import LayerFinding, survey_layers
 from graphq.debug.meters import TensorMeter
 from graphq.debug.reference import FloatForms, require_onnx
-from graphq.debug.timing import Latency, compare_timed
+from graphq.debug.timing import compare_timed
 from graphq.errors import InputError
 from graphq.evaluate import Comparison
 from graphq.formats import ModelSource, load
@@ -19,6 +19,7 @@ from graphq.ir import Model
 from graphq.runtime import Feed
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.samples import read_samples
+from graphq.runtime.timing import Latency
 
 _FEWEST_LAYER_SAMPLES = 4
 _MOST_LAYER_SAMPLES = 16

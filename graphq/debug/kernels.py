@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Model, Node
+from graphq.layers import LAYER_OPS
 from graphq.numerics.saturation import can_saturate
 from graphq.passes.probes.layers import QuantizedLayer, activation_of, tail_of
 from graphq.passes.probes.operands import contents

@@ -1,8 +1,11 @@
 """The values that hold an attention mask, even if no sample is padded."""
 
+import numpy as np
+
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.masks import MIN_PENALTY
-from graphq.ir import Model, Value
+from graphq.ir import Array, Model, Value
+from graphq.numerics.metrics import MASK_MAGNITUDE
 
 _PASS_MASKS_ON = ("Add", "Cast", "Concat", "Min", "Mul", "Sub", "Trilu", "Where")
 
@@ -29,3 +32,11 @@ def _is_mask(value: Value) -> bool:
         and value.const.dtype.kind == "f"
         and value.numpy().min(initial=0) <= -MIN_PENALTY
     )
+
+
+def without_masks(first: Array, *others: Array) -> tuple[Array, ...]:
+    """The arrays without the places at which the first holds a mask, an infinity or NaN."""
+    if first.size == 0 or -MASK_MAGNITUDE < float(first.min()) <= float(first.max()) < MASK_MAGNITUDE:
+        return first, *others
+    kept = np.abs(first.astype(np.float32)) < MASK_MAGNITUDE
+    return tuple(array[kept] for array in (first, *others))

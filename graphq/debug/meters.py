@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphq.calibrate.distribution import BIN_SHIFT, Distribution
-from graphq.calibrate.layers import LAYER_OPS
+from graphq.debug.masks import without_masks
 from graphq.ir import Array, Node, Value
+from graphq.layers import LAYER_OPS
 from graphq.numerics import ErrorSum, QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
-from graphq.passes.probes.noise import without_masks
 from graphq.passes.probes.twins import Probe, Twin
 
 _FEWEST_FOR_A_MEDIAN = 4

@@ -1,9 +1,7 @@
 """Two models side by side on the same samples: their error, and their latency."""
 
-import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphq.debug.interface import find_interface
 from graphq.evaluate import Comparer, Comparison, Floor
@@ -14,19 +12,11 @@ from graphq.ir import Model
 from graphq.progress import progress
 from graphq.quantizer.check import inlined
 from graphq.runtime import Feed, open_session
+from graphq.runtime.timing import Latency
 
 _MIN_TIMED_RUNS = 5
 _MAX_TIMED_RUNS = 1000
 _TIMED_SECONDS = 1
-
-
-@dataclass(frozen=True)
-class Latency:
-    """Medians over runs that alternate between the models, so that a busy machine slows both alike."""
-
-    float_seconds: float
-    seconds: float
-    ratio: float
 
 
 class SideBySide:
@@ -61,9 +51,7 @@ class SideBySide:
             times.append((middle - start, end - middle))
             if end > deadline and len(times) >= _MIN_TIMED_RUNS:
                 break
-        before, after = zip(*times, strict=True)
-        ratio = statistics.median(b / a for a, b in times)
-        return Latency(statistics.median(before), statistics.median(after), ratio)
+        return Latency.of(times)
 
 
 def compare_timed(

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from graphq.calibrate.layers import LAYER_OPS
 from graphq.debug.layers import LayerFinding
+from graphq.layers import LAYER_OPS
 
 _MOST_NAMES_LISTED = 2
 

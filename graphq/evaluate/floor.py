@@ -63,6 +63,11 @@ class Floor:
         return self.min_sqnr is not None or self.min_agreement is not None
 
     @property
+    def is_default(self) -> bool:
+        """Whether the user asked for no figure of their own."""
+        return not self.needs_samples and self.metric is None
+
+    @property
     def sqnr(self) -> float:
         return self.defaults.min_sqnr if self.min_sqnr is None else self.min_sqnr
 

@@ -11,8 +11,7 @@ from google.protobuf.message import Message
 
 from graphq.errors import InputError
 from graphq.files import PathLike, naming
-from graphq.formats import graphdef
-from graphq.formats import onnx as onnx_format
+from graphq.formats import graphdef, onnx as onnx_format
 from graphq.formats.graphdef.storage import SAVED_MODEL
 from graphq.formats.onnx.storage import NotOnnx, parse
 from graphq.formats.signatures import identify

@@ -1,15 +1,12 @@
 """The intermediate representation: a `Model` holds a `Graph` of `Node`s that read and define `Value`s."""
 
-from graphq.ir.context import Context as Context
-from graphq.ir.context import Function as Function
+from graphq.ir.context import Context as Context, Function as Function
 from graphq.ir.graph import Graph
 from graphq.ir.model import Model
-from graphq.ir.node import Node, Op, Value
-from graphq.ir.node import Origin as Origin
+from graphq.ir.node import Node, Op, Origin as Origin, Value
 from graphq.ir.ports import Port
 from graphq.ir.printing import to_text
-from graphq.ir.tensor import Array, Tensor
-from graphq.ir.tensor import LazyTensor as LazyTensor
+from graphq.ir.tensor import Array, LazyTensor as LazyTensor, Tensor
 from graphq.ir.types import Dim, Shape, Type
 from graphq.ir.verifier import verify as verify
 

@@ -1,206 +1,189 @@
-"""Which tensors are quantized, and on which grids."""
+"""From the table of candidates to a plan. The planner never edits the model, nor reads an edited one."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
-import numpy as np
+from graphq.evaluate import Floor
+from graphq.ir import Model
+from graphq.plan.candidates import Entry, propose
+from graphq.plan.costs import EstimatedCosts
+from graphq.plan.pricing import Size, Time
+from graphq.plan.selection import computes_in_integers
+from graphq.plan.sensitivity import Sensitivities
+from graphq.plan.solver import Choice, Problem, Row
+from graphq.schemes import Candidate, Context, Group, Reason
 
-from graphq.calibrate.layers import Layer, find_layers, find_lookups
-from graphq.calibrate.ranges import choose_range
-from graphq.calibrate.rows import RowSamples, observe
-from graphq.calibrate.statistics import Statistics
-from graphq.dialects.qdq import qparams_of
-from graphq.ir import Model, Tensor, Value
-from graphq.numerics import QParams
-from graphq.numerics.metrics import MASK_MAGNITUDE
-from graphq.plan.chain import integer_chain, result_maker
-from graphq.plan.input_forms import token_scaled
-from graphq.plan.recipe import Settings, code_dtype
-from graphq.plan.selection import EXCLUDED, NO_RANGE, select_layers
-from graphq.plan.weights import TablePlan, WeightPlan, plan_table, plan_weight, weight_grid
-from graphq.progress import progress
-from graphq.protos.recipe_pb2 import Activations, Recipe, Target
-from graphq.runtime import Feed
+_MIN_ALLOWANCE = 50
+"""In operators. In a tiny model any one costs as much as a layer, and yet very little."""
 
-_ROWS = 4096
+_DOMINANT_ERROR, _DOMINANT_SIZE = 2 / 3, 1 / 3
+"""A weight that makes this share of the error keeps 8 bits beyond the allowance, if it is no larger."""
 
-
-@dataclass(frozen=True)
-class LayerPlan:
-    input: QParams | None
-    """None if the input's range is found as the model runs."""
-    weight: WeightPlan
+_Options: TypeAlias = Sequence[Sequence[Candidate]]
+"""For each group, the candidates among which to choose."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to quantize and on which grids, by the names of nodes and values."""
+    candidates: tuple[Candidate, ...]
+    """One for each group."""
+    reasons: tuple[str, ...]
 
-    target: Target
-    layers: dict[str, LayerPlan] = field(default_factory=dict)
-    results: dict[str, QParams] = field(default_factory=dict)
-    """The values that all their readers get on a grid."""
-    lookups: dict[str, TablePlan] = field(default_factory=dict)
-    floats: dict[str, str] = field(default_factory=dict)
-    """The layers that stay in float, with the reason."""
+    @property
+    def quantized(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.scheme.name != "float"]
 
-    def restricted_to(self, names: Collection[str], model: Model, settings: Settings) -> Plan:
-        """The same plan for only some of its layers and lookups."""
-        layers = {name: plan for name, plan in self.layers.items() if name in names}
-        chain = integer_chain(model, [x for x in find_layers(model) if x.name in layers], settings)
-        results = {x.name: self.results[x.name] for x in chain if x.name in self.results}
-        lookups = {name: plan for name, plan in self.lookups.items() if name in names}
-        return replace(self, layers=layers, results=results, lookups=lookups)
+    def changed_to(self, candidates: Sequence[Candidate], reason: Reason) -> Plan:
+        """Reasons are about schemes, so another candidate of the same scheme keeps the one that it had."""
+        steps = zip(self.candidates, candidates, self.reasons, strict=True)
+        return Plan(tuple(candidates), tuple(why if a.scheme is b.scheme else reason for a, b, why in steps))
 
 
-def observed_values(model: Model) -> list[str]:
-    """The values of a prepared model whose statistics some recipe could need."""
-    return list(dict.fromkeys(_needed(model, find_layers(model), Settings(Recipe(integer_io=True)))))
+class Planner:
+    """A mode with integer schemes minimizes time, and any other size. Error is local error x sensitivity."""
 
+    def __init__(
+        self,
+        model: Model,
+        groups: Sequence[Group],
+        context: Context,
+        costs: EstimatedCosts | None = None,
+        floor: Floor | None = None,
+        provider: str | None = None,
+    ) -> None:
+        self._model, self._context, self._floor, self._provider = model, context, floor or Floor(), provider
+        self.table = propose(model, groups, context)
+        self.time = Time(
+            model, self.table, context, costs or EstimatedCosts(context.settings.target.spec.speeds)
+        )
+        self._price = self.time if computes_in_integers(context.settings) else Size()
 
-def calibrated_plan(
-    model: Model, samples: Sequence[Feed], settings: Settings, provider: str | None = None
-) -> Plan:
-    layers = select_layers(model, settings).layers
-    statistics, needed = Statistics(), list(dict.fromkeys(_needed(model, layers, settings)))
-    with RowSamples(layers, len(samples), _ROWS) as rows:
-        watchers = [
-            (needed, lambda values: statistics.add_sample({x: values[x] for x in needed})),
-            (rows.values, rows.add),
+    @property
+    def has_choices(self) -> bool:
+        return any(len(entry.steps) > 1 for entry in self.table)
+
+    def cheapest(self, max_error: float = math.inf) -> Plan:
+        """The fastest or smallest plan within this error. Without a limit, no group falls back."""
+        options = [entry.at_steps(min(entry.steps.values())) for entry in self.table]
+        first = _chosen(options, self._problem(options, weighted=False).cheapest())
+        plan = Plan(tuple(first), tuple(map(self._first_reason, self.table, first)))
+        if max_error == math.inf:
+            return plan
+        options = [list(entry.steps) for entry in self.table]
+        choice = self._problem(options, penalized=True).cheapest(max_error)
+        return plan.changed_to(_chosen(options, choice), Reason.FLOOR)
+
+    def with_overhead(self, plan: Plan) -> Plan:
+        """The most accurate plan that costs no more than the recipe allows beyond this one."""
+        by_time = self._price is self.time
+        spends = by_time or (self._context.samples and self._context.settings.mode == "weights4")
+        if not spends or not self.has_choices:
+            return plan
+        steps = [entry.steps[chosen] for entry, chosen in zip(self.table, plan.candidates, strict=True)]
+        options = [
+            x.at_steps(step, step if by_time else max(step, 1))
+            for x, step in zip(self.table, steps, strict=True)
         ]
-        observe(model, samples, watchers, description="Calibrating", provider=provider)
-        return make_plan(model, settings, statistics, rows)
+        start = [each.index(chosen) for each, chosen in zip(options, plan.candidates, strict=True)]
+        problem = self._problem(options, weighted=False)
+        allowance, choice = self._allowance(plan, problem.cost(start)), problem.least_error()
+        if problem.cost(choice) > problem.cost(start) + allowance:
+            problem = self._problem(options)
+            choice = problem.most_accurate(start, allowance)
+            dominant = self._dominant(plan) if allowance and not by_time else None
+            if dominant is not None and choice[dominant] == start[dominant]:
+                choice = [*start[:dominant], problem.least_error()[dominant], *start[dominant + 1 :]]
+        return plan.changed_to(_chosen(options, choice), Reason.ACCURACY)
 
+    def in_float(self) -> Plan:
+        """Every group at its last step of fallback."""
+        last = [max(entry.steps, key=entry.steps.__getitem__) for entry in self.table]
+        return self.cheapest().changed_to(last, Reason.FLOOR)
 
-def make_plan(
-    model: Model, settings: Settings, statistics: Statistics, rows: RowSamples | None = None
-) -> Plan:
-    """Without statistics, matrix products find their ranges as they run and convolutions stay in float."""
-    selection = select_layers(model, settings)
-    plan = Plan(settings.target, floats=selection.floats)
-    grids = _Grids(settings, statistics)
-    layers = []
-    for layer in selection.layers:
-        if reason := grids.obstacle(layer):
-            plan.floats[layer.name] = reason
-        else:
-            layers.append(layer)
-    for value, source in integer_chain(model, layers, settings).items():
-        if (grid := grids.of_result(source)) is not None:
-            plan.results[value.name] = grid
-    inputs = {layer: plan.results.get(layer.input.name) or grids.of_input(layer) for layer in layers}
-    for layer in progress(layers, "Rounding weights"):
-        if (weight := _plan_weight(layer, inputs[layer], settings, rows)) is None:
-            plan.floats[layer.name] = "its weight is not finite"
-        else:
-            plan.layers[layer.name] = LayerPlan(inputs[layer], weight)
-    _plan_lookups(model, settings, plan, layers)
-    return plan
+    def most_precise(self) -> Plan:
+        """Everything in float, but for the one candidate that has the least error."""
+        plan = self.in_float()
+        others = [x for entry in self.table for x in entry.steps if x.scheme.name != "float"]
+        if plan.quantized or not others:
+            return plan
+        best = min(others, key=self._sensitivities.error)
+        return plan.changed_to([best if x.group is best.group else x for x in plan.candidates], Reason.FLOOR)
 
+    def could_run_in_float(self, plan: Plan) -> bool:
+        """Whether some group runs another kernel than float's, though its mode does not insist."""
+        return any(
+            chosen.timed_as != "float" and other.timed_as == "float"
+            for entry, chosen in zip(self.table, plan.candidates, strict=True)
+            for other in entry.at_steps(entry.steps[chosen])
+        )
 
-def _needed(model: Model, layers: Sequence[Layer], settings: Settings) -> Iterator[str]:
-    yield from (layer.input.name for layer in layers)
-    yield from (source.name for source in integer_chain(model, layers, settings).values())
+    def errors(self, plan: Plan) -> dict[Group, float]:
+        """The estimates, as shares of what the floor allows. The first call runs the model many times."""
+        return {candidate.group: self._sensitivities.error(candidate) for candidate in plan.quantized}
 
+    def error(self, plan: Plan) -> float:
+        return sum(self.errors(plan).values())
 
-def _plan_weight(
-    layer: Layer, input_grid: QParams | None, settings: Settings, rows: RowSamples | None
-) -> WeightPlan | None:
-    weight, wanted = layer.weight(), settings[layer.node].weights
-    if not np.isfinite([weight.min(), weight.max()]).all():
-        return None
-    if token_scaled(layer.input):
-        # The error's mean is multiplied by each token's scale, so it is no constant.
-        wanted.correct_bias = False
-    grid = weight_grid(
-        layer, weight, wanted, settings.target, float(input_grid.scale) if input_grid else None
-    )
-    # Codes that suit one reader's inputs would not suit the others, and the weight is stored once.
-    sample = rows.of(layer) if rows is not None and layer.owns_weight else None
-    return plan_weight(layer, weight, grid, wanted, settings.target, sample)
+    def correct(self, plan: Plan, errors: Mapping[Group, float]) -> None:
+        """Replace the estimates for the plan's groups with measured errors."""
+        for candidate in plan.quantized:
+            self._sensitivities.correct(candidate, errors[candidate.group])
 
+    @cached_property
+    def _sensitivities(self) -> Sensitivities:
+        return Sensitivities(self._model, self.table, self._context, self._floor, self._provider)
 
-def _plan_lookups(model: Model, settings: Settings, plan: Plan, layers: Sequence[Layer]) -> None:
-    tables: dict[Value, TablePlan | None] = {}
-    for layer in layers:  # a tied table is the output layer's weight, with a scale for each word
-        if layer.name in plan.layers and layer.is_linear:
-            weight, perm = plan.layers[layer.name].weight, layer.perm or (0, 1)
-            if weight.grid.axis is not None and perm[weight.grid.axis] == 0:
-                codes = Tensor(weight.codes.numpy().transpose(perm))
-                tables[layer.stored] = TablePlan(replace(weight.grid, axis=0), codes)
-    for node in find_lookups(model):
-        table, wanted = node.input(0), settings[node]
-        if wanted.exclude:
-            plan.floats[node.label] = EXCLUDED
-            continue
-        if table not in tables:
-            contents = table.numpy()
-            is_mask = not max(-float(contents.min()), float(contents.max())) < MASK_MAGNITUDE
-            tables[table] = (
-                None if is_mask else plan_table(contents.astype(np.float32, copy=False), wanted.weights)
-            )
-        if (found := tables[table]) is None:
-            plan.floats[node.label] = "its table holds a mask"
-        else:
-            plan.lookups[node.label] = found
+    def _problem(self, options: _Options, *, weighted: bool = True, penalized: bool = False) -> Problem:
+        """Unless it is `weighted`, it has local errors, for which nothing needs to be run."""
+        if all(len(each) == 1 for each in options):
+            return Problem([[Row(0, 0)] for _ in options])
+        rows, size = [], sum(entry.group.size for entry in self.table)
+        total = sum(max(map(self._price.of, each)) for each in options)
+        for entry, each in zip(self.table, options, strict=True):
+            costs, step = list(map(self._price.of, each)), 0.0
+            if penalized and self._price is self.time:  # a step back costs most where the weight is large
+                step = max(costs) + total * entry.group.size / size
+            errors = (self._sensitivities.error(x) if weighted else x.local_error for x in each)
+            priced = zip(each, costs, errors, strict=True)
+            rows.append([Row(cost + step * entry.steps[x], error, x.in_region) for x, cost, error in priced])
+        return Problem(rows, self._price.links)
 
+    def _allowance(self, plan: Plan, cost: float) -> float:
+        settings = self._context.settings
+        if self._price is not self.time:
+            widening = sum(x.group.size * max(8 - x.bits, 0) for x in plan.candidates)
+            return settings.recipe.eight_bit_share * widening
+        allowance = settings.recipe.max_overhead * cost
+        nodes = (layer.node for entry in self.table for layer in entry.group.layers)
+        if settings.mode == "auto" and not any(map(settings.asks_for_activations, nodes)):
+            return max(min(allowance, self.time.in_float - cost), 0)
+        return max(allowance, _MIN_ALLOWANCE * self.time.costs.operator(1))
 
-class _Grids:
-    """The grids of activations."""
-
-    def __init__(self, settings: Settings, statistics: Statistics) -> None:
-        self._settings, self._statistics = settings, statistics
-
-    def obstacle(self, layer: Layer) -> str | None:
-        """Why the layer cannot be quantized, if it cannot."""
-        seen = self._statistics.get(layer.input.name)
-        if seen is not None and not seen.empty and max(-seen.low, seen.high) >= MASK_MAGNITUDE:
-            return "its input holds a mask"
-        bias = layer.node.optional_input(2)
-        if bias is not None and not float(np.abs(bias.numpy()).max()) < MASK_MAGNITUDE:
-            return "its bias holds a mask"
-        finds_own_range = layer.node.is_op("Gemm", "MatMul") and layer.weight_index == 1
-        if self.of_input(layer) is None and (
-            not finds_own_range or self._settings.target.operators == Target.QDQ
-        ):
-            return NO_RANGE
+    def _dominant(self, plan: Plan) -> int | None:
+        errors, size = self.errors(plan), sum(entry.group.size for entry in self.table)
+        for index, group in enumerate(entry.group for entry in self.table):
+            if (
+                errors.get(group, 0) > _DOMINANT_ERROR * sum(errors.values())
+                and group.size <= _DOMINANT_SIZE * size
+            ):
+                return index
         return None
 
-    def of_input(self, layer: Layer) -> QParams | None:
-        value = layer.input
-        if (
-            (existing := value.made_by("DequantizeLinear"))
-            and (grid := qparams_of(existing))
-            and grid.per_tensor
-        ):
-            return grid
-        wanted = self._settings[layer.node].activations
-        if tokens := token_scaled(value):
-            wanted.calibration = Activations.MINMAX
-            if tokens.magnitudes:
-                wanted.range.min, wanted.range.max = -1, 1
-        return self._grid(value, wanted)
+    def _first_reason(self, entry: Entry, chosen: Candidate) -> str:
+        is_auto = self._context.settings.mode == "auto"
+        if entry.is_pinned:
+            return entry.refusal or Reason.RECIPE
+        if is_auto and any(candidate.scheme.computes_in_integers for candidate in entry.steps):
+            return Reason.FASTEST if chosen.scheme.computes_in_integers else Reason.NO_FASTER
+        if entry.refusal and (entry.steps[chosen] or is_auto):
+            return entry.refusal
+        return Reason.TABLE if not entry.group.by_input and self._price is self.time else Reason.MODE
 
-    def of_result(self, value: Value) -> QParams | None:
-        """Its readers' settings decide, since a layer's settings are about what it reads."""
-        producer = result_maker(value)
-        own = self._settings.shared_by([producer] if producer else [])
-        wanted = self._settings.shared_by(value.users).activations
-        if own.HasField("result_range"):
-            wanted.range.CopyFrom(own.result_range)
-        return self._grid(value, wanted)
 
-    def _grid(self, value: Value, wanted: Activations) -> QParams | None:
-        dtype = code_dtype(wanted)
-        if wanted.HasField("range"):
-            low, high = wanted.range.min, wanted.range.max
-        elif (seen := self._statistics.get(value.name)) is None or seen.empty:
-            return None
-        else:
-            method = Activations.Calibration.Name(wanted.calibration).lower()
-            low, high = choose_range(
-                seen, method, dtype=dtype, symmetric=wanted.symmetric, percentile=wanted.percentile
-            )
-        return QParams.from_range(low, high, dtype, symmetric=wanted.symmetric)
+def _chosen(options: _Options, choice: Choice) -> list[Candidate]:
+    return [each[index] for each, index in zip(options, choice, strict=True)]

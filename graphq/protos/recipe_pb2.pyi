@@ -19,7 +19,7 @@ UINT16: Type
 INT16: Type
 
 class Recipe(_message.Message):
-    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs")
+    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs", "eight_bit_share")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATIC: _ClassVar[Recipe.Mode]
@@ -27,11 +27,13 @@ class Recipe(_message.Message):
         WEIGHTS: _ClassVar[Recipe.Mode]
         WEIGHTS4: _ClassVar[Recipe.Mode]
         FLOAT16: _ClassVar[Recipe.Mode]
+        AUTO: _ClassVar[Recipe.Mode]
     STATIC: Recipe.Mode
     DYNAMIC: Recipe.Mode
     WEIGHTS: Recipe.Mode
     WEIGHTS4: Recipe.Mode
     FLOAT16: Recipe.Mode
+    AUTO: Recipe.Mode
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +48,7 @@ class Recipe(_message.Message):
     MIN_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
     IGNORE_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     FLOAT_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    EIGHT_BIT_SHARE_FIELD_NUMBER: _ClassVar[int]
     version: int
     mode: Recipe.Mode
     target: str
@@ -60,23 +63,26 @@ class Recipe(_message.Message):
     min_agreement: float
     ignore_outputs: _containers.RepeatedScalarFieldContainer[str]
     float_outputs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ...) -> None: ...
+    eight_bit_share: float
+    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ..., eight_bit_share: _Optional[float] = ...) -> None: ...
 
 class Override(_message.Message):
-    __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range")
+    __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range", "scheme")
     OP_TYPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     EXCLUDE_FIELD_NUMBER: _ClassVar[int]
     ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     RESULT_RANGE_FIELD_NUMBER: _ClassVar[int]
+    SCHEME_FIELD_NUMBER: _ClassVar[int]
     op_type: _containers.RepeatedScalarFieldContainer[str]
     name: _containers.RepeatedScalarFieldContainer[str]
     exclude: bool
     activations: Activations
     weights: Weights
     result_range: Range
-    def __init__(self, op_type: _Optional[_Iterable[str]] = ..., name: _Optional[_Iterable[str]] = ..., exclude: bool = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., result_range: _Optional[_Union[Range, _Mapping]] = ...) -> None: ...
+    scheme: str
+    def __init__(self, op_type: _Optional[_Iterable[str]] = ..., name: _Optional[_Iterable[str]] = ..., exclude: bool = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., result_range: _Optional[_Union[Range, _Mapping]] = ..., scheme: _Optional[str] = ...) -> None: ...
 
 class Range(_message.Message):
     __slots__ = ("min", "max")
@@ -127,7 +133,7 @@ class Activations(_message.Message):
     def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Activations.Granularity, str]] = ..., calibration: _Optional[_Union[Activations.Calibration, str]] = ..., percentile: _Optional[float] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., move_outliers: bool = ..., outlier_strength: _Optional[float] = ..., float_channels: _Optional[int] = ..., centre: bool = ...) -> None: ...
 
 class Weights(_message.Message):
-    __slots__ = ("type", "symmetric", "granularity", "rounding", "correct_bias")
+    __slots__ = ("type", "symmetric", "granularity", "rounding", "correct_bias", "fold_at_load", "block_size")
     class Granularity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PER_CHANNEL: _ClassVar[Weights.Granularity]
@@ -145,15 +151,19 @@ class Weights(_message.Message):
     GRANULARITY_FIELD_NUMBER: _ClassVar[int]
     ROUNDING_FIELD_NUMBER: _ClassVar[int]
     CORRECT_BIAS_FIELD_NUMBER: _ClassVar[int]
+    FOLD_AT_LOAD_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     type: Type
     symmetric: bool
     granularity: Weights.Granularity
     rounding: Weights.Rounding
     correct_bias: bool
-    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Weights.Granularity, str]] = ..., rounding: _Optional[_Union[Weights.Rounding, str]] = ..., correct_bias: bool = ...) -> None: ...
+    fold_at_load: bool
+    block_size: int
+    def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Weights.Granularity, str]] = ..., rounding: _Optional[_Union[Weights.Rounding, str]] = ..., correct_bias: bool = ..., fold_at_load: bool = ..., block_size: _Optional[int] = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("version", "base", "activations", "weights", "layer_ops", "types", "symmetric_only", "saturates", "quantize_results", "float_bias", "operators")
+    __slots__ = ("version", "base", "activations", "weights", "layer_ops", "types", "symmetric_only", "saturates", "quantize_results", "float_bias", "operators", "whole_blocks", "lowering", "speeds")
     class Operators(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         QDQ: _ClassVar[Target.Operators]
@@ -173,6 +183,9 @@ class Target(_message.Message):
     QUANTIZE_RESULTS_FIELD_NUMBER: _ClassVar[int]
     FLOAT_BIAS_FIELD_NUMBER: _ClassVar[int]
     OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    LOWERING_FIELD_NUMBER: _ClassVar[int]
+    SPEEDS_FIELD_NUMBER: _ClassVar[int]
     version: int
     base: str
     activations: Activations
@@ -184,4 +197,19 @@ class Target(_message.Message):
     quantize_results: bool
     float_bias: bool
     operators: Target.Operators
-    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layer_ops: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Type, str]]] = ..., symmetric_only: bool = ..., saturates: bool = ..., quantize_results: bool = ..., float_bias: bool = ..., operators: _Optional[_Union[Target.Operators, str]] = ...) -> None: ...
+    whole_blocks: bool
+    lowering: str
+    speeds: Speeds
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layer_ops: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Type, str]]] = ..., symmetric_only: bool = ..., saturates: bool = ..., quantize_results: bool = ..., float_bias: bool = ..., operators: _Optional[_Union[Target.Operators, str]] = ..., whole_blocks: bool = ..., lowering: _Optional[str] = ..., speeds: _Optional[_Union[Speeds, _Mapping]] = ...) -> None: ...
+
+class Speeds(_message.Message):
+    __slots__ = ("float_product", "integer_product", "element", "operator_start")
+    FLOAT_PRODUCT_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_PRODUCT_FIELD_NUMBER: _ClassVar[int]
+    ELEMENT_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_START_FIELD_NUMBER: _ClassVar[int]
+    float_product: float
+    integer_product: float
+    element: float
+    operator_start: float
+    def __init__(self, float_product: _Optional[float] = ..., integer_product: _Optional[float] = ..., element: _Optional[float] = ..., operator_start: _Optional[float] = ...) -> None: ...

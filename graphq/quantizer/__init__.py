@@ -1,4 +1,4 @@
-"""The whole job: prepare, calibrate, plan, edit, check, repair."""
+"""The whole job: prepare, calibrate, plan, emit, check, fall back."""
 
 from graphq.quantizer.check import BudgetError
 from graphq.quantizer.report import Report, Result

@@ -3,14 +3,18 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from graphq.calibrate.collection import collect_statistics
+from graphq.calibrate.collection import observe
 from graphq.calibrate.fingerprint import fingerprint
 from graphq.calibrate.statistics import Statistics
 from graphq.errors import InputError
 from graphq.formats.models import ModelSource, load
 from graphq.formats.samples import SampleSource
-from graphq.plan import observed_values
+from graphq.layers import find_layers
+from graphq.plan.observing import watch_for
+from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.preparation import prepared
+from graphq.recipe import Settings
+from graphq.runtime.padding import without_padding
 from graphq.runtime.samples import read_samples
 
 
@@ -33,9 +37,8 @@ def calibrate_activations(
         )
     with ThreadPoolExecutor(1) as pool:  # hashing leaves the interpreter free
         identity = pool.submit(fingerprint, loaded.copy())
-        samples, loaded = read_samples(data, loaded), prepared(loaded)
-    statistics = collect_statistics(
-        loaded, samples, observed_values(loaded), provider=provider, client=client
-    )
+        samples, loaded = without_padding(loaded, read_samples(data, loaded)), prepared(loaded)
+    watch = watch_for(loaded, find_layers(loaded), Settings(Recipe(mode=Recipe.STATIC, integer_io=True)))
+    statistics = observe(loaded, samples, watch, provider=provider, client=client).statistics
     statistics.fingerprint = identity.result()
     return statistics

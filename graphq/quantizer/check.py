@@ -57,10 +57,13 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
     `held_out` says whether the evaluator's samples were kept out of calibration; None if that is unknown.
     """
     report = result.report
-    if not report.layers and report.float_layers and report.mode in ("static", "dynamic"):
-        report.warnings.append("No layer computes in integers, so the result is no faster.")
-    elif not report.layers:
-        report.warnings.append("Nothing was quantized: the model has no layer that this mode can take.")
+    if not report.layers:
+        cause = (
+            "every layer must stay in float"
+            if report.float_layers
+            else "it has no layer that this mode takes"
+        )
+        report.warnings.append(f"Nothing was quantized, and the model is as it was: {cause}.")
     try:
         comparison = evaluator.compare(result.model)
     except CannotRun as refusal:
@@ -80,7 +83,7 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
 def _describe(report: Report, comparison: Comparison, held_out: bool | None) -> None:
     report.comparison, count = comparison, comparison.samples
     report.check = f"checked on {count} batch{'es' if count > 1 else ''}, {_SAMPLE_KINDS[held_out]}"
-    if count == 1 and report.mode == "static" and held_out is not None:
+    if count == 1 and report.mode in ("auto", "static") and held_out is not None:
         report.warnings.append(
             "So few samples give poor ranges and an uncertain check. Give a hundred or so."
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphq.calibrate import Statistics, load_statistics
 from graphq.calibrate.fingerprint import fingerprint
@@ -15,14 +15,14 @@ from graphq.files import PathLike
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
-from graphq.plan import RecipeSource
-from graphq.plan.recipe import load_recipe
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
+from graphq.recipe import DEFAULT_TARGET, RecipeSource, load_recipe
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.releases import oldest_onnxruntime
+from graphq.targets import load_target
 
 StatisticsSource: TypeAlias = Statistics | PathLike | Iterable[PathLike]
 
@@ -41,6 +41,7 @@ def quantize(
     max_drop: float | None = None,
     stats: StatisticsSource | None = None,
     provider: str | None = None,
+    client: Any = None,
     integer_io: bool = False,
     outputs: Iterable[str] | str | None = None,
     input_range: tuple[float, float] | None = None,
@@ -48,8 +49,9 @@ def quantize(
 ) -> Result:
     """A quantized copy of the model, checked against the original, and a report.
 
-    The mode is `static` with `data` or `stats`, and `dynamic` without. `mode` and `target` take
-    precedence over the recipe's. Every output must meet a floor, which `min_sqnr` (in dB) and
+    The default mode, `auto`, gives each layer the fastest scheme that is accurate enough. `mode` and `target`
+    take precedence over the recipe's. With `client`, a Dask client or a scheduler's address, calibration
+    runs on that cluster. Every output must meet a floor, which `min_sqnr` (in dB) and
     `min_agreement` (a share) replace, and from which `ignore_outputs` are exempt. A `metric` that scores
     a model (higher is better) with the `max_drop` allowed adds to it. Layers stay in float until it is met,
     or else a `BudgetError` is raised. `outputs`, `input_range` and `fallback_range` are for a GraphDef.
@@ -68,6 +70,7 @@ def quantize(
                 recipe=recipe,
                 stats=stats,
                 provider=provider,
+                scheduler=client,
                 integer_io=integer_io,
             )
             return quantize_graphdef(
@@ -79,13 +82,17 @@ def quantize(
 
             check_provider(provider)
         wanted = _recipe(recipe, mode, target, integer_io, calibrated=data is not None or stats is not None)
+        if stats is not None and wanted.mode not in (Recipe.AUTO, Recipe.STATIC):
+            raise InputError("statistics belong to the auto and static modes")
         statistics = _statistics(stats, original)
         if floor != Floor():
             wanted.repair = True
         if data is not None:
             floor = _merge_floors(floor, wanted)
         floor = floor.for_mode(Recipe.Mode.Name(wanted.mode).lower())
-        result = quantize_onnx(original, data, wanted, floor=floor, statistics=statistics, provider=provider)
+        result = quantize_onnx(
+            original, data, wanted, floor=floor, statistics=statistics, provider=provider, client=client
+        )
         if needed := oldest_onnxruntime(result.model):
             result.report.oldest_onnxruntime, result.report.oldest_onnxruntime_reason = needed
         return result
@@ -114,12 +121,20 @@ def _recipe(
         raise InputError(f"the modes for an ONNX model are {', '.join(modes)}, not {mode!r}")
     if mode is not None:
         recipe.MergeFrom(Recipe(mode=mode.upper()))
-    elif not recipe.HasField("mode"):
-        recipe.mode = Recipe.STATIC if calibrated else Recipe.DYNAMIC
     if target is not None:
         recipe.target = os.fspath(target)
     if integer_io:
         recipe.integer_io = True
+    if not recipe.HasField("mode"):
+        needs_integers = recipe.integer_io or not load_target(recipe.target or DEFAULT_TARGET).knows_its_speed
+        in_integers = Recipe.STATIC if calibrated else Recipe.DYNAMIC
+        recipe.mode = in_integers if needs_integers or recipe.version == 1 else Recipe.AUTO
+    if recipe.mode == Recipe.STATIC and not calibrated:
+        raise InputError("the static mode needs data or statistics to take its ranges from")
+    if recipe.integer_io and recipe.mode != Recipe.STATIC:
+        raise InputError(
+            "integer inputs and outputs belong to the static mode, which needs data or statistics"
+        )
     return recipe
 
 

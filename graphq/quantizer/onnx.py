@@ -1,24 +1,43 @@
-"""The whole job for an ONNX model, in whichever mode the recipe names."""
+"""The whole job for an ONNX model: prepare, observe, plan, emit, lower and check."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from graphq.calibrate import Statistics
+from graphq.calibrate.collection import observe
+from graphq.calibrate.observations import Observations
 from graphq.errors import InputError
-from graphq.evaluate import Evaluator, Floor, split_samples
+from graphq.evaluate import Evaluator, Floor, Split, split_samples
+from graphq.evaluate.generated import likely_inputs
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.passes.qdq import IntegerIO
-from graphq.pipeline import run_pass
-from graphq.plan import Settings
+from graphq.passes.quantize.planning import upgrade_for
+from graphq.pipeline import PassManager, run_pass
+from graphq.plan import Emitter, Plan, Planner
+from graphq.plan.costs import MeasuredCosts
+from graphq.plan.equalization import equalize
+from graphq.plan.observing import calibrates, watch_for
+from graphq.plan.selection import computes_in_integers, select_layers
 from graphq.protos.recipe_pb2 import Recipe
-from graphq.quantizer.build import Evidence
 from graphq.quantizer.check import check, inlined, runs_fused
-from graphq.quantizer.decisions import recipe_text
-from graphq.quantizer.integer import IntegerJob
-from graphq.quantizer.report import Report, Result
-from graphq.quantizer.weight_only import shrink_weights
+from graphq.quantizer.describing import describe
+from graphq.quantizer.fallback import Fallback
+from graphq.quantizer.preparation import prepared
+from graphq.quantizer.report import Result
+from graphq.quantizer.speed import is_slower, measure_latency, timing_cache
+from graphq.recipe import Settings
 from graphq.runtime import Feed
+from graphq.runtime.padding import without_padding
 from graphq.runtime.samples import read_samples
+from graphq.runtime.timing import Latency
+from graphq.schemes import Candidate, Context
+
+_MARGINS = (1.1, 1.4, 2, 100)
+"""How much faster than float a kernel must seem. Each next one is tried if the whole model is slower."""
+
+_TRACING_SAMPLES = 4
 
 
 def quantize_onnx(
@@ -29,76 +48,123 @@ def quantize_onnx(
     floor: Floor,
     statistics: Statistics | None,
     provider: str | None,
+    client: Any = None,
 ) -> Result:
-    mode = Recipe.Mode.Name(recipe.mode).lower()
-    if recipe.mode == Recipe.STATIC and data is None and statistics is None:
-        raise InputError("the static mode needs data or statistics to take its ranges from")
-    if recipe.mode != Recipe.STATIC and (statistics is not None or recipe.integer_io):
-        raise InputError(f"statistics and integer inputs belong to the static mode, not to {mode}")
     original.make_names_unique()
-    samples = () if data is None else read_samples(data, original)
-    calibrates = bool(samples) and statistics is None and recipe.mode in (Recipe.STATIC, Recipe.WEIGHTS4)
+    settings = Settings(recipe, original)
+    samples: Sequence[Feed] = () if data is None else read_samples(data, original)
+    if computes_in_integers(settings):
+        samples = without_padding(original, samples)
+    job = _Job(original, settings, _split(samples, settings, floor, statistics), floor, provider)
+    job.observe(statistics, client)
+    return job.finish(*job.plan())
+
+
+def _split(samples: Sequence[Feed], settings: Settings, floor: Floor, statistics: Statistics | None) -> Split:
+    recipe, will_calibrate = settings.recipe, bool(samples) and statistics is None and calibrates(settings)
     every = recipe.hold_out_every if recipe.HasField("hold_out_every") else None
-    split = split_samples(samples, every, calibrates=calibrates)
-    calibration, held_out = split.calibration, split.is_held_out or not calibrates
-    if calibrates:
+    split = split_samples(samples, every, calibrates=will_calibrate)
+    if will_calibrate:
         recipe.hold_out_every = split.hold_out_every
-    if floor.needs_samples and not held_out:
+    if floor.needs_samples and will_calibrate and not split.is_held_out:
         raise InputError(
             "a budget is confirmed on samples kept out of calibration, and there is none to keep out"
         )
-    settings = Settings(recipe, original)
-    reference, fused = inlined(original), not samples or runs_fused(settings.target)
-    confirmation = Evaluator(reference, split.confirmation, floor, provider, fused)
-    search = Evaluator(reference, split.search, floor, provider, fused)
-    if recipe.integer_io and recipe.repair:
-        recipe.float_outputs.extend(
-            x for x in search.outputs_needing_floats() if x not in recipe.float_outputs
+    return split
+
+
+class _Job:
+    def __init__(
+        self, original: Model, settings: Settings, split: Split, floor: Floor, provider: str | None
+    ) -> None:
+        self._original, self._settings, self._split = original, settings, split
+        self._floor, self._provider, self._reference = floor, provider, inlined(original)
+        self._samples = split.calibration or split.search
+        self._search, self._confirmation = (
+            self._evaluator(x, floor) for x in (split.search, split.confirmation)
         )
-        settings = Settings(recipe, original)
-    if recipe.mode in (Recipe.STATIC, Recipe.DYNAMIC):
-        job = IntegerJob(
-            original, settings, Evidence(calibration, statistics, provider), calibration or samples
+        if (recipe := settings.recipe).integer_io and recipe.repair:
+            uneven = self._search.outputs_needing_floats()
+            recipe.float_outputs.extend([name for name in uneven if name not in recipe.float_outputs])
+        self._model = prepared(original, for_integers=computes_in_integers(settings))
+        settings.require_matches(self._model)
+        upgrade_for(self._model, settings)
+        self._selection = select_layers(self._model, settings)
+
+    def observe(self, statistics: Statistics | None, client: Any) -> None:
+        model, settings, samples = self._model, self._settings, self._split.calibration
+        observations, self._equalized = Observations(statistics or Statistics()), list[str]()
+        self._has_statistics = statistics is not None
+        if samples:
+            options = {"provider": self._provider, "client": client}
+            if settings.mode in ("auto", "static"):
+                self._equalized = equalize(model, self._selection.layers, samples, settings, **options)
+            if self._equalized:
+                self._selection = select_layers(model, settings)
+            watch = watch_for(model, self._selection.layers, settings, len(samples))
+            observations = observe(model, samples, watch, **options)
+        self._context = Context(settings, observations, self._samples)
+        self._emitter = Emitter(model, self._context)
+
+    def plan(self) -> tuple[Plan, Model, Latency | None]:
+        settings, cache = self._settings, timing_cache(self._settings.target)
+        costs = MeasuredCosts(settings, cache) if cache and settings.mode == "auto" else None
+        planner = Planner(
+            self._model, self._selection.groups, self._context, costs, self._floor, self._provider
         )
-        if recipe.repair:
-            job.meet(search, confirmation)
-        result = job.result(mode)
-    else:
-        result = _shrunk(original, calibration or samples, mode, settings)
-    if calibration and not any(array.any() for feed in calibration for array in feed.values()):
-        result.report.warnings.append("Every sample is all zeros, so real inputs will be far off the ranges.")
-    if recipe.integer_io:
-        result = _with_integer_interface(result)
-    check(result, original, confirmation, held_out=held_out if statistics is None else None)
-    return result
-
-
-def _with_integer_interface(result: Result) -> Result:
-    model, warnings = result.model.copy(), result.report.warnings
-    changed = run_pass(IntegerIO(), model)
-    interface = {value.name: value for value in model.graph.inputs} | model.graph.outputs_by_name()
-    if not changed:
-        warnings.append("No input or output could be made an integer.")
-    elif floats := [name for name, x in interface.items() if x.dtype is not None and x.dtype.kind == "f"]:
-        warnings.append(f"These inputs and outputs could not be made integers: {', '.join(floats)}.")
-    return Result(model, result.report)
-
-
-def _shrunk(original: Model, samples: Sequence[Feed], mode: str, settings: Settings) -> Result:
-    recipe = settings.recipe
-    if any(part.HasField(x) for part in (recipe, *recipe.layers) for x in ("activations", "weights")):
-        raise InputError(f"of a recipe's settings, the {mode} mode takes only exclusions")
-    settings.require_matches(original)
-    excluded = {node.label for node in original.graph.all_nodes() if settings[node].exclude}
-    result = Result(original.copy(), Report(mode, recipe=recipe_text(recipe)))
-    if recipe.target:
-        result.report.notes.append(f"The {mode} mode is the same for every target.")
-    for weight in shrink_weights(result.model, samples, mode=mode, excluded=excluded):
-        if weight.changed:
-            result.report.layers |= dict.fromkeys(
-                weight.layers,
-                (f"{weight.storage} weight" + (f" [{weight.reason}]" if weight.reason else ""),),
+        fallback = Fallback(planner, self._build, self._search, self._confirmation, self._tracer)
+        is_timed = planner.has_choices and (costs or self._samples) and settings.mode != "float16"
+        for planner.time.margin in _MARGINS:
+            plan = fallback.best_plan() if settings.recipe.repair else fallback.first_plan()
+            model = fallback.build(plan.candidates)
+            latency = (
+                measure_latency(self._original, model, self._samples, cache) if cache and is_timed else None
             )
-        else:
-            result.report.float_layers |= dict.fromkeys(weight.layers, weight.reason)
-    return result
+            if not (costs and is_slower(latency) and planner.could_run_in_float(plan)):
+                break
+        may_stay_float = self._floor.is_default and settings.recipe.repair and not settings.recipe.integer_io
+        if may_stay_float and self._misses_floor(model) and not planner.in_float().quantized:
+            return planner.in_float(), self._original, None
+        return plan, model, latency
+
+    def finish(self, plan: Plan, model: Model, latency: Latency | None) -> Result:
+        settings, calibration = self._settings, self._split.calibration
+        report = describe(self._model, self._selection, plan, self._emitter, settings, self._equalized)
+        report.latency = latency
+        if calibration and not any(array.any() for feed in calibration for array in feed.values()):
+            report.warnings.append("Every sample is all zeros, so real inputs will be far off the ranges.")
+        if settings.recipe.integer_io:
+            interface = {x.name: x for x in model.graph.inputs} | model.graph.outputs_by_name()
+            if floats := [
+                name for name, x in interface.items() if x.dtype is not None and x.dtype.kind == "f"
+            ]:
+                report.warnings.append(
+                    f"These inputs and outputs could not be made integers: {', '.join(floats)}."
+                )
+        result = Result(model if report.layers or settings.recipe.integer_io else self._original, report)
+        held_out = None if self._has_statistics else self._split.is_held_out or not calibration
+        check(result, self._original, self._confirmation, held_out=held_out)
+        return result
+
+    def _build(self, candidates: Sequence[Candidate]) -> Model:
+        integer_io = self._settings.recipe.integer_io
+        model = self._emitter.emit(candidates, self._model.copy())
+        PassManager(self._settings.target.lowering(integer_io=integer_io)).apply(model)
+        if integer_io:
+            run_pass(IntegerIO(), model)
+        return model
+
+    def _misses_floor(self, model: Model) -> bool:
+        comparison = self._confirmation.compare(model)
+        return bool(comparison.shortfall) and not any(output.kind == "empty" for output in comparison)
+
+    def _evaluator(self, samples: Sequence[Feed], floor: Floor, **options: int) -> Evaluator:
+        fused = not samples or runs_fused(self._settings.target.spec)
+        return Evaluator(self._reference, samples, floor, self._provider, fused, **options)
+
+    def _tracer(self) -> Evaluator:
+        """Judges the trials that trace an error to its layers: few samples, and not the user's metric."""
+        samples = self._samples or likely_inputs(self._original, _TRACING_SAMPLES)
+        return self._evaluator(
+            samples, replace(self._floor, metric=None, max_drop=None), max_samples=_TRACING_SAMPLES
+        )

@@ -1,12 +1,13 @@
 """The float model that statistics, recipes and plans refer to."""
 
-from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Model
+from graphq.layers import LAYER_OPS
 from graphq.passes.prepare import prepare
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
 from graphq.passes.quantize import normalize_layers
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
+from graphq.passes.weights import TieTables
 from graphq.pipeline import PassManager
 
 _OLDEST_OPSET_KEPT = 13
@@ -16,19 +17,23 @@ _OPSET_FOR_OLD_MODELS = 17
 """The first with LayerNormalization, into which outliers can be folded."""
 
 
-def prepared(model: Model) -> Model:
-    """An optimized copy in which every node and value has a name of its own."""
+def prepared(model: Model, *, for_integers: bool = True) -> Model:
+    """An optimized copy in which every node and value has a name of its own.
+
+    Integer kernels need their layers in a normal form, in which those of float16 compute in float32.
+    """
     if model.format != "onnx":
         return model.copy()
     opset = model.opsets.get("", 0)
     passes = [
         prepare(opset if opset >= _OLDEST_OPSET_KEPT else _OPSET_FOR_OLD_MODELS),
+        TieTables(),  # before the optimizer might fold a scale into one of the two copies
         optimize(),
         HoistSlices(),
         fold_fake_quant(),
         move_integers(),
         remove_requantize(),
-        normalize_layers(),
+        *([normalize_layers()] if for_integers else []),
     ]
     ready = model.copy()
     ready.make_names_unique()

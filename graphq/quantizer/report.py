@@ -4,6 +4,13 @@ from dataclasses import dataclass, field
 
 from graphq.evaluate import Comparison
 from graphq.ir import Model
+from graphq.runtime.timing import Latency
+
+
+@dataclass(frozen=True)
+class Decision:
+    scheme: str
+    reason: str
 
 
 @dataclass
@@ -16,6 +23,10 @@ class Report:
     """Each layer or table that was quantized, with what was done to it."""
     float_layers: dict[str, str] = field(default_factory=dict)
     """Each one left in float, with the reason."""
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    """How each layer of an ONNX model runs, and why."""
+    latency: Latency | None = None
+    """Beside the float model's, on one core of this machine. None if it was not timed."""
     comparison: Comparison | None = None
     """Against the float model. None if it was not checked."""
     check: str = ""

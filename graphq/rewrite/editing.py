@@ -11,7 +11,7 @@ from graphq.ir import Graph, Node, Op, Origin, Value
 from graphq.ir.cloning import clone_nodes
 from graphq.rewrite.builder import Builder
 
-__all__ = ["producer", "prune", "splice", "stage"]
+__all__ = ["producer", "prune", "put_after", "set_operand", "splice", "stage"]
 
 
 class SizeTracker:
@@ -70,6 +70,19 @@ def stage(b: Builder, name: str, data: Value, outputs: int = 1, **parameters: An
     operands = [given.get(position) for position in range(1, max(given, default=0) + 1)]
     attrs = {key: parameters[key] for key, position in positions.items() if position is None}
     return b.node(name, data, *operands, outputs=outputs, **attrs)
+
+
+def set_operand(b: Builder, node: Node, index: int, value: Value) -> None:
+    """Commit `value` as an operand of `node`, and remove whatever made only the old one."""
+    old = node.optional_input(index)
+    b.commit(value)
+    node.graph.set_input(node, index, value)
+    node.graph.sweep([old], lambda _: True)
+
+
+def put_after(b: Builder, old: Value, new: Value) -> None:
+    """Commit `new`, which is computed from `old`, and have everything else read it instead."""
+    old.graph.replace(old, new, sparing=b.commit(new))
 
 
 def producer(value: Value) -> Node:

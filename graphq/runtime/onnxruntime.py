@@ -1,5 +1,6 @@
 """ONNX Runtime, in process. Importing this module loads it."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,9 +37,12 @@ class OrtSession:
         optimize: bool = True,
         threads: int = 0,
         prepack: bool = True,
+        profile: Path | None = None,
     ) -> None:
         options = _options(optimize, threads)
         options.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
+        if profile is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         with _staged(model) as source:
             self._session = _create(source, options, provider)
         self._outputs = [output.name for output in self._session.get_outputs()]
@@ -48,6 +52,14 @@ class OrtSession:
             return dict(zip(self._outputs, self._session.run(None, dict(feed)), strict=True))
         except Exception as error:  # the runtime's exceptions share no narrower base
             raise CannotRun(f"ONNX Runtime cannot run the model: {_gist(error)}") from error
+
+    def end_profile(self) -> dict[tuple[str, str], list[float]]:
+        """The seconds of each run of each node, by its operator and name."""
+        seconds: dict[tuple[str, str], list[float]] = {}
+        for event in json.loads(Path(self._session.end_profiling()).read_bytes()):
+            if event["cat"] == "Node":
+                seconds.setdefault((event["args"]["op_name"], event["name"]), []).append(event["dur"] / 1e6)
+        return seconds
 
 
 def check_provider(provider: str | None) -> str:

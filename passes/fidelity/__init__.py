@@ -1,7 +1,5 @@
 """Rewrites of a float model that change nothing but how well it quantizes."""
 
-from graphq.passes.fidelity.equalization import EqualizeChannels
-from graphq.passes.fidelity.outliers import MoveOutliers
-from graphq.passes.fidelity.tokens import ScaleTokens
+from graphq.passes.fidelity.transforms import EqualizeChannels, MoveOutliers, ScaleTokens
 
 __all__ = ["EqualizeChannels", "MoveOutliers", "ScaleTokens"]

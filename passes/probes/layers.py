@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphq.calibrate.layers import LAYER_OPS
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, Model, Node, Value
+from graphq.layers import LAYER_OPS
 from graphq.passes.probes.operands import Operand, contents, is_codes, stored_behind
 from graphq.passes.probes.ports import recorded_input_grids
 

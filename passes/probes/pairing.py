@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphq.calibrate.layers import LAYER_OPS, Layer, find_layers, layer_of
 from graphq.ir import Array, Model, Node
+from graphq.layers import LAYER_OPS, Layer, find_layers, layer_of
 from graphq.passes.probes.layers import QuantizedLayer, tail_of
 
 _SUFFIXES = re.compile(r"(_MatMul)?_quant$|_quantized$|_QuantizeLinear_Input$|/MatMulAddFusion.*$")
@@ -31,7 +31,9 @@ def pair_layers(layers: Sequence[QuantizedLayer], reference: Model) -> dict[Quan
         if found := next((x for x in candidates if x not in taken and _can_be(layer, x)), None):
             pairs[layer] = found
             taken.add(found)
-    free = [layer for layer in find_layers(reference) if layer.node not in taken]
+    free = [
+        layer for layer in find_layers(reference) if layer.node not in taken and layer.node.is_op(*LAYER_OPS)
+    ]
     for layer in layers:
         if layer not in pairs and (alike := _most_alike(layer, free)):
             pairs[layer] = alike.node
@@ -41,13 +43,13 @@ def pair_layers(layers: Sequence[QuantizedLayer], reference: Model) -> dict[Quan
 
 def float_weight(layer: QuantizedLayer, original: Layer) -> Array:
     """The original's weight, laid out as the quantized layer reads its own."""
-    weight = original.weight().T if _is_flipped(layer, original.node) else original.weight()
+    weight = original.weight.numpy().T if _is_flipped(layer, original.node) else original.weight.numpy()
     ratio = original.node.attrs.get("alpha", 1) / layer.attrs.get("alpha", 1)
     return weight if ratio == 1 else weight * np.float32(ratio)
 
 
 def weight_shape(layer: QuantizedLayer, original: Layer) -> tuple[int, ...]:
-    return original.shape[::-1] if _is_flipped(layer, original.node) else original.shape
+    return original.weight.shape[::-1] if _is_flipped(layer, original.node) else original.weight.shape
 
 
 def _is_flipped(layer: QuantizedLayer, original: Node) -> bool:
@@ -79,7 +81,7 @@ def _can_be(layer: QuantizedLayer, node: Node) -> bool:
         return layer.op not in LAYER_OPS or layer_of(node) is None
     if layer.op == "Gather":
         return node.input(0).const is not None
-    if (found := layer_of(node)) is None or found.weight_index != layer.weight_index:
+    if (found := layer_of(node)) is None or found.weight.index != layer.weight_index:
         return False
     return layer.weight.value.shape in (None, weight_shape(layer, found))
 

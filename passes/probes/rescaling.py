@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphq.calibrate.layers import Layer, layer_of
 from graphq.dialects import Trait, has_trait
 from graphq.ir import Array, LazyTensor, Node, Tensor, Value
+from graphq.layers import Conv, Layer, Lookup, layer_of, token_scaled
 from graphq.passes.probes.layers import QuantizedLayer, tail_of
 from graphq.passes.probes.operands import Operand, contents
 from graphq.passes.probes.pairing import float_weight, likeness, weight_shape
-from graphq.plan.input_forms import token_scaled
 
 _KEEPS_CHANNELS = (
     "AveragePool", "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "GlobalAveragePool", "GlobalMaxPool",
@@ -48,23 +47,23 @@ class Rescaling:
     def originals(self, layer: QuantizedLayer, original: Node) -> Originals | None:
         self._tails.update(tail_of(layer))
         found = layer_of(original)
-        if found is None or layer.weight is None:
+        if found is None or isinstance(found, Lookup) or layer.weight is None:
             return None
         bias = None
         if found.bias is not None:
             bias = found.bias[0].input(found.bias[1]).numpy().ravel() * original.attrs.get("beta", 1)
         input_scale, shifted = self._input_form(layer, found)
         factor, output_scale = np.ones((), np.float32), None
-        if (input_scale is not None or found.is_conv) and (own := layer.weight.numpy()) is not None:
+        if (input_scale is not None or isinstance(found, Conv)) and (own := layer.weight.numpy()) is not None:
             weight = float_weight(layer, found)
             if input_scale is not None:
                 factor = _confirmed(_along_inputs(input_scale, layer, weight.shape), own, weight, found)
-            if found.is_conv:
+            if isinstance(found, Conv):
                 output_scale = _output_scale(own, weight * factor, _own_bias(layer), bias)
         rescaled = factor.ndim > 0
         if output_scale is not None:
-            self._output_scales[layer.node] = output_scale.reshape(-1, *[1] * (len(found.shape) - 2))
-            factor = factor * output_scale.reshape(-1, *[1] * (len(found.shape) - 1))
+            self._output_scales[layer.node] = output_scale.reshape(-1, *[1] * (len(found.weight.shape) - 2))
+            factor = factor * output_scale.reshape(-1, *[1] * (len(found.weight.shape) - 1))
             bias = None if bias is None else bias * output_scale
         return Originals(_scaled_weight(layer, found, factor), None if shifted else bias, rescaled)
 
@@ -77,10 +76,10 @@ class Rescaling:
 
     def _input_form(self, layer: QuantizedLayer, found: Layer) -> tuple[Array | None, bool]:
         """By what the channels of the input have been divided, if by anything, and whether shifted."""
-        if not (found.is_conv or found.is_linear):
+        if found.window is None:
             return None, False
-        gain, offset = self._affine_part(found.input, found.input_channels)
-        own_gain, own_offset = self._affine_part(layer.inputs[0].value, found.input_channels)
+        gain, offset = self._affine_part(found.input, found.window.channels)
+        own_gain, own_offset = self._affine_part(layer.inputs[0].value, found.window.channels)
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = np.nan_to_num(gain / own_gain, nan=1, posinf=0, neginf=0)
             scale[np.isnan(own_gain) & ~np.isnan(gain)] = 0
@@ -149,8 +148,8 @@ def _own_bias(layer: QuantizedLayer) -> Array | None:
 
 
 def _scaled_weight(layer: QuantizedLayer, found: Layer, factor: Array) -> Tensor:
-    stored = found.stored.const
-    if stored and factor.ndim == 0 and found.perm is None and layer.attrs == found.node.attrs:
+    stored = found.weight.tensor
+    if factor.ndim == 0 and found.weight.perm is None and layer.attrs == found.node.attrs:
         return stored
     return LazyTensor(np.float32, weight_shape(layer, found), lambda: float_weight(layer, found) * factor)
 
@@ -159,14 +158,19 @@ def _confirmed(factor: Array, own: Array, weight: Array, found: Layer) -> Array:
     """The factor that the graph suggests for the input's channels, if the weights bear it out."""
 
     def level(x: Array) -> Array:  # a convolution's outputs may have factors as well
-        peaks = np.abs(x).max(tuple(range(1, x.ndim)), keepdims=True) if found.is_conv else None
+        peaks = np.abs(x).max(tuple(range(1, x.ndim)), keepdims=True) if isinstance(found, Conv) else None
         return x if peaks is None else x / np.where(peaks > 0, peaks, 1)
 
-    if not found.is_depthwise and likeness(level(own), level(weight * factor)) < likeness(
+    is_depthwise = isinstance(found, Conv) and found.is_depthwise
+    if not is_depthwise and likeness(level(own), level(weight * factor)) < likeness(
         level(own), level(weight)
     ):
         return np.ones((), np.float32)
-    return factor * _input_correction(own, weight * factor) if found.is_conv and found.groups == 1 else factor
+    return (
+        factor * _input_correction(own, weight * factor)
+        if isinstance(found, Conv) and found.groups == 1
+        else factor
+    )
 
 
 def _input_correction(own: Array, weight: Array) -> Array:

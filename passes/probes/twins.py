@@ -8,9 +8,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from graphq.calibrate.layers import LAYER_OPS
 from graphq.ir import Graph, Model, Node, Tensor, Value
 from graphq.ir.cloning import clone_nodes, clone_value
+from graphq.layers import LAYER_OPS
 from graphq.numerics import QParams
 from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.probes.layers import (

@@ -2,20 +2,14 @@
 
 from dataclasses import dataclass
 
-from graphq.calibrate.layers import find_layers, find_lookups
-from graphq.calibrate.statistics import Statistics
-from graphq.errors import InputError, suggest
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.numerics import LOSSY
-from graphq.passes.prepare import UpgradeOpset
-from graphq.passes.quantize.editor import Editor
 from graphq.passes.quantize.normal_form import normalize_layers
+from graphq.passes.quantize.planning import plan_model, upgrade_for
 from graphq.pipeline import Pass, register, run_pass
-from graphq.plan import Plan, RecipeSource, Settings, calibrated_plan, make_plan
-from graphq.plan.selection import dequantizer_of
-from graphq.protos.recipe_pb2 import Target
-from graphq.runtime.samples import read_samples
+from graphq.protos.recipe_pb2 import Activations, Recipe
+from graphq.recipe import RecipeSource, Settings, load_recipe
 
 
 @register
@@ -23,44 +17,27 @@ from graphq.runtime.samples import read_samples
 class InsertQuantizers(Pass):
     """Store weights and embeddings as integers, and quantize what the layers read.
 
-    Carries out `plan`, or else makes one from `recipe` and the samples in `data`, with ranges that
-    minimize error, compensated rounding and bias correction. Without data, matrix products find
-    their inputs' ranges as they run.
+    It follows `recipe`, with ranges of least error, GPTQ and bias correction from the samples in `data`.
+    Without data, matrix products find their inputs' ranges as they run. It leaves the layers' inputs
+    as they are: run move-outliers and scale-tokens first.
     """
 
     data: SampleSource | None = None
     recipe: RecipeSource = None
-    plan: Plan | None = None
     keeps = LOSSY
 
     def apply(self, model: Model) -> bool:
         if model.format != "onnx":
             return False
-        changed = False
-        if (plan := self.plan) is None:
-            settings = Settings(self.recipe)
-            changed |= run_pass(UpgradeOpset(settings.opset), model) | run_pass(normalize_layers(), model)
-            model.make_names_unique()
-            if self.data is None:
-                plan = make_plan(model, settings, Statistics())
-            else:
-                plan = calibrated_plan(model, read_samples(self.data, model), settings)
-        self._carry_out(plan, model)
-        return changed or bool(plan.layers or plan.lookups or plan.results)
-
-    def _carry_out(self, plan: Plan, model: Model) -> None:
-        values, layers, lookups = model.values(), find_layers(model), find_lookups(model)
-        known = {*values, *(layer.name for layer in layers), *(node.label for node in lookups)}
-        for name in (x for x in (*plan.results, *plan.layers, *plan.lookups) if x not in known):
-            raise InputError(f"the plan names {name!r}, which the model lacks{suggest(name, known)}")
-        editor = Editor(plan.target, self.name)
-        for name, grid in plan.results.items():
-            editor.quantize_result(values[name], grid)
-        for layer in layers:
-            if layer.name in plan.layers:
-                editor.quantize_layer(layer, plan.layers[layer.name])
-            elif plan.target.operators != Target.QDQ and dequantizer_of(layer.node.input(0)):
-                editor.keep_float(layer.node)
-        for node in lookups:
-            if node.label in plan.lookups:
-                editor.quantize_lookup(node, plan.lookups[node.label])
+        recipe = load_recipe(self.recipe)
+        recipe.mode = Recipe.STATIC
+        recipe.layers.add(
+            activations=Activations(granularity="PER_TENSOR", move_outliers=False, centre=False)
+        )
+        settings = Settings(recipe)
+        changed = upgrade_for(model, settings) | run_pass(normalize_layers(), model)
+        model.make_names_unique()
+        plan, emitter = plan_model(model, self.data, settings)
+        if plan.quantized:
+            emitter.emit(plan.candidates, model)
+        return changed or bool(plan.quantized)

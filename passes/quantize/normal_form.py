@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphq.calibrate.layers import layer_of
 from graphq.ir import Value
+from graphq.layers import layer_of
 from graphq.pipeline import register
 from graphq.rewrite import ROUNDING, Builder, Rewrite, Skip, op, rule, v
 
@@ -28,15 +28,15 @@ def normalize_gemm(
     b: Builder, x: Value, w: Value, c: Value | None, alpha: float, beta: float, flip: int, transB: int
 ) -> Value | Skip:
     """alpha A'B + beta C = A'(alpha B) + (beta C), and a C that is no stored vector is added after."""
-    if (layer := layer_of(b.root)) is None or layer.weight_index != 1:
+    if (layer := layer_of(b.root)) is None or layer.weight.index != 1:
         return Skip("the Gemm's right operand is no stored weight")
-    width = layer.shape[0 if transB else 1]
+    width = layer.weight.shape[0 if transB else 1]
     is_vector = c is not None and c.const is not None and c.const.shape == (width,)
     if alpha == 1 and not flip and (c is None or (is_vector and beta == 1)):
         return Skip("the Gemm is in normal form")
     operands = (
         b.Transpose(x, perm=[1, 0]) if flip else x,
-        w if alpha == 1 else layer.weight() * np.float32(alpha),
+        w if alpha == 1 else layer.weight.numpy() * np.float32(alpha),
     )
     if c is None or beta == 0:
         return b.Gemm(*operands, transB=transB or None)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphq.calibrate.layers import find_layers, find_lookups
 from graphq.ir import Model, Value
+from graphq.layers import Lookup, Product, find_layers
 from graphq.numerics import EXACT
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
@@ -19,9 +19,10 @@ class TieTables(Pass):
     keeps = EXACT
 
     def apply(self, model: Model) -> bool:
-        tables = dict.fromkeys(node.input(0) for node in find_lookups(model))
+        layers = find_layers(model)
+        tables = dict.fromkeys(layer.weight.stored for layer in layers if isinstance(layer, Lookup))
         changed = False
-        for weight in dict.fromkeys(layer.stored for layer in find_layers(model)):
+        for weight in dict.fromkeys(layer.weight.stored for layer in layers if isinstance(layer, Product)):
             if weight in tables or weight.is_output:
                 continue
             if table := next((table for table in tables if _is_transpose(weight, table)), None):

@@ -4,8 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import scipy.stats
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from graphq.calibrate.searches import entropy_edge, mse_bin
 

@@ -61,7 +61,7 @@ def test_a_file_changed_anywhere_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda proto: setattr(proto, "version", 2), "version 2, which needs a newer graphq"),
+        (lambda proto: setattr(proto, "version", 3), "version 3, which needs a newer graphq"),
         (lambda proto: setattr(proto, "format", "other"), "not a statistics file"),
         (lambda proto: setattr(proto.values[0], "high", np.nan), "damaged"),
         (lambda proto: proto.values[0].counts.append(1), "damaged"),

@@ -21,7 +21,7 @@ def test_the_summary_gives_size_error_and_float_layers(tmp_path):
     assert done.exit_code == 0
     for expected in (
         "of the size",
-        "Left in float (the recipe excludes it): /conv1/Conv",
+        "the recipe excludes it   /conv1/Conv",
         " dB",
         "Top-1 agreement",
     ):
@@ -34,7 +34,7 @@ def test_json_and_a_saved_recipe(tmp_path):
     report = json.loads(
         quantize(MODEL, "--data", DATA, "-o", first, "--json", "--save-recipe", recipe).stdout
     )
-    assert (report["mode"], report["bytes"]) == ("static", first.stat().st_size)
+    assert (report["mode"], report["bytes"]) == ("auto", first.stat().st_size)
     assert report["outputs"][0]["sqnr_db"] == report["sqnr_db"] > 35
     quantize(MODEL, "--data", DATA, "-o", second, "--recipe", recipe)
     assert second.read_bytes() == first.read_bytes()
@@ -42,7 +42,7 @@ def test_json_and_a_saved_recipe(tmp_path):
 
 def test_without_data_it_says_so(tmp_path):
     done = quantize(MODEL, "-o", tmp_path / "out.onnx")
-    assert "the mode is dynamic" in done.stdout
+    assert "give --data" in done.stdout
     assert "not checked" in done.stdout
 
 

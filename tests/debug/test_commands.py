@@ -17,7 +17,7 @@ import graphq
 from graphq.cli import main
 from graphq.debug.report import quantization_page
 from graphq.debug.sketch import sketch
-from graphq.plan.recipe import load_recipe
+from graphq.recipe import load_recipe
 from tests.debug.models import DIGITS, perceptron, sequences
 
 HOSTILE = ("<script>document.title='ran'</script>", '=1+1 [bold] $x^$ "q"')
@@ -142,7 +142,7 @@ def test_show_prints_the_model_or_part_of_it(files):
         "Add",
         "Tanh",
     ]
-    assert "# insert-quantizers, from" in run("show", files[0], "--passes", "insert-quantizers", "--origins")
+    assert "# dynamic, from" in run("show", files[0], "--passes", "insert-quantizers", "--origins")
     assert "did you mean '/conv1/Conv'" in run(
         "show", DIGITS / "model.onnx", "--around", "conv1/Conv", status=2
     )

@@ -10,14 +10,12 @@ import graphq
 from graphq.debug import Converter, QuantizationDebugger, QuantizationDebugOptions, diagnose
 from graphq.evaluate import Comparer
 from graphq.numerics import sqnr
-from graphq.passes.probes import own_noise
-from graphq.quantizer.preparation import prepared
-from graphq.runtime import open_session
 from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
 from tests.quantizer.models import sqnr as runtime_sqnr
 
 DIGIT_LAYERS = ["/conv1/Conv", "/conv2/Conv", "/conv3/Conv", "/hidden/Gemm", "/classifier/Gemm"]
 
+PER_TENSOR = "activations { granularity: PER_TENSOR move_outliers: false }"
 TOOLS = {
     "qdq": lambda *args: by_onnxruntime(*args),
     "qoperator": lambda *args: by_onnxruntime(*args, quant_format=QuantFormat.QOperator),
@@ -26,7 +24,9 @@ TOOLS = {
     ),
     "graphq": lambda model, feeds, _: graphq.quantize(model, feeds).model,
     "graphq-integer": lambda model, feeds, _: graphq.quantize(model, feeds, target="integer").model,
-    "graphq-integer-io": lambda model, feeds, _: graphq.quantize(model, feeds, integer_io=True).model,
+    "graphq-integer-io": lambda model, feeds, _: (
+        graphq.quantize(model, feeds, recipe=PER_TENSOR, integer_io=True).model
+    ),
     "graphq-openvino": lambda model, feeds, _: graphq.quantize(model, feeds, target="openvino").model,
     "graphq-weights": lambda model, *_: graphq.quantize(model, mode="weights").model,
 }
@@ -154,24 +154,6 @@ def test_layers_inside_branches_are_measured():
     assert by_name(findings)["skipped"].own_sqnr_db is None
 
 
-def test_own_noise_covers_tables_and_leaves_out_earlier_error():
-    model = parse(
-        "g (int64[1, 24] ids) => (float[1,24,16] y) { [table] x = Gather(t, ids) [dense] y = MatMul(x, w) }",
-        t=normal(40, 32),
-        w=normal(32, 16, seed=1),
-    )
-    feeds, reference = [{"ids": np.arange(24)[None]}], prepared(graphq.load(model))
-
-    def noise(recipe=""):
-        quantized = graphq.quantize(model, recipe=recipe + "activations { granularity: PER_TENSOR }").model
-        outputs = (open_session(x).run(feeds[0])["y"] for x in (reference, quantized))
-        return own_noise(reference, quantized, feeds), 10 ** (-sqnr(*outputs) / 10)
-
-    (both, _), (alone, at_output) = noise(), noise('layers { name: "table" exclude: true }')
-    assert alone == {"dense": pytest.approx(at_output, rel=0.2)}
-    assert both["dense"] == pytest.approx(alone["dense"], rel=0.2) and 1e-6 < both["table"] < 1e-4
-
-
 def by_nncf(monkeypatch, overflow_fix):
     monkeypatch.setenv("NNCF_CI", "1")
     nncf = pytest.importorskip("nncf")
@@ -215,7 +197,7 @@ def test_probes_leave_signed_activations_on_the_kernels_that_really_run(tmp_path
 
 def test_integer_inputs_and_outputs_are_converted():
     model, feeds = perceptron(), sequences()
-    quantized = graphq.quantize(model, feeds, integer_io=True).model
+    quantized = graphq.quantize(model, feeds, recipe=PER_TENSOR, integer_io=True).model
     assert graphq.compare(model, quantized, feeds).sqnr_db > 20
     findings = diagnose(model, quantized, feeds)
     assert [layer.name for layer in findings.layers] == ["first", "second"]

@@ -112,17 +112,17 @@ def test_a_result_that_does_not_run_is_refused_without_samples(monkeypatch):
         "(float[N,32] x) => (float[N,10] y) { s = Shape(W)  r = Flatten<axis=0>(x)  y = Reshape(r, s) }",
         W=(7, 10),
     )
-    monkeypatch.setattr("graphq.quantizer.build.Build.model", lambda *_: graphq.load(broken))
+    monkeypatch.setattr("graphq.quantizer.onnx._Job._build", lambda *_: graphq.load(broken))
     with pytest.raises(graphq.GraphqError, match="faulty"):
         graphq.quantize(mlp())
 
 
-def test_a_mode_that_does_not_search_is_refused_and_a_saved_recipe_keeps_a_lowered_floor():
-    weight = random_weight((64, 64)) + np.float32([500, -500, *[0] * 62])[:, None]
+def test_a_recipe_that_forbids_fallback_is_refused_and_a_saved_recipe_keeps_a_lowered_floor():
+    weight = random_weight((64, 64)) + np.float32([500, -500] * 32)[:, None]
     proto = build("(float[N,64] x) => (float[N,64] y) { y = MatMul(x, W) }", W=weight)
-    data = samples(proto, x=lambda random, shape: random.standard_normal(shape) * (np.arange(64) > 1))
+    data = samples(proto, x=lambda random, shape: random.standard_normal((shape[0], 32)).repeat(2, 1))
     with pytest.raises(BudgetError, match="20 dB are needed"):
-        graphq.quantize(proto, data, mode="weights")
+        graphq.quantize(proto, data, mode="weights", recipe="repair: false")
     lowered = graphq.quantize(proto, data, mode="weights", min_sqnr=-20)
     assert to_bytes(graphq.quantize(proto, data, recipe=lowered.report.recipe).model) == to_bytes(
         lowered.model

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import graphq
 from graphq.cli import main
 from graphq.formats.onnx import storage
-from graphq.plan.recipe import load_recipe
+from graphq.recipe import load_recipe
 from tests.faults.test_writing import python
 from tests.formats.onnx.weighted import adding, save_external, weights_of
 from tests.passes.texts import parse

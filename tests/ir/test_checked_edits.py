@@ -4,8 +4,7 @@ import networkx as nx
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from graphq.errors import InputError
 from graphq.ir import Op, Port, Type, verify

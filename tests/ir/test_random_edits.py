@@ -1,8 +1,7 @@
 """After any run of edits, the graph's indexes say what a plain scan of its nodes says."""
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from graphq import load
 from graphq.ir import Op, to_text, verify

@@ -184,7 +184,7 @@ def test_a_mask_that_reaches_a_layer():
         low = Less(x, limit)  masked = Where(low, least, x)  [masked] a = MatMul(masked, Diagonal)
         p = Softmax(a)  y = MatMul(p, W)
     }"""
-    holds(build(ROWS + text, Diagonal=np.eye(16, dtype=f32), W=SQUARE), 1)
+    assert ops(holds(build(ROWS + text, Diagonal=np.eye(16, dtype=f32), W=SQUARE), 2))["QuantizeLinear"] == 1
 
 
 def test_stacked_left_and_vector_weights():

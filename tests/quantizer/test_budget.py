@@ -3,9 +3,8 @@ import pytest
 
 import graphq
 from graphq.formats import to_bytes
+from graphq.plan.sensitivity import attribute_error
 from graphq.quantizer import BudgetError
-from graphq.quantizer.budget import fewest_to_raise
-from graphq.quantizer.sensitivity import rank_layers
 from tests.quantizer.models import (
     NO_FLOOR,
     build,
@@ -16,6 +15,8 @@ from tests.quantizer.models import (
     samples,
     sqnr,
 )
+
+FELL_BACK = "it fell back to meet the accuracy floor"
 
 
 def fragile(offset):
@@ -38,7 +39,7 @@ def test_a_budget_raises_only_the_layer_that_breaks_it():
     proto = fragile(20)
     assert graphq.quantize(proto, samples(proto), **NO_FLOOR).report.sqnr_db < 27
     result = graphq.quantize(proto, samples(proto), min_sqnr=29)
-    assert result.report.float_layers == {"l3": "raised to meet the floor"}
+    assert result.report.float_layers == {"l3": FELL_BACK}
     assert result.report.sqnr_db >= 29
     assert "not calibrated on" in result.report.check
 
@@ -46,7 +47,7 @@ def test_a_budget_raises_only_the_layer_that_breaks_it():
 def test_a_collapse_is_repaired_unasked():
     proto = fragile(300)
     result = graphq.quantize(proto, samples(proto))
-    assert result.report.float_layers == {"l3": "raised to meet the floor"}
+    assert result.report.float_layers == {"l3": FELL_BACK}
     assert sqnr(proto, result.model, samples(proto, seed=1)) > 25
     assert to_bytes(graphq.quantize(proto, samples(proto), recipe=result.report.recipe).model) == to_bytes(
         result.model
@@ -82,18 +83,32 @@ def test_the_runtime_does_not_quantize_a_convolution_that_was_left_in_float():
     assert kernels(model)["QLinearConv"] == 3
 
 
-def test_ranking_finds_the_culprits_in_few_runs():
-    harm = {f"l{i}": 1e-6 for i in range(128)} | {"l17": 1e-2, "l90": 2e-3}
+def test_trials_trace_the_error_in_few_runs():
+    harm = {f"l{i}": 1e-4 for i in range(128)} | {"l17": 1, "l90": 0.2}
     runs = []
 
-    def output_noise(names):
+    def trial(names):
         runs.append(names)
         return sum(harm[name] for name in names)
 
-    assert rank_layers(dict.fromkeys(harm, 1.0), output_noise)[:2] == ["l17", "l90"]
+    found = attribute_error(dict.fromkeys(harm, 1.0), trial)
+    assert (found["l17"], found["l90"]) == pytest.approx((1, 0.2))
     assert len(runs) < 32
 
 
-@pytest.mark.parametrize(("needed", "raised"), [("a", ["a"]), ("bf", ["b", "f"]), ("g", ["g"]), ("z", None)])
-def test_layers_that_do_not_help_are_not_raised(needed, raised):
-    assert fewest_to_raise("abcdefg", lambda names: set(needed) <= set(names)) == raised
+def test_a_culprit_that_the_estimates_miss_is_found_by_trials():
+    """Noise on the layer's result is harmless here; its weight's rounding meets an offset that cancels."""
+    proto = fragile(3000)
+    result = graphq.quantize(proto, samples(proto, 16), mode="weights")
+    assert result.report.float_layers == {"l3": FELL_BACK}
+
+
+def test_a_model_that_bears_no_quantized_layer_is_written_as_it_is():
+    weight = random_weight((32, 32), 9)
+    proto = build("(float[N,32] x) => (float[N,32] y) { y = MatMul(x, W) }", W=weight - weight.mean(0))
+    data = samples(
+        proto, 16, x=lambda random, shape: random.normal(size=shape) + random.normal(0, 1e4, (shape[0], 1))
+    )
+    result = graphq.quantize(proto, data)
+    assert result.model.to_onnx().graph.initializer == proto.graph.initializer
+    assert "Nothing was quantized" in result.report.warnings[0]

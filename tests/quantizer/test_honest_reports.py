@@ -44,7 +44,8 @@ def test_banned_words_do_not_flatter_a_language_model(mask):
 def test_a_mask_in_a_bias_is_not_quantized(mask):
     text = "(float[N,4,6,6] x) => (float[N,4,6,6] y) { [masked] a = Conv(x, W, B)  y = Softmax<axis=1>(a) }"
     proto = build(text, W=(4, 4, 1, 1), B=np.float32([0, 1, mask, 0]))
-    assert graphq.quantize(proto, samples(proto)).report.float_layers == {"masked": "its bias holds a mask"}
+    decision = graphq.quantize(proto, samples(proto)).report.decisions["masked"]
+    assert (decision.scheme, decision.reason) == ("weights", "it reads an attention mask")
 
 
 def test_a_budget_raises_layers_that_only_store_an_8_bit_weight():
@@ -53,16 +54,15 @@ def test_a_budget_raises_layers_that_only_store_an_8_bit_weight():
     proto = build(text, T=lopsided, W=(4, 4, 1, 1))
     data = samples(proto, 32, x=lambda random, shape: random.standard_normal(shape)[:, [0, 0, 2, 3]])
     result = graphq.quantize(proto, data, min_sqnr=30)
-    assert result.report.float_layers == {"up": "raised to meet the floor"}
+    assert result.report.float_layers == {"up": "it fell back to meet the accuracy floor"}
     assert sqnr(proto, result.model, data) > 30
 
 
 def test_convolutions_without_data_say_what_would_help():
     text = "(float[N,4,6,6] x) => (float[N,4,6,6] y) { y = Conv(x, W) }"
     report = graphq.quantize(build(text, W=(4, 4, 1, 1))).report
-    assert report.notes[0].startswith("Without data the mode is dynamic")
-    assert "--data" in report.notes[1]
-    assert report.warnings == ["No layer computes in integers, so the result is no faster."]
+    assert report.decisions["y/Conv"].scheme == "weights"
+    assert "--data" in report.decisions["y/Conv"].reason
 
 
 def test_samples_that_are_all_zeros_get_a_warning():

@@ -1,16 +1,17 @@
 """The time that accuracy may cost goes where it does the outputs most good."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import graphq
-from graphq.calibrate.layers import find_layers
-from graphq.evaluate.disturbance import Disturbance, output_noise
+from graphq.evaluate import Floor
+from graphq.evaluate.disturbance import Disturbance, output_errors
 from graphq.formats import to_bytes
-from graphq.plan.overhead import spared_work
-from graphq.quantizer.preparation import prepared
-from tests.quantizer.models import NO_FLOOR, build, ops, random_weight, samples, sqnr
+from tests.quantizer.models import NO_FLOOR, build, encoder, ops, random_weight, samples, sentences, sqnr
 
+quantize = partial(graphq.quantize, mode="static")
 PER_TOKEN = "a scale for each token"
 ENOUGH_FOR_ONE = "max_overhead: 0.25"
 
@@ -41,27 +42,15 @@ def scaled(result):
 @pytest.mark.parametrize(("weights", "favoured"), [((1, 0.05), "first"), ((0.05, 1), "second")])
 def test_the_layer_that_the_output_depends_on_is_served_first(weights, favoured):
     proto, data = twins(*weights)
-    assert scaled(graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == [favoured]
+    assert scaled(quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == [favoured]
 
 
 def test_the_allowance_trades_operators_for_accuracy():
     proto, data = twins(1, 1)
-    fast, best = (graphq.quantize(proto, data, recipe=f"max_overhead: {x}", **NO_FLOOR) for x in ("0", "inf"))
+    fast, best = (quantize(proto, data, recipe=f"max_overhead: {x}", **NO_FLOOR) for x in ("0", "inf"))
     assert (scaled(fast), scaled(best)) == ([], ["first", "second"])
     assert "Div" not in ops(fast.model)
     assert sqnr(proto, best.model, data) > sqnr(proto, fast.model, data) + 10
-
-
-def test_the_rows_that_hoisting_spares_earn_time():
-    proto = build(
-        """(float[1,16,32] x) => (float[1,8] y) {
-            p = MatMul(x, W)  first = Constant<value = int64 {0}>()  y = Gather<axis = 1>(p, first)
-        }""",
-        W=(32, 8),
-    )
-    [narrowed], [whole] = find_layers(prepared(graphq.load(proto))), find_layers(graphq.load(proto))
-    assert spared_work({narrowed: 1, whole: 16}) == 15 * 32 * 8
-    assert spared_work({whole: 16}) == 0
 
 
 def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
@@ -72,7 +61,7 @@ def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
         W=(256, 256),
         V=(256, 64),
     )
-    result = graphq.quantize(proto, samples(proto, 32))
+    result = quantize(proto, samples(proto, 32))
     assert "head" in scaled(result)
     louder = samples(proto, seed=1, x=lambda random, shape: random.standard_normal(shape) + 0.3)
     assert sqnr(proto, result.model, louder) > 30
@@ -80,8 +69,8 @@ def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
 
 def test_a_written_recipe_repeats_the_choices():
     proto, data = twins(1, 0.05)
-    result = graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)
-    assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+    result = quantize(proto, data, recipe=ENOUGH_FOR_ONE)
+    assert to_bytes(quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
 
 
 @pytest.mark.parametrize(
@@ -89,25 +78,28 @@ def test_a_written_recipe_repeats_the_choices():
 )
 def test_the_allowance_is_lifted_before_any_layer_goes_back_to_float(loud, options):
     proto, data = twins(1, 1, loud)
-    result = graphq.quantize(proto, data, **options)
+    result = quantize(proto, data, **options)
     assert scaled(result) == ["first", "second"] and result.report.sqnr_db > 33
-    assert any("Ignored max_overhead" in note for note in result.report.notes)
-    assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+    assert to_bytes(quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
 
 
 def test_what_the_recipe_demands_is_done_whatever_it_costs():
     proto, data = twins(1, 1)
     recipe = "max_overhead: 0 activations { granularity: PER_TOKEN move_outliers: true centre: true }"
-    found = ops(graphq.quantize(proto, data, recipe=recipe).model)
+    found = ops(quantize(proto, data, recipe=recipe).model)
     assert (found["Div"], found["Mul"]) == (2, 4) and found["Add"] > 2
 
 
-def test_a_recipe_written_without_samples_leaves_outliers_open():
-    proto, data = twins(1, 1)
-    assert (
-        "outliers"
-        not in graphq.quantize(proto, stats=graphq.calibrate_activations(proto, data)).report.recipe
+def test_stored_statistics_are_enough_to_move_outliers():
+    proto, data = encoder(), sentences(32)
+    with_data, with_statistics = (
+        sqnr(proto, quantize(proto, **evidence).model, sentences(seed=1))
+        for evidence in ({"data": data}, {"stats": graphq.calibrate_activations(proto, data)})
     )
+    plain = quantize(
+        proto, data, recipe="activations { move_outliers: false } repair: false", **NO_FLOOR
+    ).model
+    assert with_statistics > max(with_data - 3, sqnr(proto, plain, sentences(seed=1)) + 6)
 
 
 def test_random_operators_play_no_part_in_the_choice():
@@ -115,14 +107,14 @@ def test_random_operators_play_no_part_in_the_choice():
     proto.graph.node[-1].output[0] = "sum"
     proto.graph.node.add(op_type="RandomNormalLike", input=["sum"], output=["noise"])
     proto.graph.node.add(op_type="Add", input=["sum", "noise"], output=["y"])
-    assert output_noise(graphq.load(proto), data[:1], [Disturbance(["first"], 0)]) == [0]
-    assert scaled(graphq.quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == ["second"]
+    assert output_errors(graphq.load(proto), data[:1], [[Disturbance("a", 0)]]) == [0]
+    assert scaled(quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == ["second"]
 
 
 @pytest.mark.parametrize("share", ["-1", "nan"])
 def test_an_allowance_below_nothing_is_refused(share):
     with pytest.raises(graphq.GraphqError, match="max_overhead"):
-        graphq.quantize(*twins(1, 1), recipe=f"max_overhead: {share}")
+        quantize(*twins(1, 1), recipe=f"max_overhead: {share}")
 
 
 def test_noise_is_followed_to_the_output_from_inside_a_branch_too():
@@ -139,6 +131,8 @@ def test_noise_is_followed_to_the_output_from_inside_a_branch_too():
         Two=np.float32([2]),
         Three=np.float32([3]),
     )
-    probes = [Disturbance([name], 0.3) for name in ("outer", "inner", "idle")]
-    found = output_noise(graphq.load(proto), [{"x": np.ones((64, 64), np.float32)}], probes)
+    probes = [[Disturbance("x", 0.3, [name])] for name in ("outer", "inner", "idle")]
+    found = output_errors(
+        graphq.load(proto), [{"x": np.ones((64, 64), np.float32)}], probes, Floor(min_sqnr=0)
+    )
     assert found == pytest.approx([gain**2 * 0.3**2 / 3 / 5**2 for gain in (2, 3, 0)], rel=0.05)

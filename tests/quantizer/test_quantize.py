@@ -5,6 +5,7 @@ import pytest
 import graphq
 from graphq.formats import to_bytes
 from graphq.quantizer import BudgetError
+from graphq.runtime.padding import without_padding
 from tests.quantizer.models import (
     INTEGER_KERNELS,
     NO_FLOOR,
@@ -37,7 +38,8 @@ def test_the_result_is_accurate_standard_and_has_the_same_interface(proto, data)
     assert (written.graph.input, written.graph.output) == (proto.graph.input, proto.graph.output)
     assert {node.domain for node in written.graph.node} == {""}
     assert sqnr(proto, written, data(seed=1)) > 32
-    assert result.report.sqnr_db == pytest.approx(sqnr(proto, written, data()[3::4]), abs=0.1)
+    held_out = without_padding(graphq.load(proto), data())[3::4]
+    assert result.report.sqnr_db == pytest.approx(sqnr(proto, written, held_out), abs=0.1)
     assert not result.report.warnings
     assert proto.SerializeToString() == before
 
@@ -81,11 +83,11 @@ def test_a_sentence_gives_the_same_however_it_is_padded(data):
 
 
 @each_model
-def test_without_data_the_mode_is_dynamic_and_unchecked(proto, data):
+def test_without_data_the_result_is_unchecked(proto, data):
     result = graphq.quantize(proto)
-    assert (result.report.mode, result.report.comparison) == ("dynamic", None)
+    assert (result.report.mode, result.report.comparison) == ("auto", None)
     assert "not checked" in result.report.check
-    assert "the mode is dynamic" in " ".join(result.report.notes)
+    assert "dynamic" in {decision.scheme for decision in result.report.decisions.values()}
     assert result.model.weight_bytes < 0.35 * graphq.load(proto).weight_bytes
     assert sqnr(proto, result.model, data()) > 18
 
@@ -121,7 +123,7 @@ def test_stored_statistics_stand_in_for_the_samples():
     proto = residual_network()
     statistics = graphq.calibrate_activations(proto, samples(proto))
     result = graphq.quantize(proto, stats=statistics, recipe="activations { calibration: PERCENTILE }")
-    assert (result.report.mode, result.report.comparison) == ("static", None)
+    assert (result.report.mode, result.report.comparison) == ("auto", None)
     assert sqnr(proto, result.model, samples(proto)) > 30
     with pytest.raises(graphq.GraphqError, match="another model"):
         graphq.quantize(mlp(), stats=statistics)
@@ -131,7 +133,7 @@ def test_labels_are_judged_by_agreement():
     proto = build(
         "(float[N,32] x) => (int64[N] y) { s = MatMul(x, W)  y = ArgMax<axis=1, keepdims=0>(s) }", W=(32, 10)
     )
-    report = graphq.quantize(proto, samples(proto)).report
+    report = graphq.quantize(proto, samples(proto, 64)).report
     assert report.comparison["y"].top1_agreement > 0.95
     assert not report.warnings
 

@@ -88,7 +88,7 @@ def test_calibration_methods():
         ("activations { range { min: 2 max: 1 } }", "min below its max"),
         ("activations { percentile: 200 }", "percentile 200"),
         ('target: "tensorrt" activations { type: UINT8 }', "cannot take uint8"),
-        ("version: 2 novelty: 1", "format version 2"),
+        ("version: 3 novelty: 1", "format version 3"),
         ("missing.txtpb", "missing.txtpb"),
     ],
 )

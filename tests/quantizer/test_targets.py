@@ -99,7 +99,7 @@ def test_a_target_file_extends_a_built_in_one(tmp_path):
     path.write_text('version: 1 base: "tensorrt" layer_ops: "Conv" weights { granularity: PER_TENSOR }')
     proto = residual_network()
     result = graphq.quantize(proto, samples(proto), target=path)
-    assert list(result.report.float_layers) == ["head"]
+    assert [name for name, x in result.report.decisions.items() if x.scheme != "static"] == ["head"]
     grids = [qparams_of(node) for node in result.model.graph.nodes if node.is_op("DequantizeLinear")]
     assert all(grid.per_tensor and grid.dtype == np.int8 for grid in grids)
 

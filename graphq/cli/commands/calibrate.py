@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphq.cli.options import data_option, operators_option, provider_option
+from graphq.cli.options import data_option, operators_option, provider_option, scheduler_option
 
 if TYPE_CHECKING:
     from graphq import Data
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", required=True, metavar="STATS", help="Where to write the statistics.")
 @provider_option
 @operators_option
-@click.option("--scheduler", metavar="ADDRESS", help="Run the samples on this Dask cluster (the dask extra).")
-def calibrate(model: str, data: "Data", output: str, provider: str | None, scheduler: str | None) -> None:
+@scheduler_option
+def calibrate(model: str, data: "Data", output: str, provider: str | None, client: str | None) -> None:
     """Run samples through MODEL and save the statistics of its activations.
 
     `graphq quantize MODEL --stats STATS` then needs no samples.
@@ -28,7 +28,7 @@ def calibrate(model: str, data: "Data", output: str, provider: str | None, sched
     from graphq.quantizer.activations import calibrate_activations
 
     reserve_outputs(output)
-    statistics = calibrate_activations(model, data, provider=provider, client=scheduler)
+    statistics = calibrate_activations(model, data, provider=provider, client=client)
     save_statistics(statistics, output)
     if not statistics:
         terminal.warn("the model has no layer whose activations can be quantized")

@@ -13,6 +13,7 @@ from graphq.cli.options import (
     outputs_option,
     provider_option,
     report_option,
+    scheduler_option,
 )
 
 
@@ -23,7 +24,7 @@ from graphq.cli.options import (
 @click.option(
     "--mode",
     metavar="MODE",
-    help="static (the default with data), dynamic (the default without), weights, weights4 or float16. "
+    help="auto (the default), static, dynamic, weights, weights4 or float16. "
     "For a GraphDef: eightbit (the default), weights or weights_rounded.",
 )
 @click.option(
@@ -39,6 +40,7 @@ from graphq.cli.options import (
     "--stats", multiple=True, metavar="FILE", help="Take the ranges from `graphq calibrate`. Several merge."
 )
 @provider_option
+@scheduler_option
 @operators_option
 @click.option("--integer-io", is_flag=True, help="Make the model's inputs and outputs integers too.")
 @outputs_option

@@ -12,8 +12,7 @@ from onnx.defs import OpSchema
 from graphq.dialects.onnx import attribute_defaults, schema
 from graphq.formats.onnx.inference import elements_of
 from graphq.ir import Value
-from graphq.passes.prepare.downgrade.changes import CHANGES, Draft
-from graphq.passes.prepare.downgrade.changes import NoOlderForm as NoOlderForm
+from graphq.passes.prepare.downgrade.changes import CHANGES, Draft, NoOlderForm as NoOlderForm
 from graphq.rewrite import Builder
 
 _FIRST_OPSET_WITH_NEGATIVE_AXES = 11

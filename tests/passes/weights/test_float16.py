@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import graphq
 from graphq.passes.weights import Float16
 from tests.passes.weights.models import fidelity, model_of, normal, shrunk, stored
 
@@ -31,14 +32,16 @@ def test_a_large_activation_stays_float32_while_its_weight_shrinks(weight_scale,
 
 @pytest.mark.parametrize(
     ("scale", "excluded", "reason"),
-    [(1e6, [], "cannot hold"), (1e-9, [], "cannot hold"), (1, ["h"], "excluded")],
+    [(1e6, [], "cannot hold"), (1e-9, [], "cannot hold"), (1, ["h"], "excludes")],
 )
 def test_a_weight_is_left_with_a_reason(scale, excluded, reason):
     model = model_of(LAYERS, a=normal(32, 32) * scale, b=normal(32, 32, seed=1))
-    result = model.copy()
-    first, second = Float16(excluded=excluded).shrink(result)
-    assert (first.storage, second.storage, stored(result)) == ("float32", "float16", ["float16", "float32"])
-    assert reason in first.reason
+    result = shrunk(model, Float16(excluded=excluded))
+    assert stored(result) == ["float16", "float32"]
+    report = graphq.quantize(
+        model, mode="float16", recipe='layers { name: "h" exclude: true }' * len(excluded) or None
+    ).report
+    assert list(report.layers) == ["y/MatMul"] and reason in report.float_layers["h/MatMul"]
     assert fidelity(model, result, {"x": normal(4, 32)}) > 55
 
 

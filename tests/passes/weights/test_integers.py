@@ -84,7 +84,7 @@ def test_other_weights_get_eight_bits_and_a_scale_for_each_channel(step, text, s
     model = model_of(text, w=np.moveaxis(np.moveaxis(normal(*shape), axis, -1) * channels, -1, axis))
     result = shrunk(model, step)
     assert stored(result) == ["int8"]
-    (scale,) = (x.numpy() for x in result.graph.constants if x.dtype == np.float32)
+    (scale,) = (x.numpy() for x in result.graph.constants if x.name == "w/scale")
     np.testing.assert_allclose(np.log10(scale.ravel() / channels), -1.8, atol=0.6)
     assert fidelity(model, result, feed_for(model)) > 35
 
@@ -105,9 +105,23 @@ def test_a_convolution_runs_as_it_did_in_float():
     assert fidelity(model, result, feed_for(model)) > 37
 
 
-def test_weights_folded_at_load_cost_nothing_to_run():
-    model = model_of(PRODUCT, w=normal(72, 24))
-    assert executed(shrunk(model, Weights(fold_at_load=True))) == {"MatMul": 1}
+@pytest.mark.parametrize("layer", ["p = MatMul(x, w)", "p = Gemm(x, w, bias)"])
+@pytest.mark.parametrize("width", [24, 1000])
+def test_weights_folded_at_load_cost_nothing_to_run(layer, width):
+    text = f"(float[n, 72] x) => (float[n, {width}] y) {{ {layer} y = Relu(p) }}"
+    model = model_of(text, w=normal(72, width), bias=normal(width))
+    result = shrunk(model, Weights(fold_at_load=True))
+    assert executed(result).total() <= executed(model).total()
+    assert fidelity(model, result, feed_for(model)) > 37
+
+
+@both
+@pytest.mark.parametrize("layers", ["p = Gemm(x, w, bias)", "q = MatMul(x, w) p = Add(q, bias)"])
+@pytest.mark.parametrize("clamp", ["Relu", "Clip"])
+def test_a_clamp_does_not_keep_a_product_from_matmul_nbits(step, codes, least, layers, clamp):
+    text = f"(float[n, 72] x) => (float[n, 24] y) {{ {layers} c = {clamp}(p) y = Neg(c) }}"
+    model = model_of(text, w=normal(72, 24), bias=normal(24))
+    assert executed(shrunk(model, step))["MatMulNBits"] == 1
 
 
 @both
@@ -163,22 +177,17 @@ def test_dead_channels_and_extreme_magnitudes(step, codes, least, magnitude):
     assert fidelity(model, shrunk(model, step), feed_for(model)) > least
 
 
-@pytest.mark.parametrize("kind", [Weights, Weights4])
+@pytest.mark.parametrize(("kind", "mode"), [(Weights, "weights"), (Weights4, "weights4")])
 @pytest.mark.parametrize(
-    ("corner", "excluded", "reason"), [(1, ["y"], "excluded"), (np.inf, [], "NaN or infinity")]
+    ("corner", "excluded", "reason"), [(1, ["y"], "excludes"), (np.inf, [], "NaN or infinity")]
 )
-def test_a_weight_is_left_with_a_reason(kind, corner, excluded, reason):
+def test_a_weight_is_left_with_a_reason(kind, mode, corner, excluded, reason):
     weight = normal(72, 24)
     weight[0, 0] = corner
     model = model_of(PRODUCT, w=weight)
-    (report,) = kind(excluded=excluded).shrink(model)
-    assert (report.layers, report.storage, report.changed, stored(model)) == (
-        ("y",),
-        "float32",
-        False,
-        ["float32"],
-    )
-    assert reason in report.reason
+    assert stored(shrunk(model, kind(excluded=excluded))) == ["float32"]
+    recipe = 'layers { name: "y" exclude: true }' if excluded else None
+    assert reason in graphq.quantize(model, mode=mode, recipe=recipe).report.float_layers["y/MatMul"]
 
 
 def correlated_rows(count, seed):
@@ -220,8 +229,8 @@ def test_the_weights_that_hurt_the_output_most_keep_eight_bits(count, share, eig
     terms = ", ".join(f"q{i}" for i in range(count))
     text = f"(float[n, 16] x) => (float[n, 8] y) {{ {body} y = Sum({terms}) }}"
     model = model_of(text, **gains, **{f"w{i}": normal(16, 8, seed=i) for i in range(count)})
-    report = Weights4([{"x": normal(64, 16)}], eight_bit_share=share).shrink(model)
-    assert [x.name for x in report if x.storage == "int8"] == eight_bits
+    result = shrunk(model, Weights4([{"x": normal(64, 16)}], eight_bit_share=share))
+    assert [x.name.removesuffix("/codes") for x in result.graph.constants if x.dtype == np.int8] == eight_bits
 
 
 @pytest.mark.parametrize("options", [{"block_size": 8}, {"block_size": 48}, {"eight_bit_share": 2}])

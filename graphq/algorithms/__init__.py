@@ -1,0 +1,1 @@
+"""The quantizer's arithmetic on NumPy arrays. Nothing here sees a graph."""

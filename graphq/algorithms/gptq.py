@@ -1,0 +1,87 @@
+"""GPTQ: each weight also makes up for the errors of those rounded before it.
+
+With the inputs' Gram matrix factored as (I + F) D (I + F)^T, F strictly upper triangular, row k of
+the weights is rounded after adding sum over j < k of F[j, k] * error[j]. That needs no matrix inverse.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from graphq.algorithms.noise import ordinary_mean
+from graphq.ir import Array
+from graphq.numerics import QParams
+
+PRODUCT_SPAN = 1536
+
+_TOGETHER = 4
+"""Rows rounded in one step. They cannot make up for each other, but hundreds of later ones can."""
+
+_BATCH = 64
+_COLUMNS_AT_ONCE = 8192
+_MIN_DAMPING = 0.01
+_SHRINKAGE = 0.25
+"""Correlations seen in few rows are partly chance: the diagonal gains this much per input per row."""
+
+
+def gptq(matrix: Array, rows: Array, qparams: QParams, span: int = PRODUCT_SPAN) -> Array:
+    """Quantize `matrix` [inputs, outputs] so as to keep `rows @ matrix` close, not each weight.
+
+    Only inputs within one `span` make up for each other, which keeps the cost linear in their number.
+    """
+    values = np.empty(matrix.shape, qparams.dtype)
+    for members in np.array_split(np.arange(len(matrix)), -(-len(matrix) // span)):
+        within = slice(members[0], members[-1] + 1)
+        inputs = rows[:, within]
+        gram = inputs.T @ inputs
+        order = _order(gram.diagonal())
+        feedback = _feedback(gram.take(order, 0).take(order, 1), len(rows))
+        for start in range(0, matrix.shape[1], _COLUMNS_AT_ONCE):
+            columns = slice(start, start + _COLUMNS_AT_ONCE)
+            part = np.ascontiguousarray(matrix[within, columns])[order]
+            qparams_of = partial(_part_of, qparams, members[order], columns)
+            values[members[order], columns] = _round_in_turn(part, feedback, qparams_of)
+    return values
+
+
+def _order(energy: Array) -> Array:
+    """The busiest first, while there is most help. Near equals may be twins, so they take different steps."""
+    rank = np.arange(len(energy))
+    spread = np.lexsort((rank % (_BATCH // _TOGETHER), rank // _BATCH))
+    return np.argsort(-energy, kind="stable")[spread]
+
+
+def _part_of(qparams: QParams, rows: Array, columns: slice, some: slice) -> QParams:
+    """Of a matrix that has one scale, one for each column, or one for each block of rows in each column."""
+    if qparams.per_tensor:
+        return qparams
+    if not qparams.block_size:
+        return QParams(qparams.scale[columns], qparams.zero_point[columns], axis=1)
+    blocks = rows[some] // qparams.block_size
+    return QParams(qparams.scale[blocks, columns], qparams.zero_point[blocks, columns], axis=0, block_size=1)
+
+
+def _feedback(gram: Array, rows: int) -> Array:
+    """F^T, so that the errors which feed one input lie in one row."""
+    gram = gram.astype(np.float64)
+    energy = gram.diagonal()
+    # An input that was silent in these rows would look like a free place for errors, until it fires.
+    prior = (energy + (ordinary_mean(energy) or 1)) / 2
+    gram[np.diag_indices_from(gram)] += (_MIN_DAMPING + _SHRINKAGE * len(gram) / rows) * prior
+    upper = np.linalg.cholesky(gram[::-1, ::-1])[::-1, ::-1]
+    return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
+
+
+def _round_in_turn(matrix: Array, feedback: Array, qparams_of: Callable[[slice], QParams]) -> Array:
+    values, errors = np.empty(matrix.shape, np.float32), np.empty(matrix.shape, np.float32)
+    step = _TOGETHER if len(matrix) > 2 * _BATCH else 1
+    for start in range(0, len(matrix), _BATCH):
+        batch = slice(start, start + _BATCH)
+        targets = matrix[batch] + feedback[batch, :start] @ errors[:start]
+        for offset in range(0, len(targets), step):
+            done, now = slice(start, start + offset), slice(start + offset, start + offset + step)
+            qparams = qparams_of(now)
+            values[now] = qparams.round(targets[offset : offset + step] + feedback[now, done] @ errors[done])
+            errors[now] = matrix[now] - qparams.dequantize(values[now])
+    return values

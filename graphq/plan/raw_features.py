@@ -1,0 +1,56 @@
+"""What the weights alone show of a layer that reads raw features, such as an income beside an age."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from graphq.algorithms.evening import has_unlike_inputs
+from graphq.ir import Model, Value
+from graphq.layers import Layer, Lookup, layer_of
+from graphq.schemes import Reason, Scheme, Survey
+
+_LARGE_BIAS = 8
+"""A trained layer's results are near 1, so such a bias takes off an offset that dwarfs the features."""
+
+
+def raw_values(model: Model) -> set[Value]:
+    """Those that an input reaches on some path through no layer and no normalization."""
+    raw = set(model.graph.inputs)
+    for node in model.graph.all_nodes():
+        layer = layer_of(node)
+        is_tamed = node.op.name.endswith(("Normalization", "Softmax")) or (
+            layer and not isinstance(layer, Lookup)
+        )
+        if not is_tamed and not node.is_op("Shape") and not raw.isdisjoint(node.dependencies):
+            raw.update(node.outputs, *(subgraph.inputs for subgraph in node.subgraphs))
+    return raw
+
+
+def safe_schemes(
+    allowed: dict[Scheme, int], survey: Survey, raw: Collection[Value]
+) -> tuple[dict[Scheme, int], Reason | None]:
+    """Those that are safe where nothing is known of the input, and the reason if they are not all."""
+    layers = [layer for site in survey.sites if site.value in raw and not site.rows for layer in site.layers]
+    uneven = [layer for layer in layers if _has_unlike_inputs(layer)]
+    if any(map(_has_offset, layers)) or any(len(layer.weight.shape) != 2 for layer in uneven):
+        safe = {"float"}
+    elif uneven:
+        safe = {"float", "float16", "weights"}  # the last evens out a matrix's inputs
+    else:
+        return allowed, None
+    return {scheme: step for scheme, step in allowed.items() if scheme.name in safe}, Reason.RAW
+
+
+def _has_unlike_inputs(layer: Layer) -> bool:
+    if (axis := layer.input_axis) is None:
+        return False
+    return has_unlike_inputs(
+        np.moveaxis(layer.weight.numpy(), axis, -1).reshape(-1, layer.weight.shape[axis])
+    )
+
+
+def _has_offset(layer: Layer) -> bool:
+    if layer.bias is None:
+        return False
+    node, index = layer.bias
+    return bool(np.median(np.abs(node.input(index).numpy())) > _LARGE_BIAS)

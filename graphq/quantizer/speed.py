@@ -1,0 +1,61 @@
+"""Timing the result beside the float model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple
+
+from graphq.evaluate import pin_draws
+from graphq.evaluate.generated import likely_inputs
+from graphq.evaluate.split import spread_over
+from graphq.ir import Model
+from graphq.progress import progress
+from graphq.quantizer.check import runs_fused
+from graphq.runtime import CannotRun, Feed
+from graphq.runtime.timing import Latency, TimingCache, latency
+from graphq.targets import Target
+
+_TIMED_SAMPLES = 3
+_MAX_TIMED_BYTES, _MAX_UNASKED_BYTES = 2 << 30, 256 << 20
+"""Of the float model, with samples and without: both models are in memory at once."""
+
+_SAME_RATIO, _SAME_SECONDS = 1.02, 15e-6
+"""Differences that timing cannot tell from none."""
+
+
+def timing_cache(target: Target) -> TimingCache | None:
+    """None unless this machine's ONNX Runtime runs a model as the target does."""
+    is_here = not target.keeps_qdq and not target.spec.HasField("speeds") and runs_fused(target.spec)
+    return TimingCache() if is_here else None
+
+
+def measure_latency(
+    original: Model, result: Model, samples: Sequence[Feed], cache: TimingCache
+) -> Latency | None:
+    """On a few samples, or else on generated inputs. It is remembered by the models' structure."""
+    if original.weight_bytes > (_MAX_TIMED_BYTES if samples else _MAX_UNASKED_BYTES):
+        return None
+    with suppress(CannotRun):
+        feeds = list(spread_over(samples, _TIMED_SAMPLES)) or likely_inputs(original, 1)
+        shapes = [sorted((name, getattr(x, "shape", ())) for name, x in feed.items()) for feed in feeds]
+
+        def measure() -> tuple[float, ...]:
+            [found] = (
+                latency(pin_draws(original), pin_draws(x), feeds)
+                for x in progress([result], "Timing the result")
+            )
+            return astuple(found)
+
+        return Latency(*cache.get(repr((_structure(original), _structure(result), shapes)), measure))
+    return None
+
+
+def is_slower(found: Latency | None) -> bool:
+    return (
+        found is not None
+        and found.ratio > _SAME_RATIO
+        and found.seconds > found.float_seconds + _SAME_SECONDS
+    )
+
+
+def _structure(model: Model) -> list[object]:
+    return [(node.op, [x.const for x in node.inputs if x and x.const]) for node in model.graph.all_nodes()]

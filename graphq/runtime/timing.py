@@ -1,0 +1,112 @@
+"""Timing models in ONNX Runtime on one core, and remembering the figures for this machine."""
+
+import hashlib
+import json
+import platform
+import sqlite3
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from graphq.files import using_temporary_folder
+from graphq.ir import Model
+from graphq.runtime import Feed, Session, open_session
+
+_CACHE_FILE = "timings-1.sqlite"
+"""The number is the version of the format. The file only saves time, and may be deleted."""
+
+_MIN_RUNS, _MAX_RUNS = 3, 50
+_KERNEL_SECONDS, _MODEL_SECONDS = 0.03, 0.5
+
+_CONVERSIONS = ("DequantizeLinear", "QuantizeLinear", "ReorderInput", "ReorderOutput", "Transpose")
+"""What a layer needs at its ends when it runs alone, and may not need in a model."""
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Medians over runs that alternate between two models, so that a busy machine slows both alike."""
+
+    float_seconds: float
+    seconds: float
+    ratio: float
+
+    @classmethod
+    def of(cls, times: Sequence[Sequence[float]]) -> "Latency":
+        before, after = zip(*times, strict=True)
+        ratio = statistics.median(second / max(first, 1e-9) for first, second in times)
+        return cls(statistics.median(before), statistics.median(after), ratio)
+
+
+class TimingCache:
+    """Figures by what was timed. Where the user's cache folder cannot be written, they last for one job."""
+
+    def __init__(self) -> None:
+        self._path = platformdirs.user_cache_path("graphq") / _CACHE_FILE
+        self._known: dict[str, list[float]] = {}
+        cpu = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
+        described = {line for line in cpu if line.startswith(("model name", "flags", "Features", "CPU part"))}
+        self._machine = repr((platform.machine(), sorted(described) or platform.node(), _runtime_version()))
+
+    def get(self, key: str, measure: Callable[[], Sequence[float]]) -> list[float]:
+        """What is stored under the key, after measuring it if need be."""
+        key = hashlib.sha256(f"{self._machine}{key}".encode()).hexdigest()
+        if key not in self._known:
+            self._known[key] = self._stored(key) or self._stored(key, new := list(measure())) or new
+        return self._known[key]
+
+    def _stored(self, key: str, new: list[float] | None = None) -> list[float]:
+        """If another process has stored its figures first, they win."""
+        with suppress(OSError, sqlite3.Error):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self._path)) as table, table:
+                table.execute("CREATE TABLE IF NOT EXISTS timings (key TEXT PRIMARY KEY, seconds TEXT)")
+                if new is not None:
+                    table.execute("INSERT OR IGNORE INTO timings VALUES (?, ?)", (key, json.dumps(new)))
+                for (text,) in table.execute("SELECT seconds FROM timings WHERE key = ?", (key,)):
+                    return list(json.loads(text))
+        return []
+
+
+def kernel_seconds(models: Sequence[Model], feed: Feed) -> list[list[float]]:
+    """For each model, its nodes' shortest times, without the conversions at its ends."""
+    from graphq.runtime.onnxruntime import OrtSession
+
+    with using_temporary_folder(), tempfile.TemporaryDirectory(prefix="graphq-") as folder:
+        sessions = [OrtSession(x, threads=1, profile=Path(folder, str(i))) for i, x in enumerate(models)]
+        _alternate(sessions, [feed], _KERNEL_SECONDS)
+        profiles = [session.end_profile() for session in sessions]
+    return [[min(x) for (op, _), x in nodes.items() if op not in _CONVERSIONS] for nodes in profiles]
+
+
+def latency(reference: Model, other: Model, feeds: Sequence[Feed]) -> Latency:
+    """Of the other model against the reference, in CPU time on one thread."""
+    return Latency.of(
+        _alternate([open_session(x, threads=1) for x in (reference, other)], feeds, _MODEL_SECONDS)
+    )
+
+
+def _alternate(sessions: Sequence[Session], feeds: Sequence[Feed], seconds: float) -> list[list[float]]:
+    def timed(session: Session, feed: Feed) -> float:
+        start = time.thread_time()
+        session.run(feed)
+        return time.thread_time() - start
+
+    for session in sessions:
+        session.run(feeds[0])  # the first run allocates
+    times, spent = list[list[float]](), 0.0
+    while len(times) < _MIN_RUNS or (spent < seconds and len(times) < _MAX_RUNS):
+        times.append([timed(session, feeds[len(times) % len(feeds)]) for session in sessions])
+        spent += sum(times[-1])
+    return times
+
+
+def _runtime_version() -> str:
+    import onnxruntime
+
+    return str(onnxruntime.__version__)

@@ -1,0 +1,46 @@
+"""8-bit matrix products whose input's range is found as the model runs, by default for each token."""
+
+from collections.abc import Mapping, Sequence
+
+from graphq.algorithms.smoothquant import InputTransform, Option, TokenScale
+from graphq.layers import Layer
+from graphq.numerics import QParams
+from graphq.protos.recipe_pb2 import Activations
+from graphq.schemes.base import Context, Reason, register_scheme
+from graphq.schemes.integer import IntegerScheme, may_transform, plain_error, searched_options
+from graphq.schemes.ranges import has_range, input_qparams, own_qparams
+from graphq.schemes.survey import Site, Survey
+
+
+@register_scheme
+class Dynamic(IntegerScheme):
+    """One range for the whole tensor makes a sample depend on its batch, so only a recipe chooses that."""
+
+    name = "dynamic"
+    steps = {"auto": 0, "static": 0, "dynamic": 0}
+
+    def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
+        wanted, context = site.wanted, survey.context
+        if not site.is_linear or own_qparams(site.value) or wanted.activations.HasField("range"):
+            return []
+        per_tensor = wanted.activations.HasField("granularity") and (
+            wanted.activations.granularity == Activations.PER_TENSOR
+        )
+        if per_tensor or not may_transform(site):
+            needless = has_range(site.value, wanted.activations, context) and not wanted.scheme
+            return (
+                []
+                if needless or context.settings.target.keeps_qdq
+                else [Option(InputTransform(), plain_error(site))]
+            )
+        options = searched_options(site, survey, per_token=True) or []
+        if (
+            site.value.name in context.observations.statistics.growing
+        ):  # a fixed floor or centre would not fit
+            options = [x for x in options if x.transform.tokens == TokenScale() and x.transform.shift is None]
+        return options or [Option(InputTransform(tokens=TokenScale()), plain_error(site))]
+
+    def input_qparams(
+        self, layer: Layer, transform: InputTransform, context: Context, tensors: Mapping[str, QParams]
+    ) -> QParams | None:
+        return input_qparams(layer, transform, context) if transform.tokens else None

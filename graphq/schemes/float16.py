@@ -1,0 +1,148 @@
+"""Half precision, wherever it is safe."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from graphq.dialects.onnx import schema
+from graphq.ir import LazyTensor, Model, Node, Value
+from graphq.layers import Layer, find_layers
+from graphq.recipe import Settings
+from graphq.rewrite import Builder
+from graphq.runtime import Feed
+from graphq.schemes.base import Candidate, Context, Group, Scheme, register_scheme
+from graphq.schemes.overflow import fits_float16, wide_values
+from graphq.schemes.survey import Survey
+
+_FIRST_OPSET_WITH_NUMERIC_CAST = 6
+_NEVER_CONVERTED = ("Bernoulli", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear")
+_SMALLEST_LARGE_CONSTANT = 1024
+"""From this size on, a constant is stored as float16 even if its readers compute in float32."""
+
+
+@register_scheme
+class HalfPrecision(Scheme):
+    """The layers' neighbours are converted with them, so the work is done on the whole model."""
+
+    name = "float16"
+    steps = {"float16": 0}
+
+    def propose(self, survey: Survey) -> Iterator[Candidate | str]:
+        if any(value.dtype != np.float32 for value in survey.group.weights):
+            yield "its weight is not float32"
+        elif not all(fits_float16(value.numpy()) for value in survey.group.weights):
+            yield "float16 cannot hold its weight"
+        else:
+            yield Candidate(self, survey.group, survey.weight_error(lambda x: x.astype(np.float16)), bits=16)
+
+    def emit(self, group: Group, fitted: None, context: Context) -> None:
+        pass
+
+    def finish(self, model: Model, chosen: Sequence[Candidate], context: Context) -> None:
+        halved = {layer.name for candidate in chosen for layer in candidate.group.layers}
+        excluded = {layer.name for layer in find_layers(model)} - halved
+        excluded.update(node.label for node in model.graph.all_nodes() if context.settings[node].exclude)
+        convert_to_float16(model, context.samples or None, excluded)
+
+    def opset(self, model: Model, settings: Settings) -> int:
+        return _FIRST_OPSET_WITH_NUMERIC_CAST
+
+    def describe(self, candidate: Candidate, fitted: Any, layer: Layer) -> list[str]:
+        return ["float16 weight"]
+
+
+def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: Collection[str]) -> None:
+    """In place. The nodes that `excluded` names stay float32, with their weights."""
+    if model.opsets.get("", 0) < _FIRST_OPSET_WITH_NUMERIC_CAST:
+        return
+    weights = {view.stored: False for layer in find_layers(model) for view in layer.weights}
+    weights |= {view.stored: True for x in find_layers(model) if x.name in excluded for view in x.weights}
+    spared = {node for node in model.graph.all_nodes() if node.label in excluded}
+    wide = wide_values(model, samples)
+    kept = (
+        wide
+        | {value for node in spared for value in node.inputs if value}
+        | set(filter(weights.get, weights))
+    )
+    large = (x for x in model.graph.all_values() if x.const and x.const.size >= _SMALLEST_LARGE_CONSTANT)
+    constants = dict.fromkeys([*weights, *large])
+    nodes = (node for node in model.graph.all_nodes() if node not in spared)
+    sites = [_site(node) for node in nodes if wide.isdisjoint((*node.inputs, *node.outputs))]
+    converter = _Converter(HalfPrecision.name)
+    for site in filter(None, sites):
+        converter.convert(site)
+    for value in constants:
+        if value.dtype == np.float32 and value not in kept and not value.is_output:
+            converter.store_in_half(value)
+
+
+class _Site(NamedTuple):
+    """A node, with the positions of the operands and results that change type together."""
+
+    node: Node
+    operands: list[int]
+    results: list[int]
+
+
+def _site(node: Node) -> _Site | None:
+    known = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1))
+    floats = [index for index, value in enumerate(node.inputs) if value and value.dtype == np.float32]
+    if known is None or not floats or node.subgraphs or node.is_op(*_NEVER_CONVERTED):
+        return None
+    kind = _kind(known.inputs, floats[0])
+    allowed = {x.type_param_str: x.allowed_type_strs for x in known.type_constraints}
+    if "tensor(float16)" not in allowed.get(kind, ()):
+        return None
+    operands = [index for index, x in enumerate(node.inputs) if x and _kind(known.inputs, index) == kind]
+    named = [index for index, x in enumerate(node.outputs) if x.name]
+    results = [index for index in named if _kind(known.outputs, index) == kind]
+    others = (node.outputs[index].dtype for index in named if index not in results)
+    if any(dtype is None or dtype.kind == "f" for dtype in others):
+        return None  # a sequence, or a float of another kind, would change its type along with the operands
+    return _Site(node, operands, results)
+
+
+def _kind(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+    """The type variable, such as T, of an operand or a result. The last may be repeated."""
+    return parameters[min(index, len(parameters) - 1)].type_str
+
+
+class _Converter:
+    """Each node is wrapped in casts. Where two such nodes meet, the casts between them are left out."""
+
+    def __init__(self, made_by: str) -> None:
+        self._made_by = made_by
+        self._halves: dict[Value, Value] = {}
+
+    def convert(self, site: _Site) -> None:
+        node, operands, results = site
+        if not results and not all(node.input(i) in self._halves or node.input(i).const for i in operands):
+            return  # a shape or a comparison gains nothing from a cast of its own
+        b = Builder(node, self._made_by)
+        inputs = (self._half(b, x) if x and index in operands else x for index, x in enumerate(node.inputs))
+        outputs = list(b.like(node, *inputs).outputs)
+        for index in results:
+            half, outputs[index] = outputs[index], b.Cast(outputs[index], to=onnx.TensorProto.FLOAT)
+            self._halves[outputs[index]] = half
+        named = [(old, new) for old, new in zip(node.outputs, outputs, strict=True) if old.name]
+        b.replace([old for old, _ in named], [new for _, new in named])
+
+    def store_in_half(self, constant: Value) -> None:
+        """For the readers that still compute in float32."""
+        if constant in constant.graph and constant.users:
+            b = Builder(constant.users[0], self._made_by)
+            b.replace([constant], [b.Cast(self._half(b, constant), to=onnx.TensorProto.FLOAT)])
+
+    def _half(self, b: Builder, value: Value) -> Value:
+        if value in self._halves:
+            return self._halves[value]
+        if (tensor := value.const) is not None:
+            contents = LazyTensor(np.float16, tensor.shape, lambda: tensor.numpy().astype(np.float16))
+            half = value.graph.constant(contents, f"{value.name}/float16")
+        else:
+            half = b.Cast(value, to=onnx.TensorProto.FLOAT16)
+        if half.graph is value.graph:  # a cast inside one branch is of no use to another
+            self._halves[value] = half
+        return half

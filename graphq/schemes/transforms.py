@@ -1,0 +1,93 @@
+"""The operators of an `InputTransform`: what they cost, and putting them into the graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphq.algorithms.smoothquant import InputTransform, TokenScale
+from graphq.ir import Array, Node
+from graphq.layers import Layer
+from graphq.layers.editing import add_to_bias
+from graphq.rewrite import Builder
+from graphq.rewrite.editing import put_after, set_operand, stage
+from graphq.schemes.norm_gains import foldable_gain
+
+
+def operator_widths(transform: InputTransform, site: Sequence[Layer]) -> list[float]:
+    """For each operator that the transform adds, the elements that it goes over in a row."""
+    assert site[0].window is not None
+    inputs, outputs = site[0].window.channels, [layer.weight.channels for layer in site]
+    shifted, widths = transform.shift is not None, list[float]()
+    for layer in site:  # a Gemm's kernel adds the bias, unless the tokens are scaled back first
+        is_inside = layer.node.is_op("Gemm")
+        if (transform.tokens and (shifted or layer.bias)) if is_inside else (shifted and not layer.bias):
+            widths.append(layer.weight.channels)
+    if foldable_gain(site[0].input, [layer.node for layer in site]) is None:
+        widths += [inputs] * ((transform.scale is not None) + shifted)
+    if transform.tokens:
+        widths += [inputs / 2, 1, inputs, *outputs] + [inputs] * transform.tokens.magnitudes
+    if count := len(transform.float_channels):
+        widths += [count, *(n * (1 + count / 8) for n in outputs), *outputs]
+    return widths
+
+
+def shift_of_bias(layer: Layer, transform: InputTransform) -> Array | None:
+    """What the bias gains when the input is centred."""
+    return None if transform.shift is None else transform.shift @ layer.to_matrices(layer.weight.numpy())[0]
+
+
+def smooth_input(site: Sequence[Layer], transform: InputTransform, made_by: str) -> None:
+    """xW = ((x - shift) / scale)(scale * W) + shift W. The caller puts `weight_scale` into the weights."""
+    for layer in site:
+        if (delta := shift_of_bias(layer, transform)) is not None:
+            add_to_bias(layer, delta, made_by)
+    factor = np.ones(()) if transform.scale is None else 1 / transform.scale
+    offset = None if transform.shift is None else -transform.shift * factor
+    value, readers = site[0].input, [layer.node for layer in site]
+    if (gain := foldable_gain(value, readers)) is not None:
+        _fold(gain, factor, offset, made_by)
+    else:
+        b = Builder(readers[0], made_by)
+        value = value if transform.scale is None else b.Mul(value, factor.astype(np.float32))
+        value = value if offset is None else b.Add(value, offset.astype(np.float32))
+        for reader in readers:
+            set_operand(b, reader, 0, value)
+    if transform.float_channels:
+        _decompose(site, list(transform.float_channels), 1 / factor, made_by)
+
+
+def scale_tokens(site: Sequence[Layer], tokens: TokenScale, made_by: str) -> None:
+    """Divide each row of the input by its own maximum, and multiply the results back."""
+    x, b = site[0].input, Builder(site[0].node, made_by)
+    peak = stage(b, "ReduceMax", b.Abs(x) if tokens.magnitudes else x, axes=[-1]).output
+    scale = b.Max(peak, np.float32(tokens.floor))
+    scaled = b.Div(x, scale)
+    for node in (layer.node for layer in site):
+        set_operand(b, node, 0, scaled)
+        after = Builder(node, made_by)
+        result = after.Mul(node.output, scale)
+        if (bias := node.optional_input(2)) is not None:
+            result = after.Add(result, bias)
+            node.graph.set_inputs(node, node.inputs[:2])
+        put_after(after, node.output, result)
+
+
+def _decompose(site: Sequence[Layer], channels: list[int], scale: Array, made_by: str) -> None:
+    """The channels go round each layer, through a small product in float."""
+    b = Builder(site[0].node, made_by)
+    picked = b.Gather(site[0].input, np.array(channels), axis=-1)
+    b.commit(picked)
+    for layer in site:
+        rows = layer.to_matrices(layer.weight.numpy())[0][channels] * scale[channels, None]
+        result, b = (layer.bias or (layer.node,))[0].output, Builder(layer.node, made_by)
+        total = b.Add(result, b.MatMul(picked, rows.astype(np.float32)))
+        # ONNX Runtime 1.28 would fuse the Add into a normalization whose variance a large mean ruins.
+        is_normalized = any(user.is_op("LayerNormalization", "ReduceMean") for user in result.users)
+        put_after(b, result, b.Sum(total) if is_normalized else total)
+
+
+def _fold(places: Sequence[tuple[Node, int]], factor: Array, offset: Array | None, made_by: str) -> None:
+    for (node, index), addend in zip(places, (None, offset), strict=True):
+        old, b = node.input(index), Builder(node, made_by)
+        contents = old.numpy() * factor + (0 if addend is None else addend)
+        set_operand(b, node, index, b.constant(contents.astype(np.float32), hint=f"{old.name}/smoothed"))

@@ -1,0 +1,94 @@
+"""The default mode, on supplied timings."""
+
+import sqlite3
+
+import pytest
+
+import graphq
+from graphq.formats import to_bytes
+from graphq.plan.costs import MeasuredCosts
+from graphq.quantizer import speed
+from graphq.runtime.timing import Latency, TimingCache
+from tests.quantizer.models import build, encoder, kernels, mlp, residual_network, samples, sentences, sqnr
+
+
+def schemes(result):
+    return {name: decision.scheme for name, decision in result.report.decisions.items()}
+
+
+@pytest.mark.parametrize("proto", [mlp(), residual_network()])
+def test_layers_that_gain_nothing_store_8_bits_and_run_as_they_did(proto, speeds):
+    speeds.float_product = speeds.integer_product
+    result = graphq.quantize(proto, samples(proto))
+    assert set(schemes(result).values()) == {"weights"}
+    assert kernels(result.model).total() <= kernels(graphq.load(proto)).total()
+    assert result.model.weight_bytes < 0.4 * graphq.load(proto).weight_bytes
+    assert sqnr(proto, result.model, samples(proto, seed=1)) > 36
+
+
+def test_only_the_large_layer_computes_in_integers(speeds):
+    speeds.Clear()
+    text = "(float[N,512] x) => (float[N,2] y) { [large] a = MatMul(x, W)  [small] y = MatMul(a, V) }"
+    proto = build(text, W=(512, 512), V=(512, 2))
+    result = graphq.quantize(proto, samples(proto))
+    assert schemes(result)["small"] == "weights" and schemes(result)["large"] in ("static", "dynamic")
+
+
+def test_a_result_that_turns_out_slower_is_planned_again(monkeypatch, speeds):
+    def measured(original, result, *_):
+        ratio = 1.5 if any(node.is_op("QuantizeLinear") for node in result.graph.nodes) else 1
+        return Latency(1, ratio, ratio)
+
+    speeds.float_product, speeds.integer_product = 10, 5
+    assert set(schemes(graphq.quantize(mlp(), samples(mlp()))).values()) != {"weights"}
+    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", measured)
+    result = graphq.quantize(mlp(), samples(mlp()))
+    assert set(schemes(result).values()) == {"weights"} and result.report.latency.ratio == 1
+
+
+@pytest.mark.parametrize(
+    ("proto", "data"), [(encoder(), sentences()), (residual_network(), samples(residual_network()))]
+)
+def test_timings_are_remembered_and_a_saved_recipe_needs_none(proto, data, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("graphq.quantizer.onnx.MeasuredCosts", MeasuredCosts)
+    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", speed.measure_latency)
+    first = graphq.quantize(proto, data)
+    assert first.report.latency.seconds > 0
+    monkeypatch.setattr("graphq.runtime.timing._alternate", None)
+    assert to_bytes(graphq.quantize(proto, data).model) == to_bytes(first.model)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
+    assert to_bytes(graphq.quantize(proto, data, recipe=first.report.recipe).model) == to_bytes(first.model)
+
+
+def test_a_damaged_cache_only_costs_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert TimingCache().get("key", lambda: [1.0]) == TimingCache().get("key", lambda: [2.0]) == [1]
+    [file] = tmp_path.glob("graphq/*")
+    file.write_text("not a table" * 100)
+    with pytest.raises(sqlite3.Error):
+        sqlite3.connect(file).execute("SELECT * FROM timings")
+    assert TimingCache().get("key", lambda: [3.0]) == [3]
+
+
+def test_a_target_with_speeds_is_planned_by_them(tmp_path):
+    for name, rate in (("slow", 1000), ("fast", 0.001)):
+        text = f'base: "tensorrt" speeds {{ float_product: 1000 integer_product: {rate} }}'
+        (tmp_path / name).write_text(text)
+    slow, fast = (graphq.quantize(mlp(), samples(mlp()), target=tmp_path / x) for x in ("slow", "fast"))
+    assert set(schemes(slow).values()) == {"weights"} and "weights" not in schemes(fast).values()
+
+
+def test_a_version_1_recipe_keeps_its_default_mode():
+    assert graphq.quantize(mlp(), samples(mlp()), recipe="version: 1").report.mode == "static"
+    assert graphq.quantize(mlp(), recipe="version: 1").report.mode == "dynamic"
+
+
+def test_an_unknown_scheme_is_refused():
+    with pytest.raises(graphq.GraphqError, match="did you mean 'static'"):
+        graphq.quantize(mlp(), recipe='layers { name: "first" scheme: "statik" }')
+
+
+def test_a_large_constant_that_stays_float_is_listed():
+    text = "(float[N,64,128] x) => (float[N,64,16] y) { [positions] a = Add(x, P)  y = MatMul(a, W) }"
+    assert list(graphq.quantize(build(text, P=(64, 128), W=(128, 16))).report.float_layers) == ["positions"]
