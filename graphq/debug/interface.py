@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
+from graphq.dialects.tflite import tensor_qparams
 from graphq.evaluate.interface import Interface
 from graphq.ir import Model, Node, Value
 from graphq.numerics import QParams
@@ -16,7 +17,7 @@ def find_interface(model: Model, reference: Model | None = None) -> Interface:
     """Found from the graph, whichever tool wrote it. An integer output of `reference` stays one."""
     inputs = [value for value in model.graph.inputs if is_codes(value)]
     outputs = _integer_outputs(model)
-    grids = _grids(model) if model.format == "onnx" and (inputs or outputs) else {}
+    grids = _grids(model) if model.format != "graphdef" and (inputs or outputs) else {}
     kept = _integer_outputs(reference) if reference else ()
     return Interface(
         {x.name: grid for x in inputs if (grid := _grid_downstream(x, grids))},
@@ -33,6 +34,8 @@ def _integer_outputs(model: Model) -> dict[str, Value]:
 
 
 def _grids(model: Model) -> dict[Value, QParams | None]:
+    if model.format == "tflite":
+        return {value: tensor_qparams(value) for value in (*model.graph.inputs, *model.graph.outputs)}
     operands = (x for layer in find_quantized_layers(model) for x in (*layer.inputs, layer.result))
     grids: dict[Value, QParams | None] = {**recorded_input_grids(model)}
     grids |= {operand.value: operand.grid for operand in operands if operand.scale is not None}

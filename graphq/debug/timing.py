@@ -8,6 +8,7 @@ from graphq.evaluate import Comparer, Comparison, Floor
 from graphq.evaluate.evaluator import by_sample
 from graphq.evaluate.interface import Interface
 from graphq.evaluate.runner import Runner, open_reference, runs_fused_as_reference
+from graphq.formats.tflite import with_interface_of
 from graphq.ir import Model
 from graphq.progress import progress
 from graphq.quantizer.check import inlined
@@ -21,6 +22,7 @@ _TIMED_SECONDS = 1
 
 class SideBySide:
     def __init__(self, reference: Model, other: Model, provider: str | None = None) -> None:
+        other = with_interface_of(other, reference)
         self._reference, self._other, self._provider = inlined(reference), inlined(other), provider
         self._runners = (
             Runner(

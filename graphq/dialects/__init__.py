@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from graphq.dialects import declared, onnx, tf
+from graphq.dialects import declared, onnx, tf, tflite
 from graphq.dialects.traits import TRAITS, Dialect, Trait
 from graphq.ir import Node, Op
 
 __all__ = ["Trait", "attribute", "attribute_defaults", "has_trait", "is_pure", "node_traits"]
 
-_DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf}
+_DIALECTS: dict[str, Dialect] = {**dict.fromkeys(onnx.DOMAINS, onnx), tf.DOMAIN: tf, tflite.DOMAIN: tflite}
 
 
 def declare(declaration: declared.Declaration, traits: Trait) -> None:
@@ -73,6 +73,11 @@ def result_count(op: Op, attrs: Mapping[str, Any]) -> int:
 def names_its_results(op: Op) -> bool:
     """Whether results have no names of their own, but go by their node's: `node`, `node:1` and so on."""
     return op.domain == tf.DOMAIN
+
+
+def standard_name(op: Op) -> str:
+    """The name of the ONNX operator that plays the same part, if there is one, or else its own."""
+    return tflite.STANDARD_NAMES.get(op.name, op.name) if op.domain == tflite.DOMAIN else op.name
 
 
 def attribute(node: Node, name: str) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphq.dialects.tflite import tensor_qparams
 from graphq.errors import InputError
 from graphq.ir import Array, Model
 from graphq.numerics import QParams
@@ -42,7 +43,10 @@ class Interface:
 
 
 def recorded_interface(model: Model) -> Interface:
-    """As the pass integer-io records it in the model's metadata."""
+    """As the pass integer-io records it in the model's metadata, or as a .tflite file's tensors have it."""
+    if model.format == "tflite":
+        ends = {x.name: x for x in model.graph.inputs}, model.graph.outputs_by_name()
+        return Interface(*({name: q for name, x in end.items() if (q := tensor_qparams(x))} for end in ends))
     entries = model.source.metadata_props if model.format == "onnx" and model.source is not None else ()
     text = next((entry.value for entry in entries if entry.key == METADATA_KEY), "{}")
     sides = {"inputs": {x.name: x for x in model.graph.inputs}, "outputs": model.graph.outputs_by_name()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from graphq.dialects import Trait, has_trait
+from graphq.dialects import Trait, has_trait, standard_name
 from graphq.ir import Model, Node, Value
 
 LINEAR_OPS = ("Conv", "Conv2D", "Gemm", "MatMul", "MatMulNBits")
@@ -27,8 +27,8 @@ def source_of(value: Value) -> Value:
     """The value before any bias, cast, reshaping or pooling."""
     while (node := value.producer) is not None:
         variable = variable_operands(node)
-        is_bias = node.op.name in ("Add", "AddV2", "BiasAdd") and len(variable) == 1
-        passes_on = has_trait(node.op, Trait.MOVES_DATA) or node.op.name in _KEEP_THE_MEANING
+        is_bias = standard_name(node.op) in ("Add", "AddV2", "BiasAdd") and len(variable) == 1
+        passes_on = has_trait(node.op, Trait.MOVES_DATA) or standard_name(node.op) in _KEEP_THE_MEANING
         if not variable or not (is_bias or passes_on):
             break
         value = variable[0]
@@ -38,7 +38,7 @@ def source_of(value: Value) -> Value:
 def maker_of(value: Value) -> str:
     """The operator that computes a value's source."""
     node = source_of(value).producer
-    return "" if node is None else node.op.name
+    return "" if node is None else standard_name(node.op)
 
 
 def ancestors(values: Iterable[Value], through: Callable[[Node], bool] = lambda _: True) -> set[Value]:
@@ -54,7 +54,7 @@ def ancestors(values: Iterable[Value], through: Callable[[Node], bool] = lambda 
 
 def is_layout(node: Node) -> bool:
     """Whether the node only moves, joins or converts elements."""
-    return has_trait(node.op, Trait.MOVES_DATA) or node.op.name in ("Cast", "Concat", "ConcatV2")
+    return has_trait(node.op, Trait.MOVES_DATA) or standard_name(node.op) in ("Cast", "Concat", "ConcatV2")
 
 
 def moving_values(model: Model) -> set[Value]:

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from graphq.errors import InputError
 from graphq.files import PathLike, naming
-from graphq.formats import graphdef, onnx as onnx_format
+from graphq.formats import graphdef, onnx as onnx_format, tflite
 from graphq.formats.graphdef.storage import SAVED_MODEL
 from graphq.formats.onnx.storage import NotOnnx, parse
 from graphq.formats.signatures import identify
@@ -22,6 +22,8 @@ from graphq.overwrites import note_model
 ModelSource: TypeAlias = Model | PathLike | bytes | Message
 
 ENCODERS.update(onnx=onnx_format.to_proto, graphdef=graphdef.to_proto)
+
+_FORMATS = {"onnx": onnx_format, "graphdef": graphdef, "tflite": tflite}
 
 _HEAD = 1 << 16
 """Enough of a file to tell its format, past a licence in comments."""
@@ -36,7 +38,7 @@ def load(source: ModelSource, *, outputs: Iterable[str] | str | None = None) -> 
     model = _read(source)
     if outputs:
         if model.format != "graphdef":
-            raise InputError("outputs are chosen only for a GraphDef; an ONNX model names its own")
+            raise InputError("outputs are chosen only for a GraphDef; other models name their own")
         graphdef.keep_outputs(model, outputs)
     return model
 
@@ -47,11 +49,12 @@ def save(model: Model, path: PathLike) -> None:
     ONNX weights too large for one file go beside it, in PATH.data. A GraphDef is text in a .pbtxt.
     The external data of a model that was loaded is overwritten only together with that model.
     """
-    (graphdef if model.format == "graphdef" else onnx_format).write(model, Path(path))
+    _FORMATS[model.format].write(model, Path(path))
 
 
 def to_bytes(model: Model) -> bytes:
-    return graphdef.to_bytes(model) if model.format == "graphdef" else onnx_format.to_bytes(model)
+    content: bytes = _FORMATS[model.format].to_bytes(model)
+    return content
 
 
 def _read(source: ModelSource) -> Model:
@@ -79,6 +82,8 @@ def _read(source: ModelSource) -> Model:
 def _parse(file: BinaryIO, path: Path | None) -> Model:
     head = file.read(_HEAD)
     file.seek(0)
+    if tflite.is_tflite(head):
+        return tflite.parse(file.read())
     if graphdef.is_graphdef(head):
         return graphdef.parse(file.read())
     try:
@@ -87,7 +92,9 @@ def _parse(file: BinaryIO, path: Path | None) -> Model:
         file.seek(0)
         kind = identify(path if path is not None and path.is_file() else file.read())
         raise InputError(
-            f"this is {kind}" if kind else "not an ONNX model or a GraphDef, or a truncated one"
+            f"this is {kind}"
+            if kind
+            else "not an ONNX model or a GraphDef or a .tflite file, or a truncated one"
         ) from error
 
 

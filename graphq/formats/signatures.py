@@ -22,7 +22,7 @@ _OPENINGS = {
     b"<!DOCTYPE html": "a web page, perhaps from a failed download",
     b"<html": "a web page, perhaps from a failed download",
 }
-_AFTER_FOUR_BYTES = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "a model in ONNX Runtime's .ort format"}
+_AFTER_FOUR_BYTES = {b"ORTM": "a model in ONNX Runtime's .ort format"}
 
 
 def identify(source: Path | bytes) -> str | None:

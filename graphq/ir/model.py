@@ -43,7 +43,7 @@ class Model:
     """`source` keeps whatever the file held beside the graphs, so that saving loses nothing."""
 
     graph: Graph
-    format: Literal["onnx", "graphdef"] = "onnx"
+    format: Literal["onnx", "graphdef", "tflite"] = "onnx"
     functions: _Functions = _Functions()
     source: Any = None
     path: Path | None = None

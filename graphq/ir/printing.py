@@ -45,7 +45,7 @@ def node_text(node: Node, *, origins: bool = False) -> str:
 def _graph_lines(graph: Graph, title: str, origins: bool) -> Iterator[str]:
     yield f"{title}({_definitions(graph.inputs)}) {{"
     for value in graph.constants:
-        yield f"{_INDENT}{_reference(value)} = {_literal(value.const)}"
+        yield f"{_INDENT}{_reference(value)} = {_literal(value.const)}{_quantization(value)}"
     for node in graph.nodes:
         yield _INDENT + node_text(node, origins=origins)
         for name, attr in node.attrs.items():
@@ -69,7 +69,15 @@ def _graphs(attr: Any) -> list[Graph]:
 
 
 def _definitions(values: Iterable[Value]) -> str:
-    return ", ".join(_reference(x) + ("" if x.type == UNKNOWN else f": {x.type}") for x in values)
+    return ", ".join(
+        _reference(x) + ("" if x.type == UNKNOWN else f": {x.type}{_quantization(x)}") for x in values
+    )
+
+
+def _quantization(value: Value) -> str:
+    """In TensorFlow Lite it is part of a tensor's type."""
+    qparams = getattr(value.source, "qparams", None)
+    return "" if qparams is None else str(qparams).removeprefix(qparams.dtype.name)
 
 
 def _reference(value: Value | None) -> str:

@@ -60,7 +60,7 @@ class NoisyModel:
 
     def __init__(self, model: Model, steps: float, *, absolute: bool = False) -> None:
         self._model = model.copy()
-        self._domain = "" if model.format == "onnx" else "tf"
+        self._domain = {"onnx": "", "graphdef": "tf", "tflite": "tfl"}[model.format]
         self._noises: list[tuple[Value, float, float]] = []
         nodes = self._model.graph.all_nodes()
         masks = _masks(self._model)
@@ -113,6 +113,7 @@ class NoisyModel:
         noise = main.add_input(
             main.context.fresh_name("noise"), Type(value.dtype, shape if by_element else ())
         )
+        operation = operation.upper() if self._domain == "tfl" else operation
         node = value.graph.add(Op(self._domain, operation), [value, noise])
         node.output.declared = Type(value.dtype, value.shape)
         value.graph.replace(value, node.output, sparing=[node])

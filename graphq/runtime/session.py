@@ -16,6 +16,10 @@ def open_session(
         from graphq.runtime.tf import NumpySession
 
         return NumpySession(model)
+    if model.format == "tflite":
+        from graphq.runtime.litert import LiteSession
+
+        return LiteSession(model, provider, optimize, threads)
     from graphq.runtime.declared import open_declared
     from graphq.runtime.onnxruntime import OrtSession
 

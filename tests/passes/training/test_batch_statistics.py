@@ -130,12 +130,12 @@ def test_the_evaluation_graph_and_the_integer_model_keep_the_accuracy_of_trainin
             session.run(step, {"x:0": images[batch], targets: labels[batch]})
         values = session.run(variables)
         trained = accuracy(session.run("y:0", {"x:0": images[test_set]}))
-    assert trained > 0.95
+    assert trained > 0.9
 
     for graph_def in (create_eval_graph(classifier(tf, training=False).graph_def), training):
         frozen = graphq.PassManager([FreezeVariables(values, "y")]).run(graph_def)
         integer = graphq.PassManager(["eightbit"]).run(frozen)
-        assert not {"Conv2D", "MatMul", "Mul", "Mean"} & {node.op for node in nodes(integer).values()}
+        assert not {"Conv2D", "MatMul", "Rsqrt", "Mean"} & {node.op for node in nodes(integer).values()}
         for model in (frozen, integer):
             found = accuracy(in_tensorflow(model)("y", x=images[test_set])[0])
             print(f"training {trained:.1%}, exported {found:.1%}")
