@@ -50,6 +50,8 @@ class Settings:
         self.recipe = load_recipe(recipe)
         self._matching: dict[Node, set[int]] = {}
         self.target = load_target(self.recipe.target or DEFAULT_TARGET)
+        if original is not None:
+            self.target.adopt_domains(original)
         self._defaults = Override(activations=self.target.spec.activations, weights=self.target.spec.weights)
         self._defaults.MergeFrom(Override(activations=self.recipe.activations, weights=self.recipe.weights))
         if not self.recipe.max_overhead >= 0:

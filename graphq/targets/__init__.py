@@ -1,5 +1,5 @@
 """What each back end supports, and how a quantized graph is lowered for it."""
 
-from graphq.targets.target import Target, load_target as load_target, register_target
+from graphq.targets.target import CONTRIB as CONTRIB, Target, load_target as load_target, register_target
 
 __all__ = ["Target", "register_target"]

@@ -9,11 +9,13 @@ from typing import ClassVar, TypeVar
 
 from graphq.errors import InputError, suggest
 from graphq.formats.text_protos import parse_text, read_text_file
-from graphq.ir import Array
+from graphq.ir import Array, Model
 from graphq.numerics import QParams
 from graphq.pipeline import Pass, create, parse_pipeline
 from graphq.plugins import import_plugins
 from graphq.protos import recipe_pb2
+
+CONTRIB = "com.microsoft"
 
 
 class Target:
@@ -38,6 +40,18 @@ class Target:
     def knows_its_speed(self) -> bool:
         """Whether the auto mode can go by ONNX Runtime's timings, or by the target's own speeds."""
         return self.spec.HasField("speeds") or not (self.keeps_qdq or self.is_integer_only)
+
+    @property
+    def has_contrib(self) -> bool:
+        """Whether the result may use ONNX Runtime's own operators."""
+        return CONTRIB in self.spec.domains
+
+    def adopt_domains(self, model: Model) -> None:
+        """A model that has ONNX Runtime's own operators needs that runtime anyway, and may get more."""
+        if not (self.keeps_qdq or self.has_contrib) and any(
+            node.op.domain == CONTRIB for node in model.graph.all_nodes()
+        ):
+            self.spec.domains.append(CONTRIB)
 
     def round_scale(self, scale: Array) -> Array:
         """The nearest scales, no smaller than these, that the back end can apply."""
@@ -88,7 +102,7 @@ def load_target(name: str) -> Target:
     if own.base not in texts.keys() - {name}:
         raise InputError(f"{name}: its base {own.base!r} is no built-in target{suggest(own.base, texts)}")
     base = load_target(own.base)
-    for field in ("layer_ops", "types"):
+    for field in ("layer_ops", "types", "domains"):
         if getattr(own, field):
             del getattr(base.spec, field)[:]
     base.spec.MergeFrom(own)

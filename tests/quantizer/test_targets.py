@@ -1,12 +1,14 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import graphq
 from graphq.dialects.qdq import qparams_of
 from graphq.formats import to_bytes
 from graphq.numerics import sqnr as array_sqnr
+from graphq.recipe import Settings
 from graphq.runtime.onnxruntime import cpu_saturates
 from tests.quantizer.models import encoder, mlp, ops, residual_network, run, samples, sentences, sqnr
 
@@ -120,3 +122,20 @@ def test_openvino_runs_the_result_on_integer_kernels(proto, data, monkeypatch):
     layers = [x for x in running if x["layerType"].astype(str) in ("Convolution", "FullyConnected")]
     assert layers
     assert {x["runtimePrecision"].astype(str) for x in layers} <= {"u8", "i8"}
+
+
+@pytest.mark.parametrize(
+    ("target", "activation", "expected"),
+    [
+        ("onnxruntime", "Relu", False),
+        ("onnxruntime", "com.microsoft.Gelu", True),
+        ("onnxruntime-contrib", "Relu", True),
+        ("openvino", "com.microsoft.Gelu", False),
+    ],
+)
+def test_contrib_operators_need_the_target_or_a_model_that_has_some(target, activation, expected):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        m (float[4] x) => (float[4] y) {{ y = {activation}(x) }}
+    """)
+    assert Settings(f'target: "{target}"', graphq.load(model)).target.has_contrib == expected

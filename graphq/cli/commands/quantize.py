@@ -30,7 +30,8 @@ from graphq.cli.options import (
 @click.option(
     "--target",
     metavar="NAME",
-    help="onnxruntime (the default), onnxruntime-vnni, openvino, tensorrt, integer, or a target file.",
+    help="onnxruntime (the default), onnxruntime-vnni, onnxruntime-contrib, openvino, tensorrt, integer, "
+    "or a target file.",
 )
 @click.option("--recipe", metavar="FILE", help="Settings for the model and for its layers.")
 @min_sqnr_option
