@@ -16,8 +16,10 @@ from graphq.debug.findings import Findings, diagnose
 from graphq.evaluate import Comparison
 from graphq.evaluate.floor import EIGHT_BITS
 from graphq.formats.samples import SampleSource
+from graphq.formats.samples.recipes import merge_preprocessing
 from graphq.ir import Model
 from graphq.quantizer import Report, Result
+from graphq.recipe import load_recipe
 from graphq.runtime import CannotRun
 
 _HISTOGRAMS = 6
@@ -40,6 +42,8 @@ def quantization_page(
     """What the quantizer did, and whatever can be measured of it."""
     report, findings = result.report, None
     if original.format == "onnx":
+        if data is not None:
+            data = merge_preprocessing(data, original, load_recipe(report.recipe))
         try:
             findings = diagnose(
                 original, result.model, data if report.comparison else None, provider=provider

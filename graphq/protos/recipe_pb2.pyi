@@ -19,7 +19,7 @@ UINT16: Type
 INT16: Type
 
 class Recipe(_message.Message):
-    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs", "eight_bit_share")
+    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs", "eight_bit_share", "preprocessing")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATIC: _ClassVar[Recipe.Mode]
@@ -49,6 +49,7 @@ class Recipe(_message.Message):
     IGNORE_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     FLOAT_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     EIGHT_BIT_SHARE_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESSING_FIELD_NUMBER: _ClassVar[int]
     version: int
     mode: Recipe.Mode
     target: str
@@ -64,7 +65,36 @@ class Recipe(_message.Message):
     ignore_outputs: _containers.RepeatedScalarFieldContainer[str]
     float_outputs: _containers.RepeatedScalarFieldContainer[str]
     eight_bit_share: float
-    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ..., eight_bit_share: _Optional[float] = ...) -> None: ...
+    preprocessing: Preprocessing
+    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ..., eight_bit_share: _Optional[float] = ..., preprocessing: _Optional[_Union[Preprocessing, _Mapping]] = ...) -> None: ...
+
+class Preprocessing(_message.Message):
+    __slots__ = ("max_samples", "processor", "mean", "std", "size", "resize", "interpolation", "bgr", "layout", "sample_rate", "columns", "decimal")
+    MAX_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    STD_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    INTERPOLATION_FIELD_NUMBER: _ClassVar[int]
+    BGR_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    DECIMAL_FIELD_NUMBER: _ClassVar[int]
+    max_samples: int
+    processor: str
+    mean: _containers.RepeatedScalarFieldContainer[float]
+    std: _containers.RepeatedScalarFieldContainer[float]
+    size: _containers.RepeatedScalarFieldContainer[int]
+    resize: str
+    interpolation: str
+    bgr: bool
+    layout: str
+    sample_rate: int
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    decimal: str
+    def __init__(self, max_samples: _Optional[int] = ..., processor: _Optional[str] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ..., size: _Optional[_Iterable[int]] = ..., resize: _Optional[str] = ..., interpolation: _Optional[str] = ..., bgr: bool = ..., layout: _Optional[str] = ..., sample_rate: _Optional[int] = ..., columns: _Optional[_Iterable[str]] = ..., decimal: _Optional[str] = ...) -> None: ...
 
 class Override(_message.Message):
     __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range", "scheme")

@@ -14,6 +14,7 @@ from graphq.evaluate.floor import Floor, output_names
 from graphq.files import PathLike
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
+from graphq.formats.samples.recipes import merge_preprocessing
 from graphq.ir import Model
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
@@ -88,7 +89,7 @@ def quantize(
         if floor != Floor():
             wanted.repair = True
         if data is not None:
-            floor = _merge_floors(floor, wanted)
+            floor, data = _merge_floors(floor, wanted), merge_preprocessing(data, original, wanted)
         floor = floor.for_mode(Recipe.Mode.Name(wanted.mode).lower())
         result = quantize_onnx(
             original, data, wanted, floor=floor, statistics=statistics, provider=provider, client=client

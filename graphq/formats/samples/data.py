@@ -1,6 +1,5 @@
 """A path to samples, with the preprocessing that turns its files into a model's inputs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
@@ -14,6 +13,8 @@ _CHOICES = {
     "layout": ("nchw", "nhwc"),
     "decimal": ("point", "comma"),
 }
+_POSITIVE = ("max_samples", "std", "size", "sample_rate")
+_MAX_SETTING = 10**9
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,18 @@ class Data:
         for name, given in self.settings.items():
             if name in _CHOICES and given not in _CHOICES[name]:
                 raise InputError(f"{flag(name)} is one of {', '.join(_CHOICES[name])}, not {given!r}")
-            if name in ("max_samples", "std", "size", "sample_rate") and not all(
-                0 < x < math.inf for x in listed(given)
-            ):
-                raise InputError(f"{flag(name)} must be above 0, not {given}")
+            if name in _POSITIVE and not all(0 < x <= _MAX_SETTING for x in listed(given)):
+                raise InputError(f"{flag(name)} must be above 0 and at most {_MAX_SETTING:,}, not {given}")
 
     @property
     def is_prepared(self) -> bool:
         """Whether this says how files become numbers: by a processor, or by the flags that replace one."""
         return bool(self.settings.keys() & {"processor", "mean", "std", "sample_rate"})
+
+    @property
+    def column_list(self) -> list[str]:
+        columns = self.columns.split(",") if isinstance(self.columns, str) else listed(self.columns)
+        return [str(x).strip() for x in columns]
 
     @property
     def settings(self) -> dict[str, Any]:

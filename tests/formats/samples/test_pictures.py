@@ -9,6 +9,7 @@ from PIL import Image
 import graphq
 from graphq import Data
 from graphq.cli import main
+from graphq.protos.recipe_pb2 import Preprocessing
 from graphq.runtime.samples import read_samples
 from tests.formats.samples.helpers import assert_feeds, taking
 
@@ -142,8 +143,9 @@ def test_a_normalization_for_arrays_is_not_ignored(tmp_path):
         read_samples(Data(tmp_path, mean=0, std=1), RAW)
 
 
-def test_every_command_with_data_has_a_flag_for_every_setting():
+def test_every_command_with_data_and_the_recipe_have_every_setting():
     settings = {x.name for x in dataclasses.fields(Data)} - {"path"}
+    assert settings == set(Preprocessing.DESCRIPTOR.fields_by_name)
     options = [{x.name for x in command.params} for command in main.commands.values()]
     assert (
         [x >= settings for x in options if "data" in x].count(True) == sum("data" in x for x in options) > 4

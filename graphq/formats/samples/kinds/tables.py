@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from graphq.errors import InputError, suggest
-from graphq.formats.samples.data import listed
 from graphq.formats.samples.drawing import draw, warn_of_draw
 from graphq.formats.samples.inputs import Input
 from graphq.formats.samples.kind import Kind, Request
@@ -25,10 +24,10 @@ _MAX_COLUMNS_LISTED = 12
 def _read(request: Request, path: Path, limit: int) -> list[dict[Input, Array]]:
     data = request.data
     inputs = [x for x in request.inputs if not x.optional] or list(request.inputs[:1])
-    chosen = data.columns.split(",") if isinstance(data.columns, str) else [*map(str, listed(data.columns))]
+    chosen = data.column_list
     table = Table(path, {*map(plain_name, [*chosen, *(x.name for x in inputs)])})
     if chosen:
-        columns = _in_order(table, [x for each in chosen for x in _find(table, each.strip())], inputs)
+        columns = _in_order(table, [x for each in chosen for x in _find(table, each)], inputs)
     else:
         columns = _by_name(table, request.inputs) or _in_order(table, _features(table, inputs, path), inputs)
     total = sum(1 for _ in table.rows())
