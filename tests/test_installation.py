@@ -11,6 +11,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from graphq.cli import main
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -91,3 +94,11 @@ print(*sys.modules, sep="\\n")
     loaded = set(run(sys.executable, "-c", script, cwd=tmp_path).splitlines())
     assert "graphq.cli" in loaded
     assert not loaded & {"numpy", "networkx", "onnx", "onnxruntime", "matplotlib", "google.protobuf"}
+
+
+def test_no_numpy_warning_reaches_the_output(tmp_path):
+    script = "import numpy as np\ndef rows(): return np.minimum(np.ones((1, 1, 8, 8)) / 0, 1)"
+    (tmp_path / "data.py").write_text(script)
+    command = ["calibrate", str(DIGITS / "model.onnx"), "--data", f"{tmp_path / 'data.py'}:rows"]
+    result = CliRunner().invoke(main, [*command, "-o", str(tmp_path / "stats")])
+    assert result.exit_code == 0 and "divide by zero" not in result.output
