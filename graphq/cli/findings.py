@@ -11,14 +11,14 @@ from rich.filesize import decimal
 from graphq.cli import terminal
 from graphq.cli.summary import comparison_table
 from graphq.debug import Findings
+from graphq.debug.advice import Advice
 from graphq.debug.causes import Cause
 from graphq.debug.layers import LayerFinding
 from graphq.debug.tables import write_csv
-from graphq.debug.wording import decibels, kernel_summary, listed, milliseconds
+from graphq.debug.wording import change_rows, decibels, kernel_summary, listed, milliseconds, outcome
 from graphq.evaluate import Comparison
 from graphq.runtime.timing import Latency
 
-_MOST_LINES_SHOWN = 3
 _WIDEST_PARAGRAPH = 100
 _SHARES = ("weights", "rounding", "clipping", "saturation")
 
@@ -50,7 +50,9 @@ def findings_fields(findings: Findings) -> dict[str, Any]:
         "layer_samples": findings.layer_samples,
         "layers": [dataclasses.asdict(layer) for layer in findings.ranked],
         "unpaired": findings.unpaired,
-        "causes": [dataclasses.asdict(cause) for cause in findings.causes],
+        "causes": [
+            dataclasses.asdict(x) | {"recipe": findings.advice.lines(x.layers)} for x in findings.causes
+        ],
         "recipe": findings.recipe,
     }
 
@@ -68,17 +70,36 @@ def print_findings(findings: Findings, top: int) -> None:
         console.print(f"\nNot paired with a float layer, so not measured: {', '.join(findings.unpaired)}")
     for cause in findings.causes:
         _print_cause(cause)
-    if findings.causes:
-        console.print("\n--save-recipe FILE writes these lines for `graphq quantize FLOAT --recipe FILE`.")
-    else:
+    if not findings.causes:
         console.print("\nNo known cause of error or of slowness was found.")
 
 
+def print_advice(advice: Advice) -> None:
+    console = terminal.console()
+    console.print("\nAdvice", style="bold")
+    _print_paragraph(outcome(advice))
+    if rows := [
+        (now, advised, len(x), why, x[0] + ", ..." * (len(x) > 1))
+        for now, advised, why, x in change_rows(advice)
+    ]:
+        console.print("", terminal.table(["Now", "Advised", "Layers", "Why", "Which"], rows), sep="")
+
+
 def layers_csv(layers: Sequence[LayerFinding]) -> bytes:
-    headings = ["layer", "op", "own_sqnr_db", "accumulated_sqnr_db", *_SHARES, "kernel", "integer_kernel"]
+    headings = [
+        "layer",
+        "op",
+        "own_sqnr_db",
+        "accumulated_sqnr_db",
+        *_SHARES,
+        "kernel",
+        "integer_kernel",
+        "scheme",
+    ]
     rows = (
         [x.name, x.op, x.own_sqnr_db, x.accumulated_sqnr_db, *dataclasses.astuple(x.shares)]
         + ([x.kernel.op, x.kernel.is_integer] if x.kernel else [None, None])
+        + [x.scheme]
         for x in layers
     )
     write_csv(text := io.StringIO(), headings, rows)
@@ -101,10 +122,11 @@ def _row(layer: LayerFinding) -> list[object]:
 def _print_cause(cause: Cause) -> None:
     console = terminal.console()
     console.print(f"\n{cause.title}", style="bold")
-    width = min(console.width, _WIDEST_PARAGRAPH)
-    console.print(textwrap.fill(cause.explanation, width, initial_indent="  ", subsequent_indent="  "))
+    _print_paragraph(cause.explanation)
     console.print(f"  In {listed(cause.layers)}.", soft_wrap=True)
-    for line in cause.recipe[:_MOST_LINES_SHOWN]:
-        console.print(f"    {line}", style="cyan", soft_wrap=True)
-    if len(cause.recipe) > _MOST_LINES_SHOWN:
-        console.print(f"    # and {len(cause.recipe) - _MOST_LINES_SHOWN} more", style="cyan")
+
+
+def _print_paragraph(text: str) -> None:
+    console = terminal.console()
+    width = min(console.width, _WIDEST_PARAGRAPH)
+    console.print(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="  "))

@@ -1,52 +1,89 @@
-"""Recipe lines for some of a model's nodes."""
+"""The debugger's advice: the planner's choice among its candidates, where it differs from the model."""
 
-import fnmatch
-import re
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
 
-from google.protobuf import text_format
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from graphq.debug.reference import FloatForms
+from graphq.calibrate.fingerprint import fingerprint
+from graphq.debug.interface import find_interface
+from graphq.debug.schemes import Treatment
+from graphq.evaluate import Comparison
 from graphq.formats.text_protos import VERSION
-from graphq.protos.recipe_pb2 import Override
-from graphq.recipe import exact_pattern
+from graphq.ir import Model
+from graphq.protos.recipe_pb2 import Activations, Override
+from graphq.quantizer import BudgetError
+from graphq.quantizer.describing import recipe_line
+from graphq.quantizer.job import quantize
+from graphq.recipe import exact_pattern, load_recipe
+from graphq.runtime import Feed
+from graphq.runtime.timing import Latency
 
-SAFE_TARGET = 'target: "onnxruntime"'
+
+class Change(NamedTuple):
+    layer: str
+    current: Treatment
+    advised: Treatment
+    reason: str
+    line: str
+    """Of the recipe."""
 
 
-class Adviser:
-    def __init__(self, forms: FloatForms) -> None:
-        self._forms = forms
+@dataclass(frozen=True)
+class Advice:
+    """By default, that nothing should change."""
 
-    def lines(self, names: Iterable[str], settings: str) -> list[str]:
-        """Nodes that the quantizer optimizes away are left out, since a recipe cannot name them."""
-        if not (names := list(names)):
-            return []
-        known = {node.label for node in self._forms.prepared.graph.all_nodes()}
-        patterns = _patterns([name for name in dict.fromkeys(names) if name in known], known)
-        matches = (
-            text_format.MessageToString(Override(name=[x]), as_one_line=True, as_utf8=True) for x in patterns
+    recipe: str = f"version: {VERSION}\n"
+    """With which to quantize the float model. It has a line for every layer, changed or not."""
+    changes: tuple[Change, ...] = ()
+    comparison: Comparison | None = None
+    """Of the model that the recipe gives, like the latency."""
+    latency: Latency | None = None
+    is_new: bool = False
+    """Whether that model differs from the one examined, if only in its ranges and rounding."""
+
+    def lines(self, layers: Collection[str]) -> list[str]:
+        """Those of the recipe that change any of these layers."""
+        return [change.line for change in self.changes if change.layer in layers]
+
+
+def advise(
+    original: Model,
+    quantized: Model,
+    treatments: Mapping[str, Treatment],
+    samples: Sequence[Feed],
+    target: str | None,
+    provider: str | None,
+) -> Advice:
+    """Quantize `original` as `graphq quantize` would. `treatments` are those that `quantized` has."""
+    interface = find_interface(quantized, original)
+    integer_io = bool(samples and original.format == "onnx" and (interface.inputs or interface.outputs))
+    mode = "weights4" if any(x.scheme == "weights4" for x in treatments.values()) else None
+    try:
+        result = quantize(
+            original.copy(),
+            samples or None,
+            mode=None if integer_io else mode,
+            target=target,
+            provider=provider,
+            integer_io=integer_io,
         )
-        return [f"layers {{ {match} {settings} }}" for match in matches]
+    except BudgetError as error:
+        result = error.closest
+    if fingerprint(result.model) == fingerprint(quantized):
+        return Advice()
+    report, changes = result.report, []
+    pins = {name: pin for pin in load_recipe(report.recipe).layers for name in pin.name}
+    for name, decision in report.decisions.items():
+        pin, current = pins.get(exact_pattern(name)), treatments.get(name, Treatment("float"))
+        if pin is not None and (advised := _treatment(pin)) != current:
+            changes.append(Change(name, current, advised, decision.reason, recipe_line(pin)))
+    return Advice(report.recipe, tuple(changes), report.comparison, report.latency, is_new=True)
 
 
-def recipe_text(sections: Iterable[tuple[str, Sequence[str]]]) -> str:
-    """Titled groups of lines as one recipe. A field may be set only once, so repeats are dropped."""
-    text, seen = [f"version: {VERSION}"], set[str]()
-    for title, lines in sections:
-        if fresh := [line for line in lines if line not in seen]:
-            text += ["", f"# {title}", *fresh]
-            seen.update(fresh)
-    return "\n".join(text) + "\n"
-
-
-def _patterns(names: Sequence[str], known: Iterable[str]) -> list[str]:
-    """The same layer of every block becomes one pattern, if that matches nothing else."""
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(re.sub(r"(?<=[./])\d+(?=[./])", "*", exact_pattern(name)), []).append(name)
-    patterns: list[str] = []
-    for pattern, members in groups.items():
-        whole = len(members) > 1 and sum(fnmatch.fnmatchcase(x, pattern) for x in known) == len(members)
-        patterns += [pattern] if whole else map(exact_pattern, members)
-    return patterns
+def _treatment(pin: Override) -> Treatment:
+    activations = pin.activations
+    return Treatment(
+        pin.scheme, activations.granularity == Activations.PER_TOKEN, activations.HasField("float_channels")
+    )

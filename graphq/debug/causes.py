@@ -1,23 +1,20 @@
-"""Known causes of a wrong or a slow model, in plain words, each with the recipe lines that mend it."""
+"""Known causes of a wrong or a slow model, in plain words."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graphq.debug.advice import SAFE_TARGET, Adviser
 from graphq.debug.layers import LayerFinding, Survey
 from graphq.debug.masks import masked_values
 from graphq.debug.meters import LayerMeter, channel_peaks, unevenness
 from graphq.ir import Model
 from graphq.layers import LAYER_OPS, layer_of, token_scaled
 
-_EIGHT_BITS = "activations { type: UINT8 } weights { type: INT8 }"
-
 _RUINED_DB = 6
-_FAULTY_DB = 20
+_FAULTY_DB, _FAULTY_FOUR_BITS_DB = 20, 10
 _STUBBORN_DB = 25
 _SOUND_DB = 35
 _OUTLYING_CHANNEL = 16
@@ -25,6 +22,9 @@ _OUTLYING_TOKEN = 8
 _UNEVEN_PARTS = 16
 _UNUSED_RANGE = 4
 """The last four are ratios: 16 leaves the typical value four bits of the eight."""
+
+_MAX_TINY_WEIGHT = 1024
+"""Dequantizing so few elements on every call costs no more than starting an operator."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,6 @@ class Cause:
     explanation: str
     layers: tuple[str, ...]
     """The worst first."""
-    recipe: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +49,10 @@ class _Suspect:
         return math.inf if self.layer.own_sqnr_db is None else self.layer.own_sqnr_db
 
     @property
+    def is_faulty(self) -> bool:
+        return self.sqnr_db < (_FAULTY_FOUR_BITS_DB if self.layer.scheme == "weights4" else _FAULTY_DB)
+
+    @property
     def is_treated(self) -> bool:
         """Whether outliers have been moved out of the input already."""
         return self.meter.probe.input_is_rescaled
@@ -59,12 +62,12 @@ class _Suspect:
         return self.layer.op in LAYER_OPS and self.meter.probe.layer.weight is not None
 
 
-def find_causes(survey: Survey, reference: Model, adviser: Adviser) -> list[Cause]:
+def find_causes(survey: Survey, reference: Model) -> list[Cause]:
     """Those that ruin a model come first, and those that only slow it last."""
     before = (x.accumulated_sqnr_db for x in survey.layers)
     ruined = itertools.accumulate((x is not None and x < _RUINED_DB for x in before), max, initial=False)
     suspects = sorted(map(_Suspect, survey.layers, survey.meters, ruined), key=lambda x: x.sqnr_db)
-    case = _Case(suspects, reference, adviser)
+    case = _Case(suspects, reference)
     checks = (
         case.saturation, case.mask, case.concat, case.narrow_range, case.wide_range, case.coarse_weights,
         case.outlier_tokens, case.outlier_channels, case.remaining_outliers, case.outliers_in_results,
@@ -74,8 +77,8 @@ def find_causes(survey: Survey, reference: Model, adviser: Adviser) -> list[Caus
 
 
 class _Case:
-    def __init__(self, suspects: Sequence[_Suspect], reference: Model, adviser: Adviser) -> None:
-        self._suspects, self._adviser = suspects, adviser
+    def __init__(self, suspects: Sequence[_Suspect], reference: Model) -> None:
+        self._suspects = suspects
         self._masked = masked_values(reference)
 
     def saturation(self) -> Cause | None:
@@ -84,10 +87,9 @@ class _Case:
         text = (
             "On x86 CPUs without VNNI, 8-bit kernels add pairs of products in 16 bits, and these weights "
             f"are large enough to overflow them. The worst layer falls to {found[0].sqnr_db:.1f} dB. "
-            "Weights must leave room, as they do for this target, or with reduce_range=True in ONNX "
-            "Runtime's quantizer."
+            "Weights must leave room, as graphq's do by default, or ONNX Runtime's with reduce_range=True."
         )
-        return _cause("saturation", "Kernel saturation", text, found, [SAFE_TARGET])
+        return _cause("saturation", "Kernel saturation", text, found)
 
     def risk_of_saturation(self) -> Cause | None:
         if self._where(_saturates) or not (found := self._where(lambda x: x.meter.can_saturate)):
@@ -97,33 +99,27 @@ class _Case:
             "the 8-bit kernels on x86 CPUs without VNNI. If the model may run on one, they must leave "
             "room."
         )
-        return _cause("saturation-risk", "A risk of kernel saturation", text, found, [SAFE_TARGET])
+        return _cause("saturation-risk", "A risk of kernel saturation", text, found)
 
     def mask(self) -> Cause | None:
         if not (found := self._where(self._quantizes_mask)):
             return None
         text = (
-            "These values hold an attention mask, whose huge negative numbers share no 8-bit grid with the "
+            "These values hold an attention mask, whose huge negative numbers share no 8-bit range with the "
             "scores. If the range covers the mask, every score rounds to zero; if not, the mask is clipped "
             "and padding leaks into attention. Leave them in float, and quantize only layers with weights."
         )
-        return _cause(
-            "mask", "A quantized mask", text, found, self._lines(found, "exclude: true") or [SAFE_TARGET]
-        )
+        return _cause("mask", "A quantized mask", text, found)
 
     def concat(self) -> Cause | None:
         if not (found := self._where(lambda x: x.meter.part_ratio >= _UNEVEN_PARTS)):
             return None
         text = (
             f"One part of a Concat is {max(x.meter.part_ratio for x in found):,.0f} times as large as "
-            "another, as boxes are beside scores, and on their common grid the small part is rounded away. "
+            "another, as boxes are beside scores, and on their common scale the small part is rounded away. "
             "Leave the Concat in float, with the layers that read it."
         )
-        joins = [x.meter.concat for x in found if x.meter.concat is not None]
-        readers = [user for node in joins for user in node.output.users if user.is_op(*LAYER_OPS)]
-        names = [node.label for node in (*joins, *readers)] + [x.layer.name for x in found]
-        lines = self._adviser.lines(names, "exclude: true")
-        return _cause("concat", "A Concat of very different ranges", text, found, lines)
+        return _cause("concat", "A Concat of very different ranges", text, found)
 
     def narrow_range(self) -> Cause | None:
         if not (found := self._faulty(lambda x: x.layer.shares.clipping > 0.5 and not x.inherits_ruin)):
@@ -133,7 +129,7 @@ class _Case:
             "calibration samples were unlike these, or the method cut off too much. Calibrate on samples "
             "like these, and keep their extremes."
         )
-        return _cause("clipping", "A range that is too narrow", text, found, self._ranges(found, "MINMAX"))
+        return _cause("clipping", "A range that is too narrow", text, found)
 
     def wide_range(self) -> Cause | None:
         coarse = self._faulty(lambda x: x.layer.shares.rounding > 0.5 and not x.inherits_ruin)
@@ -144,7 +140,7 @@ class _Case:
             f"The chosen range is {max(_unused(x.meter) for x in found):,.0f} times as wide as the values, "
             "so few of its levels are used. A rare extreme in the calibration samples does this."
         )
-        return _cause("wide-range", "A range that is too wide", text, found, self._ranges(found, "MSE"))
+        return _cause("wide-range", "A range that is too wide", text, found)
 
     def coarse_weights(self) -> Cause | None:
         far = self._faulty(lambda x: x.layer.shares.weights > 0.5)
@@ -155,8 +151,7 @@ class _Case:
             "includes that of the layer's input), or one scale serves channels of very different sizes. "
             "Quantize them again, with a scale for each channel."
         )
-        lines = self._lines(found, "weights { granularity: PER_CHANNEL }")
-        return _cause("weights", "Badly stored weights", text, found, lines)
+        return _cause("weights", "Badly stored weights", text, found)
 
     def outlier_tokens(self) -> Cause | None:
         found, ratio = self._outlying(_token_ratio, _OUTLYING_TOKEN)
@@ -165,18 +160,16 @@ class _Case:
             "one. They set the range, and leave the others a few levels. Give each token a scale of its "
             "own."
         )
-        lines = self._lines(found, "activations { granularity: PER_TOKEN }")
-        return _cause("outlier-token", "Outlier tokens", text, found, lines) if found else None
+        return _cause("outlier-token", "Outlier tokens", text, found) if found else None
 
     def outlier_channels(self) -> Cause | None:
         found, ratio = self._outlying(lambda x: 1 if x.is_treated else _channel_ratio(x), _OUTLYING_CHANNEL)
         text = (
             f"In the inputs of these layers a few channels are up to {ratio:,.0f} times as loud as a "
-            "typical one. They set the range, and leave the others a few levels. Move their scale into the "
-            "weights."
+            "typical one. They set the range, and leave the others a few levels. SmoothQuant moves their "
+            "scale into the weights."
         )
-        lines = self._lines(found, "activations { move_outliers: true }")
-        return _cause("outlier-channel", "Outlier channels", text, found, lines) if found else None
+        return _cause("outlier-channel", "Outlier channels", text, found) if found else None
 
     def remaining_outliers(self) -> Cause | None:
         treated = self._where(lambda x: x.is_treated and x.sqnr_db < _STUBBORN_DB)
@@ -187,9 +180,7 @@ class _Case:
             f"layer has {found[0].sqnr_db:.1f} dB. Leave them in float, which costs speed, or let --min-sqnr "
             "find the fewest that must be."
         )
-        return _cause(
-            "outlier-remains", "Outliers that remain", text, found, self._lines(found, "exclude: true")
-        )
+        return _cause("outlier-remains", "Outliers that remain", text, found)
 
     def outliers_in_results(self) -> Cause | None:
         def ratio(suspect: _Suspect) -> float:
@@ -202,27 +193,25 @@ class _Case:
         text = (
             "The results of these layers are quantized, though an outlier channel or token is up to "
             f"{max(map(ratio, found)):,.0f} times as loud as a typical one. An SQNR hides the harm, since "
-            "the outliers make up the signal. This target leaves the results of matrix products in float, "
-            "and evens out the channels between convolutions."
+            "the outliers make up the signal. The results of matrix products can stay in float, "
+            "and the channels between convolutions can be equalized."
         )
-        return _cause("outlier-result", "Outliers in quantized results", text, found, [SAFE_TARGET])
+        return _cause("outlier-result", "Outliers in quantized results", text, found)
 
     def dequantized_weights(self) -> Cause | None:
-        if not (found := self._where(lambda x: bool(x.layer.kernel and x.layer.kernel.dequantizes_weight))):
+        if not (found := self._where(_dequantizes_weight)):
             return None
         text = (
             "ONNX Runtime has no integer kernel for these layers as they are written, so on every call it "
-            "turns the whole weight into floats. That is slower than the float model. This target writes "
-            "each layer in a form that runs as integers."
+            "turns the whole weight into floats. That is slower than the float model."
         )
-        lines = [SAFE_TARGET, *self._lines(filter(_has_wide_codes, found), _EIGHT_BITS)]
-        return _cause("dequantized-weight", "A weight dequantized on every call", text, found, lines)
+        return _cause("dequantized-weight", "A weight dequantized on every call", text, found)
 
     def _where(self, test: Callable[[_Suspect], bool]) -> list[_Suspect]:
         return list(filter(test, self._suspects))
 
     def _faulty(self, test: Callable[[_Suspect], bool]) -> list[_Suspect]:
-        return self._where(lambda x: x.sqnr_db < _FAULTY_DB and test(x) and not self._quantizes_mask(x))
+        return self._where(lambda x: x.is_faulty and test(x) and not self._quantizes_mask(x))
 
     def _outlying(self, ratio: Callable[[_Suspect], float], limit: float) -> tuple[list[_Suspect], float]:
         found = self._where(lambda x: x.has_weight and x.sqnr_db < _SOUND_DB and ratio(x) >= limit)
@@ -237,21 +226,9 @@ class _Case:
         quantized = [*(original.outputs if meter.result else ()), *(original.inputs if meter.inputs else ())]
         return not self._masked.isdisjoint(value.name for value in quantized if value)
 
-    def _lines(self, suspects: Iterable[_Suspect], settings: str) -> list[str]:
-        return self._adviser.lines((x.layer.name for x in suspects), settings)
 
-    def _ranges(self, suspects: Sequence[_Suspect], method: str) -> list[str]:
-        """A layer's settings are about what it reads, so the range of a result is set at its readers."""
-        names = [x.layer.name for x in suspects if x.meter.inputs]
-        for original in (x.meter.probe.original for x in suspects if x.meter.result):
-            for user in original.output.users if original else ():
-                names += [x.label for x in (user.output.users if user.is_op("Relu", "Clip") else [user])]
-        setting = f"activations {{ calibration: {method} }}"
-        return self._adviser.lines(names, setting) or self._lines(suspects, setting)
-
-
-def _cause(kind: str, title: str, text: str, found: Sequence[_Suspect], lines: Sequence[str]) -> Cause:
-    return Cause(kind, title, text, tuple(x.layer.name for x in found), tuple(lines))
+def _cause(kind: str, title: str, text: str, found: Sequence[_Suspect]) -> Cause:
+    return Cause(kind, title, text, tuple(x.layer.name for x in found))
 
 
 def _channel_ratio(suspect: _Suspect) -> float:
@@ -278,9 +255,11 @@ def _wastes_weight_codes(suspect: _Suspect) -> bool:
     return unevenness(channel_peaks(found.weight.numpy(), found.weight.channel_axis)) >= _OUTLYING_CHANNEL
 
 
-def _has_wide_codes(suspect: _Suspect) -> bool:
-    grids = (x.grid for x in suspect.meter.probe.layer.operands[:2] if x is not None)
-    return any(grid is not None and grid.dtype.itemsize > 1 for grid in grids)
+def _dequantizes_weight(suspect: _Suspect) -> bool:
+    kernel, weight = suspect.layer.kernel, suspect.meter.probe.layer.weight
+    if kernel is None or not kernel.dequantizes_weight or weight is None or weight.stored is None:
+        return False
+    return suspect.layer.scheme != "weights" or weight.stored.numpy().size > _MAX_TINY_WEIGHT
 
 
 def _unused(meter: LayerMeter) -> float:

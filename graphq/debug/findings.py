@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
-from graphq.debug.advice import Adviser, recipe_text
+from graphq.debug.advice import Advice, advise
 from graphq.debug.causes import Cause, find_causes
 from graphq.debug.layers import LayerFinding, survey_layers
 from graphq.debug.meters import TensorMeter
 from graphq.debug.reference import FloatForms, require_onnx
+from graphq.debug.schemes import treatment_of
 from graphq.debug.timing import compare_timed
 from graphq.errors import InputError
 from graphq.evaluate import Comparison
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
+from graphq.quantizer.speed import is_slower
 from graphq.runtime import Feed
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.samples import read_samples
 from graphq.runtime.timing import Latency
+from graphq.targets import load_target
 
 _FEWEST_LAYER_SAMPLES = 4
 _MOST_LAYER_SAMPLES = 16
@@ -42,6 +46,7 @@ class Findings:
     """The quantized nodes for which no original was found. They have no figures."""
     causes: tuple[Cause, ...]
     _tensors: dict[str, list[TensorMeter]] = field(repr=False, compare=False)
+    _advise: Callable[[], Advice] = field(repr=False, compare=False)
 
     @property
     def ranked(self) -> list[LayerFinding]:
@@ -49,9 +54,19 @@ class Findings:
         return sorted(self.layers, key=lambda x: float("inf") if x.own_sqnr_db is None else x.own_sqnr_db)
 
     @property
+    def needs_advice(self) -> bool:
+        """Whether there is a known cause, or the model misses the floor, or it is slower than float."""
+        return bool(self.causes or (self.comparison and self.comparison.shortfall) or is_slower(self.latency))
+
+    @cached_property
+    def advice(self) -> Advice:
+        """The first use quantizes the float model on the samples, unless no advice is needed."""
+        return self._advise() if self.needs_advice else Advice()
+
+    @property
     def recipe(self) -> str:
-        """The advice for every cause, as a recipe with which to quantize the float model."""
-        return recipe_text((cause.title, cause.recipe) for cause in self.causes)
+        """The advice, as a recipe with which to quantize the float model."""
+        return self.advice.recipe
 
 
 def diagnose(
@@ -61,27 +76,36 @@ def diagnose(
     *,
     layer_samples: int | None = None,
     provider: str | None = None,
+    target: str | None = None,
 ) -> Findings:
     """Measure a quantized ONNX model, from any tool, against its original, and name the causes of its error.
 
     The outputs are compared on all samples, and the layers on `layer_samples` of them, spread evenly:
     by default one in sixteen, but from 4 (2 in a large model) to 16. Without data, only kernels and
-    structure are examined.
+    structure are examined. `target` is the one for which the advice is planned.
     """
     forms, model = FloatForms(load(float_model)), load(quantized)
     require_onnx(forms.original, model)
     if layer_samples is not None and layer_samples < 1:
         raise InputError(f"the layers need at least one sample, not {layer_samples}")
+    if target is not None:
+        load_target(target)  # a misspelled one is refused before the long work
     samples = () if data is None else read_samples(data, forms.original)
     comparison, latency = compare_timed(forms.original, model, samples, provider) if samples else (None, None)
     chosen = _spread(samples, layer_samples or _usual_count(len(samples), forms.original))
     with blaming_invalid_model(float_model), blaming_invalid_model(quantized):
         reference = forms.behind(model)
         survey = survey_layers(reference, model, chosen, provider)
-    causes = find_causes(survey, reference, Adviser(forms))
-    tensors = {meter.probe.name: meter.tensors for meter in survey.meters}
+    treatments = {x.probe.name: found for x in survey.meters if (found := treatment_of(x.probe))}
     return Findings(
-        comparison, latency, tuple(survey.layers), len(chosen), tuple(survey.unpaired), tuple(causes), tensors
+        comparison,
+        latency,
+        tuple(survey.layers),
+        len(chosen),
+        tuple(survey.unpaired),
+        tuple(find_causes(survey, reference)),
+        {meter.probe.name: meter.tensors for meter in survey.meters},
+        partial(advise, forms.original, model, treatments, samples, target, provider),
     )
 
 

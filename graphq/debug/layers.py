@@ -15,6 +15,7 @@ from graphq.debug.kernels import (
     make_activations_unsigned,
 )
 from graphq.debug.meters import LayerMeter, Shares
+from graphq.debug.schemes import treatment_of
 from graphq.ir import Model
 from graphq.passes.probes.layers import find_quantized_layers
 from graphq.passes.probes.twins import Twin, attach_twins
@@ -35,6 +36,8 @@ class LayerFinding:
     """Against the same place in the float model."""
     shares: Shares
     kernel: Kernel | None
+    scheme: str | None = None
+    """The planner's name for how it runs. None for an operator without a weight."""
 
 
 class Survey(NamedTuple):
@@ -82,4 +85,5 @@ def _finding(meter: LayerMeter, kernel: Kernel | None) -> LayerFinding:
     own, accumulated = (error.sqnr if error.count else None for error in (meter.own, meter.accumulated))
     original = meter.probe.original
     op = original.op.name if original else meter.probe.layer.op
-    return LayerFinding(meter.probe.name, op, own, accumulated, meter.shares, kernel)
+    scheme = treatment.scheme if (treatment := treatment_of(meter.probe)) else None
+    return LayerFinding(meter.probe.name, op, own, accumulated, meter.shares, kernel, scheme)

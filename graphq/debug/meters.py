@@ -11,7 +11,7 @@ import numpy as np
 
 from graphq.calibrate.distribution import BIN_SHIFT, Distribution
 from graphq.debug.masks import without_masks
-from graphq.ir import Array, Node, Value
+from graphq.ir import Array, Value
 from graphq.layers import LAYER_OPS
 from graphq.numerics import ErrorSum, QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
@@ -98,7 +98,7 @@ class LayerMeter:
         self.inputs = [TensorMeter("input", x, grids[index], axis) for index, x in probe.own_inputs.items()]
         grid = layer.result.grid if layer.result.scale is not None else None
         self.result = TensorMeter("result", probe.pairs[Twin.SIMULATED][1], grid, axis) if grid else None
-        self.concat, self._parts = _concatenated(probe)
+        self._parts = _concatenated(probe)
         self._part_peaks = np.zeros(len(self._parts))
         self._energies: defaultdict[str, float] = defaultdict(float)
 
@@ -194,12 +194,9 @@ def _channel_axis(probe: Probe) -> int | None:
     return -1 if layer.op in ("Add", "LayerNormalization") and layer.result.value.rank == 3 else None
 
 
-def _concatenated(probe: Probe) -> tuple[Node | None, list[Value]]:
-    """The Concat whose result the layer quantizes, and its parts as floats."""
+def _concatenated(probe: Probe) -> list[Value]:
+    """The parts, as floats, of a Concat whose result the layer quantizes."""
     makers = [probe.pairs[Twin.SIMULATED][1].producer]
     makers += [value.producer for value in probe.own_inputs.values()]
     node = next((x for x in makers if x is not None and x.is_op("Concat")), None)
-    if node is None:
-        return None, []
-    own = probe.original or probe.layer.node
-    return own if probe.layer.op == "Concat" else node, [x for x in node.inputs if x is not None]
+    return [x for x in node.inputs if x is not None] if node else []

@@ -20,8 +20,10 @@ class FloatForms:
 
     def behind(self, quantized: Model) -> Model:
         """Other tools fold constants and batch normalization at most, so theirs is nearer the original."""
-        if _is_graphq_integer_model(quantized):
-            return self.prepared
+        if any("/codes" in value.name for value in quantized.graph.all_values() if value.const is not None):
+            return (
+                self.prepared if _has_quantizers(quantized) else prepared(self.original, for_integers=False)
+            )
         named = self.original.copy()
         named.make_names_unique()
         folded = PassManager([prepare()]).run(named)
@@ -34,9 +36,8 @@ def require_onnx(*models: Model) -> None:
         raise InputError("the debugger reads ONNX models; for a GraphDef, use `graphq compare`")
 
 
-def _is_graphq_integer_model(model: Model) -> bool:
-    graph = model.graph
-    return any("/codes" in value.name for value in graph.all_values() if value.const is not None) and any(
+def _has_quantizers(model: Model) -> bool:
+    return any(
         node.is_op("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
-        for node in graph.all_nodes()
+        for node in model.graph.all_nodes()
     )

@@ -77,11 +77,16 @@ def _page(
         "bytes": decimal,
         "grade": _grade,
     }
-    environment.filters |= {"sortable": _sortable}
+    environment.filters |= {
+        "sortable": _sortable,
+        "outcome": wording.outcome,
+        "change_rows": wording.change_rows,
+    }
     layers = findings.layers if findings else ()
     measured = any(layer.own_sqnr_db is not None for layer in layers)
     worst = comparison.worst if comparison else None
     examined = {layer.name for layer in layers}
+    advice = findings.advice if findings and findings.needs_advice and not report else None
     return environment.get_template("report.html").render(
         name=Path(path).name,
         sizes=sizes,
@@ -90,8 +95,10 @@ def _page(
         verdict=_verdict(worst.headroom_db) if worst else "unchecked",
         findings=findings,
         report=report,
+        latency=(report and report.latency) or (findings and findings.latency),
+        advice=advice,
         layers=layers,
-        others={name: x for name, x in report.layers.items() if name not in examined} if report else {},
+        others=[name for name in report.layers if name not in examined] if report else [],
         measured=measured,
         kernels=wording.count_kernels(layers),
         chart=charts.error_chart(layers) if measured else None,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from graphq.debug.advice import Advice
 from graphq.debug.layers import LayerFinding
 from graphq.layers import LAYER_OPS
 
@@ -20,6 +21,32 @@ def milliseconds(seconds: float) -> str:
 def listed(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMES_LISTED
     return ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def outcome(advice: Advice) -> str:
+    """What the advice gives."""
+    if not advice.is_new:
+        return "The planner would change nothing."
+    figures = []
+    if advice.comparison and (worst := advice.comparison.worst):
+        figures += [] if worst.is_discrete else [f"an SQNR of {decibels(worst.sqnr_db)}"]
+        figures += [] if worst.top1_agreement is None else [f"{worst.top1_agreement:.1%} top-1 agreement"]
+    if advice.latency:
+        figures.append(f"{advice.latency.ratio:.2f} of the float model's time")
+    sentences = [f"The planner's recipe gives {', '.join(figures)}."] if figures else []
+    if advice.comparison and advice.comparison.shortfall:
+        sentences.append(f"That still misses the floor: {advice.comparison.shortfall}.")
+    which = "The layers not listed keep" if advice.changes else "Every layer keeps"
+    whose = "their schemes" if advice.changes else "its scheme"
+    return " ".join([*sentences, f"{which} {whose}. All ranges and weights are fitted again."])
+
+
+def change_rows(advice: Advice) -> list[tuple[str, str, str, list[str]]]:
+    """What layers have, what is advised and why, with the names of those layers. The most layers first."""
+    names: dict[tuple[str, str, str], list[str]] = {}
+    for change in advice.changes:
+        names.setdefault((str(change.current), str(change.advised), change.reason), []).append(change.layer)
+    return sorted(((*key, some) for key, some in names.items()), key=lambda row: -len(row[-1]))
 
 
 def count_kernels(layers: Sequence[LayerFinding]) -> tuple[int, int]:

@@ -46,11 +46,14 @@ def recipe_text(recipe: Recipe, pins: Sequence[Override]) -> str:
     """Choices are written out. Ranges and scales follow from the samples again."""
     written = load_recipe(recipe)
     written.version = VERSION
-    texts = (text_format.MessageToString(x, as_one_line=True, as_utf8=True) for x in (*written.layers, *pins))
     # Only the last of equal lines stays, so a saved recipe that is run and saved again does not grow.
-    lines = reversed(dict.fromkeys(reversed([f"layers {{ {text} }}\n" for text in texts])))
+    lines = reversed(dict.fromkeys(reversed([f"{recipe_line(x)}\n" for x in (*written.layers, *pins)])))
     del written.layers[:]
     return text_format.MessageToString(written, as_utf8=True) + "".join(lines)
+
+
+def recipe_line(override: Override) -> str:
+    return f"layers {{ {text_format.MessageToString(override, as_one_line=True, as_utf8=True)} }}"
 
 
 def _warnings(model: Model, tensors: Mapping[str, object], settings: Settings) -> Iterator[str]:

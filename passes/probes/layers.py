@@ -11,8 +11,9 @@ import numpy as np
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, Model, Node, Value
-from graphq.layers import LAYER_OPS
+from graphq.layers import LAYER_OPS, token_scaled
 from graphq.passes.probes.operands import Operand, contents, is_codes, stored_behind
+from graphq.passes.probes.packed import unpacked_weight
 from graphq.passes.probes.ports import recorded_input_grids
 
 _TWO, _ONE = (0, 3), (0,)
@@ -48,6 +49,8 @@ class QuantizedLayer:
     added_bias: Operand | None = None
     """What an Add after the operator adds, which `result` includes."""
     activation: Node | None = None
+    finishing: tuple[Node, ...] = ()
+    """The nodes between a product and the quantizer of `result`, if there is more than a bias."""
 
     @property
     def weight_index(self) -> int | None:
@@ -75,7 +78,9 @@ def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
             layer = _from_integer_op(node)
         elif node.is_op("MatMulInteger", "ConvInteger"):
             layer = _from_sums(node, input_scales)
-        elif node.is_op("Gather") and is_codes(node.input(0)) and node.input(0).const is not None:
+        elif node.op.name == "MatMulNBits":
+            layer = _from_packed(node)
+        elif node.is_op("Gather") and is_codes(node.input(0)) and stored_behind(node.input(0)):
             layer = _from_lookup(node)
         else:
             layer = _from_float_op(node)
@@ -86,14 +91,14 @@ def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
 
 
 def _from_float_op(node: Node) -> QuantizedLayer | None:
-    if node.op.domain or stored_behind(node.output) is not None:
+    if node.op.domain or all(x is None or stored_behind(x) for x in node.inputs):
         return None
     operands = tuple(Operand(x) if x else None for x in node.inputs)
     layer = QuantizedLayer(node, node.op.name, node.attrs, operands, Operand(node.output))
     quantized = [x for x in operands if x and x.is_quantized]
     if node.is_op(*LAYER_OPS):
-        if node.is_op("Conv") and node.input(1).made_by("Cast") and quantized:
-            return _from_sums(node, {})
+        if _is_unscaled(node.input(1)):
+            return _from_scaled_result(node)
         layer = _completed(layer)
         has_float_weight = layer.weight is not None and not layer.weight.is_quantized
         return layer if quantized and not has_float_weight else None
@@ -102,10 +107,56 @@ def _from_float_op(node: Node) -> QuantizedLayer | None:
         return layer
     if layer.result.codes is None or not node.output.name:
         return None
+    if _prepares_an_input(layer):
+        return None
     if quantized:
         only_selects = has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool")
         return None if only_selects and quantized[0].grid == layer.result.grid else layer
     return None if _feeds_a_product(layer.result.value) else layer
+
+
+def _prepares_an_input(layer: QuantizedLayer) -> bool:
+    """Whether it scales or shifts a product's input, whose quantizer is then the product's."""
+    has_float_constant = any(x and x.stored for x in layer.operands)
+    is_transform = token_scaled(layer.node.output) or (layer.op in ("Add", "Mul") and has_float_constant)
+    return bool(is_transform) and _feeds_a_product(layer.result.value)
+
+
+def _is_unscaled(weight: Value) -> bool:
+    """Whether it is stored integers that have only been cast to floats."""
+    while node := weight.made_by("Cast", "Transpose"):
+        weight = node.input(0)
+    return weight.const is not None and is_codes(weight)
+
+
+def _from_scaled_result(node: Node) -> QuantizedLayer | None:
+    """A float operator on a weight's integers, whose result a Mul or a BatchNormalization brings to scale."""
+    scaling, bias = node.output.sole_user, None
+    if scaling is None or not scaling.is_op("Mul", "BatchNormalization"):
+        return None
+    scale = contents(scaling.input(scaling.input(0) is node.output))
+    if scaling.is_op("BatchNormalization"):
+        mean, variance = map(contents, (scaling.input(3), scaling.input(4)))
+        if scale is None or mean is None or variance is None or mean.any():
+            return None
+        scale, bias = (
+            scale / np.sqrt(variance + scaling.attrs.get("epsilon", 1e-5)),
+            Operand(scaling.input(2)),
+        )
+    if scale is None or len(node.inputs) > 2:
+        return None
+    weight = Operand(node.input(1), scale.astype(np.float32), axis=_channel_axis(node.op.name, node.attrs))
+    operands = Operand(node.input(0)), weight
+    return _completed(QuantizedLayer(node, node.op.name, node.attrs, operands, Operand(scaling.output), bias))
+
+
+def _from_packed(node: Node) -> QuantizedLayer | None:
+    if (weight := unpacked_weight(node)) is None:
+        return None
+    operands, bias = (Operand(node.input(0)), Operand(node.input(1), unpacked=weight)), node.optional_input(5)
+    return _completed(
+        QuantizedLayer(node, "MatMul", {}, operands, Operand(node.output), bias and Operand(bias))
+    )
 
 
 def _from_integer_op(node: Node) -> QuantizedLayer | None:
@@ -134,17 +185,12 @@ def _from_sums(node: Node, input_scales: Mapping[Value, Array]) -> QuantizedLaye
     if (scaling := sums.sole_user) is None or not scaling.is_op("Mul"):
         return None
     factor = scaling.input(scaling.input(0) is sums)
-    if node.is_op("Conv"):
-        left, codes = Operand(node.input(0)), stored_behind(node.input(1))
-        scale = _share(factor, None)
-    else:
-        codes, x_scale = node.input(1), _scale_of(node.input(0), input_scales)
-        scale = None if x_scale is None else _share(factor, x_scale)
-        left = Operand(node.input(0), x_scale, node.optional_input(2))
-    if codes is None or scale is None:
+    if (x_scale := _scale_of(node.input(0), input_scales)) is None:
         return None
-    zero_point = None if node.is_op("Conv") else node.optional_input(3)
-    right = Operand(codes, scale, zero_point, _channel_axis(op, {}))
+    if (scale := _share(factor, x_scale)) is None:
+        return None
+    left = Operand(node.input(0), x_scale, node.optional_input(2))
+    right = Operand(node.input(1), scale, node.optional_input(3), _channel_axis(op, {}))
     return _completed(QuantizedLayer(node, op, node.attrs, (left, right), Operand(scaling.output)))
 
 
@@ -160,12 +206,12 @@ def _scale_of(codes: Value, input_scales: Mapping[Value, Array]) -> Value | Arra
     return node.input(1) if node.is_op("QuantizeLinear") else None
 
 
-def _share(both: Value, first: Value | Array | None) -> Value | Array | None:
+def _share(both: Value, first: Value | Array) -> Value | Array | None:
     """The second of two scales, given their product."""
     if isinstance(first, Value) and (product := both.made_by("Mul")) and first in product.inputs:
         return product.input(product.input(0) is first)
     whole = contents(both)
-    part = contents(first) if isinstance(first, Value) else np.float32(1) if first is None else first
+    part = contents(first) if isinstance(first, Value) else first
     if whole is None or part is None or part.size != 1:
         return None
     return np.asarray((whole / part).squeeze(), np.float32)
@@ -179,7 +225,9 @@ def _from_lookup(node: Node) -> QuantizedLayer | None:
     while (user := rows.sole_user) is not None and _decodes_rows(user, rows):
         rows = user.output
     operands = Operand(node.input(0)), Operand(node.input(1))
-    return None if is_codes(rows) else QuantizedLayer(node, "Gather", node.attrs, operands, Operand(rows))
+    layer = QuantizedLayer(node, "Gather", node.attrs, operands, Operand(rows))
+    # Rows that are never scaled are a table's zero points.
+    return layer if any(x.is_op("DequantizeLinear", "Mul") for x in tail_of(layer)) else None
 
 
 def _decodes_rows(node: Node, rows: Value) -> bool:
@@ -191,17 +239,35 @@ def _decodes_rows(node: Node, rows: Value) -> bool:
 def _completed(layer: QuantizedLayer) -> QuantizedLayer:
     """With the bias, the activation and the quantizer that follow the operator."""
     value = layer.result.value
-    if layer.op in LAYER_OPS and len(layer.operands) == 2 and (added := bias_added_to(value)):
+    lacks_bias = layer.op in LAYER_OPS and len(layer.operands) == 2 and not layer.added_bias
+    if lacks_bias and (added := bias_added_to(value)):
         value = added[0].output
         layer = replace(layer, result=Operand(value), added_bias=Operand(added[1]))
+    finishing = finishing_nodes(value) if layer.op in ("Gemm", "MatMul") else ()
+    value = finishing[-1].output if finishing else value
     activation = activation_of(value)
     for user in (activation.output if activation else value).users:
         if user.is_op("QuantizeLinear") and _owns(user) and (grid := qparams_of(user)) is not None:
             # What the codes stand for is up to whoever decodes them.
             decoder = next((x for x in user.output.users if x.is_op("DequantizeLinear")), user)
             codes = Operand(user.output, decoder.input(1), decoder.optional_input(2), grid.axis)
-            return replace(layer, result=codes, activation=activation)
+            return replace(layer, result=codes, activation=activation, finishing=finishing)
     return layer
+
+
+def finishing_nodes(value: Value) -> tuple[Node, ...]:
+    """Those after a product that scale its tokens back, and add its bias and its outlier channels."""
+    nodes = []
+    while (user := value.sole_user) is not None and user.is_op("Add", "Mul"):
+        other = user.input(user.input(0) is value)
+        side = other.made_by("MatMul") if user.is_op("Add") else None
+        adds_outliers = side is not None and side.input(0).made_by("Gather") is not None
+        scales_back = user.is_op("Mul") and other.made_by("Max") is not None
+        if not (bias_added_to(value) or adds_outliers or scales_back):
+            break
+        nodes.append(user)
+        value = user.output
+    return tuple(nodes)
 
 
 def _owns(quantizer: Node) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from graphq.dialects.qdq import qparams_of
-from graphq.ir import Array, Node, Value
+from graphq.ir import Array, Node, Shape, Tensor, Value
+from graphq.ir.types import is_float
 from graphq.numerics import QParams
 from graphq.rewrite import Builder
 
@@ -22,11 +24,35 @@ class Operand(NamedTuple):
     scale: Value | Array | None = None
     zero_point: Value | None = None
     axis: int | None = None
+    unpacked: Tensor | None = None
+    """The floats, if the value is packed in a way that only its operator reads."""
+
+    @property
+    def shape(self) -> Shape | None:
+        return (self.unpacked or self.value).shape
+
+    @property
+    def float_dtype(self) -> np.dtype[Any] | None:
+        is_decoded = self.scale is not None and not is_float(self.value.dtype)
+        return np.dtype(np.float32) if is_decoded else (self.unpacked or self.value).dtype
+
+    @property
+    def bits(self) -> int:
+        """For each element, as it is stored."""
+        if self.unpacked is not None:
+            return int(self.value.users[0].attrs.get("bits", 4))
+        source = self.codes if self.codes and is_codes(self.codes) else self.stored
+        return int(ml_dtypes.iinfo(source.dtype).bits) if source and is_codes(source) else 32
 
     def floats(self, b: Builder) -> Value:
+        if self.unpacked is not None:
+            return b.constant(self.unpacked)
         if self.scale is None:
             return self.value
-        if (grid := self.grid) is not None:
+        if (grid := self.grid) is not None and is_float(self.value.dtype):  # cast already
+            trailing = 0 if grid.axis is None else (self.value.rank or 0) - 1 - grid.axis
+            return b.Mul(self.value, grid.scale.reshape(-1, *[1] * trailing).astype(self.value.dtype))
+        if grid is not None:
             return b.DQ(self.value, grid)
         return b.DequantizeLinear(self.value, self.scale, self.zero_point, axis=self.axis)
 
@@ -44,7 +70,8 @@ class Operand(NamedTuple):
             node = self.value.made_by("DequantizeLinear")
             return qparams_of(node) if node else None
         scale = contents(self.scale) if isinstance(self.scale, Value) else self.scale
-        zero_point = contents(self.zero_point) if self.zero_point else np.zeros((), self.value.dtype)
+        dtype = ((is_float(self.value.dtype) and self.stored) or self.value).dtype
+        zero_point = contents(self.zero_point) if self.zero_point else np.zeros((), dtype)
         if scale is None or zero_point is None:
             return None
         if scale.size == 1:
@@ -71,7 +98,7 @@ class Operand(NamedTuple):
 
     def numpy(self) -> Array | None:
         """The floats of a stored operand. This decodes it."""
-        values = contents(self.value)
+        values = self.unpacked.numpy() if self.unpacked else contents(self.value)
         if values is None or self.scale is None:
             return values
         return None if (grid := self.grid) is None else grid.dequantize(values)
@@ -121,5 +148,6 @@ def _steps_to(value: Value) -> list[Node]:
 
 
 def _is_fixed(value: Value) -> bool:
-    reshaped = value.made_by("Reshape")
-    return (reshaped.input(0) if reshaped else value).const is not None
+    while node := value.made_by("Cast", "Reshape", "Transpose"):
+        value = node.input(0)
+    return value.const is not None

@@ -11,7 +11,7 @@ from graphq.ir import Array, Model, Node
 from graphq.layers import LAYER_OPS, Layer, find_layers, layer_of
 from graphq.passes.probes.layers import QuantizedLayer, tail_of
 
-_SUFFIXES = re.compile(r"(_MatMul)?_quant$|_quantized$|_QuantizeLinear_Input$|/MatMulAddFusion.*$")
+_SUFFIXES = re.compile(r"(_MatMul)?_quant$|_Q[248]$|_quantized$|_QuantizeLinear_Input$|/MatMulAddFusion.*$")
 """What ONNX Runtime's tools append to the names of nodes and values."""
 
 _LEAST_LIKENESS = 0.9
@@ -83,7 +83,7 @@ def _can_be(layer: QuantizedLayer, node: Node) -> bool:
         return node.input(0).const is not None
     if (found := layer_of(node)) is None or found.weight.index != layer.weight_index:
         return False
-    return layer.weight.value.shape in (None, weight_shape(layer, found))
+    return layer.weight.shape in (None, weight_shape(layer, found))
 
 
 def _most_alike(layer: QuantizedLayer, free: Sequence[Layer]) -> Layer | None:

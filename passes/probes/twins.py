@@ -16,8 +16,9 @@ from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.probes.layers import (
     QuantizedLayer,
     activation_of,
-    bias_added_to,
     find_quantized_layers,
+    finishing_nodes,
+    tail_of,
 )
 from graphq.passes.probes.operands import Operand
 from graphq.passes.probes.pairing import pair_layers
@@ -92,7 +93,7 @@ class _Twins:
         self._originals = rescaling.originals(layer, original) if original else None
         probe.input_is_rescaled = bool(self._originals and self._originals.input_is_rescaled)
         self._result_scale = rescaling.result_scale(layer)
-        has_bias = layer.added_bias is not None or (layer.op in LAYER_OPS and len(layer.operands) > 2)
+        has_bias = layer.added_bias or layer.finishing or (layer.op in LAYER_OPS and len(layer.operands) > 2)
         self._end = None if layer.result.codes else _finished(layer.result.value)
         self._float_end = original.output if original else None
         if self._float_end and (self._end or (has_bias and layer.op != "Conv")):
@@ -134,6 +135,9 @@ class _Twins:
         result = b.node(layer.op, *operands, outputs=len(layer.node.outputs), **layer.attrs).output
         if layer.added_bias is not None:
             result = b.Add(result, self._operand(2, layer.added_bias, kind, shared))
+        for node in layer.finishing:
+            own = node.input(0) if node.input(0).producer in (layer.node, *tail_of(layer)) else node.input(1)
+            result = b.like(node, *(result if x is own else x for x in node.inputs)).output
         return self._activated(result)
 
     def _operand(self, index: int, operand: Operand, kind: Twin, shared: dict[Tensor, Value]) -> Value:
@@ -148,12 +152,16 @@ class _Twins:
             if operand.quantizer is not None:
                 return operand.quantizer.input(0)
         floats = operand.floats(b)
+        if (decoder := floats.made_by("DequantizeLinear")) and not any(x.codes for x in self._layer.inputs):
+            # The runtime makes a weight-only kernel only of a weight that nothing else reads.
+            copies = (b.graph.constant(x.const, x.name) if x and x.const else x for x in decoder.inputs)
+            floats = b.like(decoder, *copies).output
         # The runtime would fuse the twin into an integer kernel, but it does not see through a Sum.
         return b.Sum(floats) if operand.is_quantized and self._layer.op in LAYER_OPS else floats
 
     def _original_constant(self, index: int, operand: Operand) -> Tensor | None:
-        layer, original, shape = self._layer, self.probe.original, operand.value.shape
-        floats = np.dtype(np.float32) if operand.scale is not None else operand.value.dtype
+        layer, original, shape = self._layer, self.probe.original, operand.shape
+        floats = operand.float_dtype
         if self._originals is None:
             source = original.optional_input(index) if original and operand.is_quantized else None
             return source.const if source and (layer.op == "Gather" or source.shape == shape) else None
@@ -196,16 +204,8 @@ class _Twins:
 
 
 def _finished(value: Value) -> Value:
-    """A product after its tokens are scaled back, and its bias and its float channels are added."""
-    while (user := value.sole_user) is not None and user.is_op("Add", "Mul"):
-        other = user.input(user.input(0) is value)
-        side = other.made_by("MatMul") if user.is_op("Add") else None
-        is_bypass = side is not None and side.input(0).made_by("Gather") is not None
-        scales_back = user.is_op("Mul") and other.made_by("Max") is not None
-        if not (bias_added_to(value) or is_bypass or scales_back):
-            break
-        value = user.output
-    return value
+    nodes = finishing_nodes(value)
+    return nodes[-1].output if nodes else value
 
 
 def _enclosing(node: Node) -> list[Graph]:

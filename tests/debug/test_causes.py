@@ -16,11 +16,10 @@ def kinds(findings):
     return [cause.kind for cause in findings.causes]
 
 
-def gain_from_advice(model, quantized, feeds, kind, recipe=""):
-    """The advice is put after `recipe`, which has made the fault, so the gain is the advice's own."""
+def gain_from_advice(model, quantized, feeds, kind):
     before = diagnose(model, quantized, feeds)
     assert kind in kinds(before)
-    after = diagnose(model, graphq.quantize(model, feeds, recipe=recipe + before.recipe).model, feeds)
+    after = diagnose(model, graphq.quantize(model, feeds, recipe=before.recipe).model, feeds)
     assert kind not in kinds(after)
     return after.comparison.sqnr_db - before.comparison.sqnr_db
 
@@ -89,17 +88,18 @@ def test_outliers(kind, loudness):
         model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weight.astype(np.float32), "w1"))
     quantized = graphq.quantize(model, feeds, recipe=PLAIN, **NO_FLOOR).model
     assert [x for x in kinds(diagnose(model, quantized, feeds)) if "outlier" in x] == [kind]
-    assert gain_from_advice(model, quantized, feeds, kind, PLAIN) > 10
+    assert gain_from_advice(model, quantized, feeds, kind) > 10
 
 
-def test_outliers_that_have_been_moved_are_not_to_be_moved_again():
+def test_outliers_that_remain_after_smoothquant():
     loudness = np.where(np.arange(32) == 5, 300, 1)
     weight = (normal(32, 16) / np.sqrt(loudness[:, None])).astype(np.float32)
     model = parse("g (float[1, 24, 32] x) => (float[1, 24, 16] y) { [dense] y = MatMul(x, w) }", w=weight)
     feeds = sequences(scale=loudness)
     recipe = "repair: false activations { outlier_strength: 0.1 float_channels: 0 granularity: PER_TENSOR }"
-    [cause] = diagnose(model, graphq.quantize(model, feeds, recipe=recipe, **NO_FLOOR).model, feeds).causes
-    assert (cause.kind, cause.recipe) == ("outlier-remains", ('layers { name: "dense" exclude: true }',))
+    quantized = graphq.quantize(model, feeds, recipe=recipe, **NO_FLOOR).model
+    assert kinds(diagnose(model, quantized, feeds)) == ["outlier-remains"]
+    assert gain_from_advice(model, quantized, feeds, "outlier-remains") > 6
 
 
 def with_a_loud_output_channel():
@@ -118,7 +118,7 @@ def test_outliers_in_a_quantized_result(tmp_path):
 @pytest.mark.parametrize(("kind", "scale"), [("clipping", 0.1), ("wide-range", 60)])
 def test_a_range_from_unlike_samples(kind, scale):
     quantized = graphq.quantize(perceptron(), sequences(scale=scale), recipe=PLAIN, **NO_FLOOR).model
-    assert gain_from_advice(perceptron(), quantized, sequences(), kind, PLAIN) > 10
+    assert gain_from_advice(perceptron(), quantized, sequences(), kind) > 10
 
 
 def test_one_scale_for_uneven_weights():
@@ -126,7 +126,7 @@ def test_one_scale_for_uneven_weights():
     model = with_a_loud_output_channel()
     assert (
         gain_from_advice(
-            model, graphq.quantize(model, feeds, recipe=recipe, **NO_FLOOR).model, feeds, "weights", recipe
+            model, graphq.quantize(model, feeds, recipe=recipe, **NO_FLOOR).model, feeds, "weights"
         )
         > 5
     )

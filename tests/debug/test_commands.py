@@ -18,6 +18,7 @@ from graphq.cli import main
 from graphq.debug.report import quantization_page
 from graphq.debug.sketch import sketch
 from graphq.recipe import load_recipe
+from graphq.runtime.timing import Latency
 from tests.debug.models import DIGITS, perceptron, sequences
 
 HOSTILE = ("<script>document.title='ran'</script>", '=1+1 [bold] $x^$ "q"')
@@ -58,7 +59,9 @@ def debugged(files):
 
 def test_debug_prints_layers_causes_and_advice(debugged):
     folder, printed = debugged
-    assert all(text in printed for text in (*HOSTILE, "A range that is too narrow", "calibration: MINMAX"))
+    assert all(
+        text in printed for text in (*HOSTILE, "A range that is too narrow", "The planner's recipe gives")
+    )
     assert load_recipe(folder / "advice").layers[0].name == [HOSTILE[0]]
 
 
@@ -110,6 +113,17 @@ def test_a_page_without_data_shows_what_is_known(mode):
     model = graphq.load(DIGITS / "model.onnx")
     page = quantization_page(model, graphq.quantize(model, mode=mode), "out.onnx", (4000, 1000))
     assert "was not checked" in page and "/hidden/Gemm" in page and "0.25" in page and "<svg" not in page
+
+
+def test_the_page_gives_each_layers_scheme_and_reason_and_the_latency():
+    model, recipe = graphq.load(perceptron()), 'mode: STATIC layers { name: "second" scheme: "weights" }'
+    result = graphq.quantize(model, sequences(), recipe=recipe)
+    result.report.latency = Latency(0.004, 0.003, 0.75)
+    page = quantization_page(model, result, "out.onnx", (4000, 1000), sequences())
+    first, second = re.findall(r'<tr id="layer-.*?</tr>', page, re.S)
+    assert re.search("<td>(static|dynamic)</td>", first) and "recipe asks" not in first
+    assert "<td>weights</td>" in second and "the recipe asks for it" in second
+    assert "4 ms → 3 ms" in page
 
 
 def test_debug_as_json(files):

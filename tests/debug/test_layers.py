@@ -9,13 +9,13 @@ from onnxruntime.quantization import QuantFormat, QuantType
 import graphq
 from graphq.debug import Converter, QuantizationDebugger, QuantizationDebugOptions, diagnose
 from graphq.evaluate import Comparer
+from graphq.evaluate.interface import recorded_interface
 from graphq.numerics import sqnr
 from tests.debug.models import DIGITS, by_onnxruntime, digit_samples, normal, parse, perceptron, sequences
 from tests.quantizer.models import sqnr as runtime_sqnr
 
 DIGIT_LAYERS = ["/conv1/Conv", "/conv2/Conv", "/conv3/Conv", "/hidden/Gemm", "/classifier/Gemm"]
 
-PER_TENSOR = "activations { granularity: PER_TENSOR move_outliers: false }"
 TOOLS = {
     "qdq": lambda *args: by_onnxruntime(*args),
     "qoperator": lambda *args: by_onnxruntime(*args, quant_format=QuantFormat.QOperator),
@@ -24,9 +24,7 @@ TOOLS = {
     ),
     "graphq": lambda model, feeds, _: graphq.quantize(model, feeds).model,
     "graphq-integer": lambda model, feeds, _: graphq.quantize(model, feeds, target="integer").model,
-    "graphq-integer-io": lambda model, feeds, _: (
-        graphq.quantize(model, feeds, recipe=PER_TENSOR, integer_io=True).model
-    ),
+    "graphq-integer-io": lambda model, feeds, _: graphq.quantize(model, feeds, integer_io=True).model,
     "graphq-openvino": lambda model, feeds, _: graphq.quantize(model, feeds, target="openvino").model,
     "graphq-weights": lambda model, *_: graphq.quantize(model, mode="weights").model,
 }
@@ -195,13 +193,19 @@ def test_probes_leave_signed_activations_on_the_kernels_that_really_run(tmp_path
     assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.05)
 
 
-def test_integer_inputs_and_outputs_are_converted():
+@pytest.mark.parametrize(
+    "settings", ["", "granularity: PER_TOKEN", "granularity: PER_TENSOR outlier_strength: 0.5 centre: true"]
+)
+def test_integer_inputs_and_outputs_are_converted(settings):
     model, feeds = perceptron(), sequences()
-    quantized = graphq.quantize(model, feeds, recipe=PER_TENSOR, integer_io=True).model
+    quantized = graphq.quantize(model, feeds, recipe=f"activations {{ {settings} }}", integer_io=True).model
     assert graphq.compare(model, quantized, feeds).sqnr_db > 20
-    findings = diagnose(model, quantized, feeds)
+    interface = recorded_interface(quantized)  # the rounding of an input is no layer's error
+    rounded = [interface.decode_inputs(interface.encode(feed)) for feed in feeds]
+    findings = diagnose(model, quantized, rounded, layer_samples=len(feeds))
     assert [layer.name for layer in findings.layers] == ["first", "second"]
     assert all(min(layer.own_sqnr_db, layer.accumulated_sqnr_db) > 20 for layer in findings.layers)
+    assert findings.layers[-1].accumulated_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=0.05)
 
 
 def test_scores_of_many_rows_are_measured_like_one_array():

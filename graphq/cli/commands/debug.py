@@ -14,7 +14,10 @@ from graphq.errors import InputError
 @data_option
 @click.option("--csv", metavar="FILE", help="Write a row for every layer.")
 @report_option
-@click.option("--save-recipe", metavar="FILE", help="Write the advice as a recipe for `graphq quantize`.")
+@click.option(
+    "--save-recipe", metavar="FILE", help="Plan a better model, and write its recipe for `graphq quantize`."
+)
+@click.option("--target", metavar="NAME", help="Plan the advice for this target, as in `graphq quantize`.")
 @click.option(
     "--top", type=click.IntRange(0), default=10, metavar="N", help="Print this many layers (10); 0 for all."
 )
@@ -55,10 +58,11 @@ def debug(
             "to measure any other change, use `graphq compare`"
         )
     page = findings_page(findings, quantized_source, sizes) if report else ""
-    contents = show.layers_csv(findings.ranked), page.encode(), findings.recipe.encode()
-    for target, content in zip((csv, report, save_recipe), contents, strict=True):
-        if target:
-            write_bytes(target, content)
+    recipe = findings.recipe if save_recipe else ""
+    contents = show.layers_csv(findings.ranked), page.encode(), recipe.encode()
+    for path, content in zip((csv, report, save_recipe), contents, strict=True):
+        if path:
+            write_bytes(path, content)
     assert findings.comparison is not None and findings.latency is not None
     figures = findings.comparison, findings.latency, sizes
     if as_json:
@@ -66,3 +70,9 @@ def debug(
     else:
         show.print_comparison(*figures)
         show.print_findings(findings, top)
+        if save_recipe or report:
+            show.print_advice(findings.advice)
+        elif findings.needs_advice:
+            click.echo(
+                "\n--save-recipe FILE plans a better model, for `graphq quantize FLOAT --recipe FILE`."
+            )

@@ -1,0 +1,32 @@
+"""Which of the planner's schemes a layer has, in a model from any tool."""
+
+from typing import NamedTuple
+
+from graphq.layers import token_scaled
+from graphq.passes.probes.twins import Probe
+
+
+class Treatment(NamedTuple):
+    """A scheme, with the options that can be told from a graph."""
+
+    scheme: str
+    per_token: bool = False
+    smoothed: bool = False
+
+    def __str__(self) -> str:
+        options = ["per token"] * self.per_token + ["SmoothQuant"] * self.smoothed
+        return ", ".join([self.scheme, *options])
+
+
+def treatment_of(probe: Probe) -> Treatment | None:
+    """None for an operator without a weight."""
+    layer = probe.layer
+    weights = [layer.weight] if layer.weight else [x for x in layer.operands if x and x.stored]
+    if not (weights := [x for x in weights if x.is_quantized]):
+        return None
+    if not (inputs := [x for x in layer.inputs if x.codes]):
+        return Treatment("weights4" if weights[0].bits <= 4 else "weights")
+    quantizer = inputs[0].quantizer
+    per_token = quantizer is not None and token_scaled(quantizer.input(0)) is not None
+    scheme = "dynamic" if per_token or inputs[0].grid is None else "static"
+    return Treatment(scheme, per_token, probe.input_is_rescaled and layer.op != "Conv")
