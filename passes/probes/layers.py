@@ -153,10 +153,9 @@ def _from_scaled_result(node: Node) -> QuantizedLayer | None:
 def _from_packed(node: Node) -> QuantizedLayer | None:
     if (weight := unpacked_weight(node)) is None:
         return None
-    operands, bias = (Operand(node.input(0)), Operand(node.input(1), unpacked=weight)), node.optional_input(5)
-    return _completed(
-        QuantizedLayer(node, "MatMul", {}, operands, Operand(node.output), bias and Operand(bias))
-    )
+    operands = Operand(node.input(0)), Operand(node.input(1), unpacked=weight)
+    bias = None if node.optional_input(5) is None else Operand(node.input(5))
+    return _completed(QuantizedLayer(node, "MatMul", {}, operands, Operand(node.output), bias))
 
 
 def _from_integer_op(node: Node) -> QuantizedLayer | None:

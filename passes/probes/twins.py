@@ -240,6 +240,9 @@ def _graft(reference: Model, model: Model, constants: dict[Tensor, Value]) -> di
             named += [*subgraph.all_nodes(), *subgraph.all_values()]
         for item in named:
             item.name = item.name and graph.context.fresh_name(f"float/{item.name}")
+    # A model that ONNX Runtime has saved holds the names that it will give again as it inlines an operator.
+    for value in [x for x in graph.all_values() if x.name.startswith("_inlfunc_") and not x.is_output]:
+        value.name = graph.context.fresh_name(value.name.removeprefix("_"))
     for domain, version in reference.opsets.items():
         model.opsets.setdefault(domain, version)
     return copies

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -150,6 +151,16 @@ def test_layers_inside_branches_are_measured():
     findings = diagnose(model, graphq.quantize(model).model, feeds)
     assert by_name(findings)["taken"].own_sqnr_db == pytest.approx(findings.comparison.sqnr_db, abs=1.5)
     assert by_name(findings)["skipped"].own_sqnr_db is None
+
+
+def test_a_model_in_which_the_runtime_has_inlined_an_operator(tmp_path):
+    text = "g (float[1, 24, 32] x) => (float[1, 24, 16] y) { a = HardSwish(x) [dense] y = MatMul(a, w) }"
+    model, options = parse(text, w=normal(32, 16)), onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "inlined.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    quantized = by_onnxruntime(onnx.load(tmp_path / "inlined.onnx"), sequences(), tmp_path)
+    assert by_name(diagnose(model, quantized, sequences()))["dense"].accumulated_sqnr_db > 20
 
 
 def by_nncf(monkeypatch, overflow_fix):
