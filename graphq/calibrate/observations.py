@@ -53,7 +53,7 @@ def sample_rows(window: Window, x: Array, count: int, seed: int) -> Array:
         rows = x.reshape(-1, window.channels)
         rows = rows[random.choice(len(rows), min(count, len(rows)), replace=False)]
     else:
-        rows = _patches(window, window.kernel, x, count, random)
+        rows = _patches(window, window.kernel, np.moveaxis(x, window.channel_axis, 1), count, random)
     if not -MASK_MAGNITUDE < rows.min().item() <= rows.max().item() < MASK_MAGNITUDE:
         rows = rows[(np.abs(rows, dtype=np.float64) < MASK_MAGNITUDE).all(1)]
     return rows.astype(ml_dtypes.bfloat16)  # half the bytes, and unlike float16 it cannot overflow

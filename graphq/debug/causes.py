@@ -68,11 +68,13 @@ def find_causes(survey: Survey, reference: Model) -> list[Cause]:
     ruined = itertools.accumulate((x is not None and x < _RUINED_DB for x in before), max, initial=False)
     suspects = sorted(map(_Suspect, survey.layers, survey.meters, ruined), key=lambda x: x.sqnr_db)
     case = _Case(suspects, reference)
-    checks = (
+    checks: Sequence[Callable[[], Cause | None]] = (
         case.saturation, case.mask, case.concat, case.narrow_range, case.wide_range, case.coarse_weights,
         case.outlier_tokens, case.outlier_channels, case.remaining_outliers, case.outliers_in_results,
         case.risk_of_saturation, case.dequantized_weights,
     )  # fmt: skip
+    if reference.format == "tflite":  # the others are about ONNX Runtime, or need operators that LiteRT lacks
+        checks = case.narrow_range, case.wide_range, case.coarse_weights, case.uneven_results
     return [cause for check in checks if (cause := check()) is not None]
 
 
@@ -170,6 +172,18 @@ class _Case:
             "scale into the weights."
         )
         return _cause("outlier-channel", "Outlier channels", text, found) if found else None
+
+    def uneven_results(self) -> Cause | None:
+        noisy = self._where(lambda x: x.sqnr_db < _SOUND_DB)
+        found = [x for x in noisy if x.meter.result and x.meter.result.channel_ratio >= _OUTLYING_CHANNEL]
+        if not found:
+            return None
+        text = (
+            "In the results of these layers a few channels are far louder than a typical one, and leave the "
+            "others a few levels. graphq's quantizer evens out the channels between convolutions. Where that "
+            "is not enough, use 16-bit activations: the target litert-int16."
+        )
+        return _cause("outlier-result", "Outliers in quantized results", text, found)
 
     def remaining_outliers(self) -> Cause | None:
         treated = self._where(lambda x: x.is_treated and x.sqnr_db < _STUBBORN_DB)

@@ -12,12 +12,13 @@ import numpy as np
 
 from graphq.debug.converter import Conversion, Converter
 from graphq.debug.interface import find_interface
-from graphq.debug.reference import FloatForms, require_onnx
+from graphq.debug.reference import FloatForms, require_debuggable
 from graphq.debug.tables import write_csv
 from graphq.errors import InputError
 from graphq.evaluate.runner import open_reference
 from graphq.files import PathLike
 from graphq.formats import ModelSource, load, to_bytes
+from graphq.formats.tflite import with_interface_of
 from graphq.ir import Array, Model, Value
 from graphq.passes.probes.insertion import InsertProbes, RecordedProbe, recorded_probes
 from graphq.pipeline import PassManager
@@ -202,8 +203,9 @@ class QuantizationDebugger:
         self._probes = recorded_probes(self._model)
 
     def _adopt(self, model: Model) -> None:
-        require_onnx(model)
+        require_debuggable(model)
         self._model, self._probes = model, recorded_probes(model)
+        self._float = self._float and with_interface_of(self._float, model)
         if not self._probes:
             raise InputError(
                 "Please check if the quantized model is in debug mode: it has no probes. "

@@ -10,13 +10,15 @@ from graphq.debug.advice import Advice, advise
 from graphq.debug.causes import Cause, find_causes
 from graphq.debug.layers import LayerFinding, survey_layers
 from graphq.debug.meters import TensorMeter
-from graphq.debug.reference import FloatForms, require_onnx
+from graphq.debug.reference import FloatForms, require_debuggable
 from graphq.debug.schemes import treatment_of
+from graphq.debug.tflite import survey_tflite
 from graphq.debug.timing import compare_timed
 from graphq.errors import InputError
 from graphq.evaluate import Comparison
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
+from graphq.formats.tflite import with_interface_of
 from graphq.ir import Model
 from graphq.quantizer.speed import is_slower
 from graphq.runtime import Feed
@@ -78,14 +80,14 @@ def diagnose(
     provider: str | None = None,
     target: str | None = None,
 ) -> Findings:
-    """Measure a quantized ONNX model, from any tool, against its original, and name the causes of its error.
+    """Measure a quantized model, from any tool, against its original, and name the causes of its error.
 
     The outputs are compared on all samples, and the layers on `layer_samples` of them, spread evenly:
     by default one in sixteen, but from 4 (2 in a large model) to 16. Without data, only kernels and
     structure are examined. `target` is the one for which the advice is planned.
     """
     forms, model = FloatForms(load(float_model)), load(quantized)
-    require_onnx(forms.original, model)
+    require_debuggable(forms.original, model)
     if layer_samples is not None and layer_samples < 1:
         raise InputError(f"the layers need at least one sample, not {layer_samples}")
     if target is not None:
@@ -95,7 +97,10 @@ def diagnose(
     chosen = _spread(samples, layer_samples or _usual_count(len(samples), forms.original))
     with blaming_invalid_model(float_model), blaming_invalid_model(quantized):
         reference = forms.behind(model)
-        survey = survey_layers(reference, model, chosen, provider)
+        if model.format == "tflite":
+            survey = survey_tflite(reference, with_interface_of(model, reference), chosen)
+        else:
+            survey = survey_layers(reference, model, chosen, provider)
     treatments = {x.probe.name: found for x in survey.meters if (found := treatment_of(x.probe))}
     return Findings(
         comparison,

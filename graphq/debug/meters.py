@@ -11,6 +11,7 @@ import numpy as np
 
 from graphq.calibrate.distribution import BIN_SHIFT, Distribution
 from graphq.debug.masks import without_masks
+from graphq.dialects import tflite
 from graphq.ir import Array, Value
 from graphq.layers import LAYER_OPS
 from graphq.numerics import ErrorSum, QParams
@@ -189,6 +190,8 @@ def unevenness(peaks: Array) -> float:
 def _channel_axis(probe: Probe) -> int | None:
     """None where channels and tokens have no fixed place, as in attention."""
     layer = probe.layer
+    if layer.op in LAYER_OPS and layer.node.op.domain == tflite.DOMAIN:
+        return -1
     if layer.op in LAYER_OPS:
         return None if layer.weight_index != 1 else 1 if layer.op.startswith("Conv") else -1
     return -1 if layer.op in ("Add", "LayerNormalization") and layer.result.value.rank == 3 else None

@@ -5,6 +5,7 @@ from functools import cached_property
 from graphq.errors import InputError
 from graphq.ir import Model
 from graphq.passes.prepare import prepare
+from graphq.passes.probes.tflite import is_made_by_graphq
 from graphq.pipeline import PassManager
 from graphq.quantizer.preparation import prepared
 
@@ -20,10 +21,11 @@ class FloatForms:
 
     def behind(self, quantized: Model) -> Model:
         """Other tools fold constants and batch normalization at most, so theirs is nearer the original."""
-        if any("/codes" in value.name for value in quantized.graph.all_values() if value.const is not None):
-            return (
-                self.prepared if _has_quantizers(quantized) else prepared(self.original, for_integers=False)
-            )
+        if is_made_by_graphq(quantized):
+            for_integers = quantized.format == "tflite" or _has_quantizers(quantized)
+            return self.prepared if for_integers else prepared(self.original, for_integers=False)
+        if quantized.format == "tflite":
+            return self.original
         named = self.original.copy()
         named.make_names_unique()
         folded = PassManager([prepare()]).run(named)
@@ -31,9 +33,12 @@ class FloatForms:
         return folded
 
 
-def require_onnx(*models: Model) -> None:
-    if any(model.format != "onnx" for model in models):
-        raise InputError("the debugger reads ONNX models; for a GraphDef, use `graphq compare`")
+def require_debuggable(*models: Model) -> None:
+    if {model.format for model in models} not in ({"onnx"}, {"tflite"}):
+        raise InputError(
+            "the debugger reads ONNX models or TensorFlow Lite ones, and not a mix; "
+            "for a GraphDef, use `graphq compare`"
+        )
 
 
 def _has_quantizers(model: Model) -> bool:

@@ -41,7 +41,7 @@ def quantization_page(
 ) -> str:
     """What the quantizer did, and whatever can be measured of it."""
     report, findings = result.report, None
-    if original.format == "onnx":
+    if original.format != "graphdef":
         if data is not None:
             data = merge_preprocessing(data, original, load_recipe(report.recipe))
         try:

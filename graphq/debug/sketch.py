@@ -15,6 +15,7 @@ from graphq.ir import Graph, Model, Node, Type, Value
 from graphq.ir.printing import node_text
 from graphq.passes.probes.layers import find_quantized_layers, tail_of
 from graphq.passes.probes.operands import is_codes, stored_behind
+from graphq.passes.probes.tflite import is_quantized
 
 Kind = Literal["port", "float", "quantized", "quantizer", "more"]
 
@@ -50,6 +51,7 @@ def sketch(model: Model, centre: Node | None = None, radius: int = 3) -> nx.DiGr
     graph = centre.graph if centre else model.graph
     found = find_quantized_layers(model) if model.format == "onnx" else []
     layers = {node for layer in found for node in (layer.node, *tail_of(layer))}
+    layers |= set(filter(is_quantized, graph.nodes)) if model.format == "tflite" else set()
     nodes = [
         node for node in graph.nodes if node is centre or not all(map(_is_stored, node.outputs or [None]))
     ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from graphq.dialects import tflite
 from graphq.evaluate.comparer import Comparer
 from graphq.evaluate.draws import pin_draws
 from graphq.evaluate.floor import Floor
@@ -48,14 +49,13 @@ def output_errors(
     for seed, (index, noise) in enumerate(sorted(numbered, key=lambda x: not x[1].readers), 1):
         value, readers = values[noise.value], [nodes[name] for name in noise.readers]
         graph = readers[0].graph if readers else value.graph
-        chosen = _add(graph, "Equal", choice, graph.constant(np.int64(index)))
-        switch = _add(
-            graph, "If", chosen, then_branch=_branch(value, noise, seed), else_branch=_branch(value)
-        )
+        switched = _scaled_noise if model.format == "tflite" else _branching_noise
+        earlier = [] if readers else value.users
+        switch = switched(graph, value, noise, seed, (choice, graph.constant(np.int64(index))))
         for reader in readers:
             graph.set_inputs(reader, [switch if x is value else x for x in reader.inputs])
         if not readers:
-            graph.replace(value, switch, sparing=filter(None, [switch.producer]))
+            graph.replace(value, switch, sparing={*value.users} - {*earlier})
     runner, totals = Runner(noisy, provider), np.zeros(len(probes))
     runs = [(feed, index) for feed in range(len(samples)) for index in range(_NOWHERE, len(probes))]
     clean = {}
@@ -66,6 +66,31 @@ def output_errors(
         else:
             totals[index] += next(filter(None, (x.error_share([(clean, outputs)]) for x in comparers)), 0)
     return list(totals / len(samples))
+
+
+def _branching_noise(
+    graph: Graph, value: Value, noise: Disturbance, seed: int, if_equal: Sequence[Value]
+) -> Value:
+    chosen = _add(graph, "Equal", *if_equal)
+    return _add(graph, "If", chosen, then_branch=_branch(value, noise, seed), else_branch=_branch(value))
+
+
+def _scaled_noise(
+    graph: Graph, value: Value, noise: Disturbance, seed: int, if_equal: Sequence[Value]
+) -> Value:
+    """In TensorFlow Lite's operators: stored noise, times 0 or 1."""
+
+    def add(op: str, *operands: Value) -> Value:
+        return graph.add(Op(tflite.DOMAIN, op), operands).output
+
+    shape = [size if isinstance(size, int) else 1 for size in value.shape or ()]
+    drawn = graph.constant(
+        (np.random.default_rng(seed).uniform(-1, 1, shape) * noise.amplitude).astype(np.float32)
+    )
+    scaled = add("MUL", drawn, add("CAST", add("EQUAL", *if_equal)))
+    if noise.relative or noise.keeps_zeros:
+        scaled = add("MUL", scaled, value if noise.relative else add("SIGN", value))
+    return add("ADD", value, scaled)
 
 
 def _branch(value: Value, noise: Disturbance | None = None, seed: int = 0) -> Graph:

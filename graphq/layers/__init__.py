@@ -1,6 +1,6 @@
 """The operators that have a stored weight, one file for each kind."""
 
-from graphq.layers import contrib, einsum, recurrent  # noqa: F401  # they register themselves
+from graphq.layers import contrib, einsum, recurrent, tflite  # noqa: F401  # they register themselves
 from graphq.layers.base import (
     Layer,
     WeightView as WeightView,

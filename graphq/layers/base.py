@@ -84,8 +84,14 @@ class Window(NamedTuple):
     value: str
     channels: int
     kernel: tuple[int, ...] | None = None
-    """None if the channels are last, and a row is one position. Otherwise they are second."""
+    """None if the channels are last, and a row is one position. Otherwise a row is a patch."""
     dilations: tuple[int, ...] = ()
+    channels_last: bool = False
+    """Of a value that is cut into patches. If not, the channels are second."""
+
+    @property
+    def channel_axis(self) -> int:
+        return -1 if self.kernel is None or self.channels_last else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +109,8 @@ class Layer:
     """Each as NAME, or DOMAIN.NAME."""
     weight_axes: ClassVar[Mapping[int, int]] = {}
     """The position of each weight among the operands, with its axis of output channels."""
+    bias_index: ClassVar[int] = 2
+    """The position of its own bias among the operands."""
 
     @classmethod
     def match(cls, node: Node) -> Layer | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from graphq.algorithms.smoothquant import TokenScale
 from graphq.ir import Node, Value
 from graphq.layers.base import Layer, WeightView, Window, is_vector, register_layer
@@ -11,7 +13,7 @@ from graphq.layers.base import Layer, WeightView, Window, is_vector, register_la
 class Product(Layer):
     """A matrix product with a stored operand. Most are `Linear`; the rest have it on the left, or stacked."""
 
-    ops = ("Gemm", "MatMul")
+    ops: ClassVar[tuple[str, ...]] = ("Gemm", "MatMul")
 
     @classmethod
     def match(cls, node: Node) -> Layer | None:

@@ -17,6 +17,7 @@ from graphq.algorithms.noise import WeightProfile, alphas_to_try, channel_scales
 from graphq.calibrate.collection import observe
 from graphq.calibrate.observations import Observations
 from graphq.calibrate.watch import Watch
+from graphq.dialects import standard_name, tflite
 from graphq.evaluate.split import spread_over
 from graphq.ir import Array, Model, Node, Value
 from graphq.layers import Conv, Layer, Linear, Window
@@ -57,8 +58,9 @@ def equalize(
         return []
     elements = sum(array.size for array in samples[0].values())
     samples = spread_over(samples, min(max(_ENOUGH_ELEMENTS // max(elements, 1), _MIN_SAMPLES), _MAX_SAMPLES))
+    axis = -1 if model.format == "tflite" else 1
     watch = Watch(
-        channels={value.name: (1, group.channels) for group in groups for value in group.quantized},
+        channels={value.name: (axis, group.channels) for group in groups for value in group.quantized},
         windows=list(dict.fromkeys(_pixels(layer) for group in groups for layer in group.readers)),
         rows_per_sample=_ROWS / len(samples),
     )
@@ -79,7 +81,7 @@ def _pixels(layer: Layer) -> Window:
 
 
 def _divide_results(layer: Layer, scale: Array) -> None:
-    by_channel = scale.reshape(-1, *[1] * (len(layer.weight.shape) - 1))
+    by_channel = scale.reshape(-1, *[1] * (len(layer.weight.shape) - 1 - layer.weight.channel_axis))
     edit_weight(layer, lambda weight: weight / by_channel, _NAME)
     if (bias := layer.node.optional_input(2)) is not None:
         b = Builder(layer.node, _NAME)
@@ -110,6 +112,8 @@ def _channel_groups(model: Model, layers: Sequence[Layer]) -> list[ChannelGroup]
 
 def _carried(node: Node) -> list[Value]:
     """The operands whose channels pass through the node, and any scale with them."""
+    if node.op.domain == tflite.DOMAIN:
+        return _carried_channels_last(node)
     if node.is_op(*_HOMOGENEOUS):
         return [node.input(0)]
     if node.is_op("Flatten") and node.attrs.get("axis", 1) == 1:
@@ -119,11 +123,22 @@ def _carried(node: Node) -> list[Value]:
     return []
 
 
+def _carried_channels_last(node: Node) -> list[Value]:
+    name, operands = node.op.name, node.dependencies
+    if not node.outputs or not operands or (operands[0].shape or ())[-1:] != (node.output.shape or ())[-1:]:
+        return []
+    if name == "MEAN" and operands[1].const is not None and (rank := operands[0].rank):
+        return operands[:1] if rank - 1 not in operands[1].numpy().ravel() % rank else []
+    if name == "ADD":
+        return operands if operands[0].rank == operands[1].rank else []
+    return operands[:1] if name in ("PAD", "RESHAPE") or standard_name(node.op) in _HOMOGENEOUS else []
+
+
 def _closed(values: list[Value], layers: dict[Node, Layer]) -> ChannelGroup | None:
     """None if anything else makes or sees one of the values, since it would notice the scale."""
     group = ChannelGroup([], [], [])
     for value in values:
-        if value.is_output or value.producer is None:
+        if value.is_output or not value.producer or tflite.activation(value.producer) not in ("NONE", "RELU"):
             return None
         if not _carried(value.producer):
             if value.producer not in layers or not isinstance(layers[value.producer], Conv):

@@ -28,7 +28,8 @@ def watch_for(model: Model, layers: Sequence[Layer], settings: Settings, samples
     in_integers = computes_in_integers(settings)
     linear = [layer.window for layer in layers if isinstance(layer, Linear)]
     # A subgraph's values come without their shapes, which a convolution's patches need.
-    others = (x.window for x in layers if values and x.window and x.input.graph.owner is None)
+    wants_patches = values or model.format == "tflite"
+    others = (x.window for x in layers if wants_patches and x.window and x.input.graph.owner is None)
     return Watch(
         values=list(dict.fromkeys(value.name for value in values)),
         channels={window.value: (-1, window.channels) for window in linear if in_integers},

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphq.ir import Model, Node, Value
 from graphq.layers import LAYER_OPS, Conv, Layer, Linear, find_layers
+from graphq.plan.tflite_regions import quantized_values
 from graphq.recipe import Settings
 from graphq.schemes.ranges import after_activation
 
@@ -21,6 +22,8 @@ _SELECTING = ("MaxPool", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tra
 
 def integer_regions(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[Value, Value]:
     """Each value that all its readers get quantized, with the value whose range sets its qparams."""
+    if model.format == "tflite":
+        return {value: value for value in quantized_values(model, layers, settings)}
     region = (
         _between(model, layers, settings) if settings.target.spec.quantize_results else _shortcuts(layers)
     )

@@ -52,7 +52,7 @@ def select_layers(model: Model, settings: Settings) -> Selection:
 
 def allowed_schemes(nodes: Sequence[Node], settings: Settings) -> dict[Scheme, int]:
     """Those that the nodes may get, each with its number of fallback steps."""
-    known, mode = schemes(), settings.mode
+    known, mode = schemes(settings.target.format), settings.mode
     if name := settings.shared_by(nodes).scheme:
         if name not in known:
             raise InputError(
@@ -67,7 +67,9 @@ def allowed_schemes(nodes: Sequence[Node], settings: Settings) -> dict[Scheme, i
 def schemes_in_play(settings: Settings) -> list[Scheme]:
     """Those of the mode, whatever the recipe pins, and those that it pins."""
     pinned = {override.scheme for override in settings.recipe.layers}
-    return [x for x in schemes().values() if settings.mode in x.steps or x.name in pinned]
+    return [
+        x for x in schemes(settings.target.format).values() if settings.mode in x.steps or x.name in pinned
+    ]
 
 
 def computes_in_integers(settings: Settings) -> bool:

@@ -20,10 +20,12 @@ from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
+from graphq.quantizer.tflite import LiteJob, fit_to_litert
 from graphq.recipe import DEFAULT_TARGET, RecipeSource, load_recipe
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.releases import oldest_onnxruntime
 from graphq.targets import load_target
+from graphq.targets.litert import LiteRT
 
 StatisticsSource: TypeAlias = Statistics | PathLike | Iterable[PathLike]
 
@@ -77,12 +79,21 @@ def quantize(
             return quantize_graphdef(
                 original, data, floor, mode=mode, input_range=input_range, fallback_range=fallback_range
             )
-        _refuse("an ONNX model", input_range=input_range, fallback_range=fallback_range)
+        is_lite = original.format == "tflite"
+        kind = "a TensorFlow Lite model" if is_lite else "an ONNX model"
+        _refuse(kind, input_range=input_range, fallback_range=fallback_range)
+        if is_lite:
+            _refuse(kind, stats=stats, provider=provider, scheduler=client)
+            target = target or load_recipe(recipe).target or LiteRT.name
         if provider is not None:
             from graphq.runtime.onnxruntime import check_provider
 
             check_provider(provider)
         wanted = _recipe(recipe, mode, target, integer_io, calibrated=data is not None or stats is not None)
+        if load_target(name := wanted.target or DEFAULT_TARGET).format != original.format:
+            raise InputError(f"the target {name} does not run {kind}")
+        if is_lite:
+            fit_to_litert(wanted)
         if stats is not None and wanted.mode not in (Recipe.AUTO, Recipe.STATIC):
             raise InputError("statistics belong to the auto and static modes")
         statistics = _statistics(stats, original)
@@ -92,7 +103,14 @@ def quantize(
             floor, data = _merge_floors(floor, wanted), merge_preprocessing(data, original, wanted)
         floor = floor.for_mode(Recipe.Mode.Name(wanted.mode).lower())
         result = quantize_onnx(
-            original, data, wanted, floor=floor, statistics=statistics, provider=provider, client=client
+            original,
+            data,
+            wanted,
+            floor=floor,
+            statistics=statistics,
+            provider=provider,
+            client=client,
+            job_type=LiteJob if is_lite else None,
         )
         if needed := oldest_onnxruntime(result.model):
             result.report.oldest_onnxruntime, result.report.oldest_onnxruntime_reason = needed

@@ -16,7 +16,7 @@ from graphq.passes.qdq import IntegerIO
 from graphq.passes.quantize.planning import upgrade_for
 from graphq.pipeline import PassManager, run_pass
 from graphq.plan import Emitter, Plan, Planner
-from graphq.plan.costs import MeasuredCosts
+from graphq.plan.costs import EstimatedCosts, MeasuredCosts
 from graphq.plan.equalization import equalize
 from graphq.plan.observing import calibrates, watch_for
 from graphq.plan.selection import computes_in_integers, select_layers
@@ -31,7 +31,7 @@ from graphq.recipe import Settings
 from graphq.runtime import Feed
 from graphq.runtime.padding import without_padding
 from graphq.runtime.samples import read_samples
-from graphq.runtime.timing import Latency
+from graphq.runtime.timing import Latency, TimingCache
 from graphq.schemes import Candidate, Context
 
 _MARGINS = (1.1, 1.4, 2, 100)
@@ -49,13 +49,14 @@ def quantize_onnx(
     statistics: Statistics | None,
     provider: str | None,
     client: Any = None,
+    job_type: "type[Job] | None" = None,
 ) -> Result:
     original.make_names_unique()
     settings = Settings(recipe, original)
     samples: Sequence[Feed] = () if data is None else read_samples(data, original)
     if computes_in_integers(settings):
         samples = without_padding(original, samples)
-    job = _Job(original, settings, _split(samples, settings, floor, statistics), floor, provider)
+    job = (job_type or Job)(original, settings, _split(samples, settings, floor, statistics), floor, provider)
     job.observe(statistics, client)
     return job.finish(*job.plan())
 
@@ -73,7 +74,11 @@ def _split(samples: Sequence[Feed], settings: Settings, floor: Floor, statistics
     return split
 
 
-class _Job:
+class Job:
+    """Another format that has layers, schemes and a target changes a few of these steps."""
+
+    emitter_type = Emitter
+
     def __init__(
         self, original: Model, settings: Settings, split: Split, floor: Floor, provider: str | None
     ) -> None:
@@ -86,7 +91,7 @@ class _Job:
         if (recipe := settings.recipe).integer_io and recipe.repair:
             uneven = self._search.outputs_needing_floats()
             recipe.float_outputs.extend([name for name in uneven if name not in recipe.float_outputs])
-        self._model = prepared(original, for_integers=computes_in_integers(settings))
+        self._model = self._prepare()
         settings.require_matches(self._model)
         upgrade_for(self._model, settings)
         self._selection = select_layers(self._model, settings)
@@ -104,16 +109,16 @@ class _Job:
             watch = watch_for(model, self._selection.layers, settings, len(samples))
             observations = observe(model, samples, watch, **options)
         self._context = Context(settings, observations, self._samples)
-        self._emitter = Emitter(model, self._context)
+        self._emitter = self.emitter_type(model, self._context)
 
     def plan(self) -> tuple[Plan, Model, Latency | None]:
         settings, cache = self._settings, timing_cache(self._settings.target)
-        costs = MeasuredCosts(settings, cache) if cache and settings.mode == "auto" else None
+        costs = self._costs(cache) if cache and settings.mode == "auto" else None
         planner = Planner(
             self._model, self._selection.groups, self._context, costs, self._floor, self._provider
         )
         fallback = Fallback(planner, self._build, self._search, self._confirmation, self._tracer)
-        is_timed = planner.has_choices and (costs or self._samples) and settings.mode != "float16"
+        is_timed = self._is_timed(planner, costs)
         for planner.time.margin in _MARGINS:
             plan = fallback.best_plan() if settings.recipe.repair else fallback.first_plan()
             model = fallback.build(plan.candidates)
@@ -146,6 +151,15 @@ class _Job:
         check(result, self._original, self._confirmation, held_out=held_out)
         return result
 
+    def _prepare(self) -> Model:
+        return prepared(self._original, for_integers=computes_in_integers(self._settings))
+
+    def _costs(self, cache: TimingCache) -> EstimatedCosts:
+        return MeasuredCosts(self._settings, cache)
+
+    def _is_timed(self, planner: Planner, costs: EstimatedCosts | None) -> bool:
+        return planner.has_choices and bool(costs or self._samples) and self._settings.mode != "float16"
+
     def _build(self, candidates: Sequence[Candidate]) -> Model:
         integer_io = self._settings.recipe.integer_io
         model = self._emitter.emit(candidates, self._model.copy())
@@ -159,7 +173,7 @@ class _Job:
         return bool(comparison.shortfall) and not any(output.kind == "empty" for output in comparison)
 
     def _evaluator(self, samples: Sequence[Feed], floor: Floor, **options: int) -> Evaluator:
-        fused = not samples or runs_fused(self._settings.target.spec)
+        fused = not samples or self._original.format == "tflite" or runs_fused(self._settings.target.spec)
         return Evaluator(self._reference, samples, floor, self._provider, fused, **options)
 
     def _tracer(self) -> Evaluator:

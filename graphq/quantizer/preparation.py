@@ -7,6 +7,7 @@ from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
 from graphq.passes.quantize import normalize_layers
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
+from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
 from graphq.pipeline import PassManager
 
@@ -22,6 +23,8 @@ def prepared(model: Model, *, for_integers: bool = True) -> Model:
 
     Integer kernels need their layers in a normal form, in which those of float16 compute in float32.
     """
+    if model.format == "tflite":
+        return prepared_for_litert(model)
     if model.format != "onnx":
         return model.copy()
     opset = model.opsets.get("", 0)
@@ -42,6 +45,10 @@ def prepared(model: Model, *, for_integers: bool = True) -> Model:
     _restore_names(ready, layer_names)
     ready.make_names_unique()
     return ready
+
+
+def prepared_for_litert(model: Model, *, all_integer: bool = False) -> Model:
+    return PassManager([prepare_for_litert(all_integer=all_integer)]).run(model)
 
 
 def _restore_names(model: Model, layer_names: set[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import astuple
 
 from graphq.evaluate import pin_draws
 from graphq.evaluate.generated import likely_inputs
+from graphq.evaluate.interface import recorded_interface
 from graphq.evaluate.split import spread_over
 from graphq.ir import Model
 from graphq.progress import progress
@@ -23,9 +24,9 @@ _SAME_RATIO, _SAME_SECONDS = 1.02, 15e-6
 
 
 def timing_cache(target: Target) -> TimingCache | None:
-    """None unless this machine's ONNX Runtime runs a model as the target does."""
+    """None unless this machine runs a model as the target does."""
     is_here = not target.keeps_qdq and not target.spec.HasField("speeds") and runs_fused(target.spec)
-    return TimingCache() if is_here else None
+    return TimingCache() if is_here or target.format == "tflite" else None
 
 
 def measure_latency(
@@ -39,8 +40,9 @@ def measure_latency(
         shapes = [sorted((name, getattr(x, "shape", ())) for name, x in feed.items()) for feed in feeds]
 
         def measure() -> tuple[float, ...]:
+            pairs = [(feed, recorded_interface(result).encode(feed)) for feed in feeds]
             [found] = (
-                latency(pin_draws(original), pin_draws(x), feeds)
+                latency(pin_draws(original), pin_draws(x), pairs)
                 for x in progress([result], "Timing the result")
             )
             return astuple(found)

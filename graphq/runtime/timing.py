@@ -79,29 +79,31 @@ def kernel_seconds(models: Sequence[Model], feed: Feed) -> list[list[float]]:
 
     with using_temporary_folder(), tempfile.TemporaryDirectory(prefix="graphq-") as folder:
         sessions = [OrtSession(x, threads=1, profile=Path(folder, str(i))) for i, x in enumerate(models)]
-        _alternate(sessions, [feed], _KERNEL_SECONDS)
+        _alternate(sessions, [[feed] * len(sessions)], _KERNEL_SECONDS)
         profiles = [session.end_profile() for session in sessions]
     return [[min(x) for (op, _), x in nodes.items() if op not in _CONVERSIONS] for nodes in profiles]
 
 
-def latency(reference: Model, other: Model, feeds: Sequence[Feed]) -> Latency:
-    """Of the other model against the reference, in CPU time on one thread."""
+def latency(reference: Model, other: Model, feeds: Sequence[tuple[Feed, Feed]]) -> Latency:
+    """Of the other model against the reference, in CPU time on one thread. Each has its own of each pair."""
     return Latency.of(
         _alternate([open_session(x, threads=1) for x in (reference, other)], feeds, _MODEL_SECONDS)
     )
 
 
-def _alternate(sessions: Sequence[Session], feeds: Sequence[Feed], seconds: float) -> list[list[float]]:
+def _alternate(
+    sessions: Sequence[Session], feeds: Sequence[Sequence[Feed]], seconds: float
+) -> list[list[float]]:
     def timed(session: Session, feed: Feed) -> float:
         start = time.thread_time()
         session.run(feed)
         return time.thread_time() - start
 
-    for session in sessions:
-        session.run(feeds[0])  # the first run allocates
+    for session, feed in zip(sessions, feeds[0], strict=True):
+        session.run(feed)  # the first run allocates
     times, spent = list[list[float]](), 0.0
     while len(times) < _MIN_RUNS or (spent < seconds and len(times) < _MAX_RUNS):
-        times.append([timed(session, feeds[len(times) % len(feeds)]) for session in sessions])
+        times.append(list(map(timed, sessions, feeds[len(times) % len(feeds)])))
         spent += sum(times[-1])
     return times
 

@@ -126,6 +126,8 @@ class Scheme(ABC):
     """A way to run a layer. The planner calls `propose` for every group, and the rest for those chosen."""
 
     name: ClassVar[str]
+    format: ClassVar[str] = "onnx"
+    """Of the models whose operators it emits."""
     steps: ClassVar[Mapping[str, int]] = {}
     """The modes that may choose it, each with how many steps of fallback away it lies; float lies 3 away."""
     needs_ranges: ClassVar[bool] = False
@@ -161,19 +163,19 @@ class Scheme(ABC):
 
 
 _Kind = TypeVar("_Kind", bound=type[Scheme])
-_schemes: dict[str, Scheme] = {}
+_schemes: dict[tuple[str, str], Scheme] = {}
 
 
 def register_scheme(kind: _Kind) -> _Kind:
     """Decorate a subclass of `Scheme`, so that the modes in its `steps`, and any recipe, can choose it."""
-    _schemes[kind.name] = kind()
+    _schemes[kind.format, kind.name] = kind()
     return kind
 
 
-def schemes() -> dict[str, Scheme]:
+def schemes(model_format: str = "onnx") -> dict[str, Scheme]:
     """The built-in ones and those of plug-ins, by name."""
     import_plugins()
-    return dict(sorted(_schemes.items()))
+    return {name: scheme for (its, name), scheme in sorted(_schemes.items()) if its == model_format}
 
 
 @register_scheme

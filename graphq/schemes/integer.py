@@ -238,7 +238,7 @@ def _with_room_for_bias(
     """No finer than lets the layer's own bias fit in int32, in units of both scales."""
     if transform is None or reading is None or transform.tokens or layer.node.is_op("MatMul"):
         return qparams
-    own, shift = layer.node.optional_input(2), shift_of_bias(layer, transform)
+    own, shift = layer.node.optional_input(layer.bias_index), shift_of_bias(layer, transform)
     bias = np.abs((0 if own is None else own.numpy()) + (0 if shift is None else shift))
     finest = (bias.max() if qparams.per_tensor else bias.ravel()) / (float(reading.scale) * _LARGEST_BIAS)
     return replace(qparams, scale=np.asarray(np.maximum(qparams.scale, finest), np.float32))

@@ -10,6 +10,7 @@ from graphq.dialects.qdq import qparams_of
 from graphq.ir import Node, Value
 from graphq.layers import Layer, token_scaled
 from graphq.numerics import QParams
+from graphq.numerics.metrics import MASK_MAGNITUDE
 from graphq.protos.recipe_pb2 import Activations
 from graphq.schemes.base import Context
 
@@ -26,6 +27,12 @@ def has_range(value: Value, wanted: Activations, context: Context) -> bool:
     tokens = token_scaled(value)
     given = own_qparams(value) or wanted.HasField("range") or (tokens and tokens.magnitudes)
     return bool(given) or _distribution(value, context) is not None
+
+
+def is_mask(value: Value, context: Context) -> bool:
+    """Whether calibration saw the huge numbers of an attention mask in it."""
+    seen = _distribution(value, context)
+    return seen is not None and max(-seen.low, seen.high) >= MASK_MAGNITUDE
 
 
 def input_qparams(layer: Layer, transform: InputTransform, context: Context) -> QParams | None:

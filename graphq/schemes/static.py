@@ -53,7 +53,7 @@ class Static(IntegerScheme):
         if not all(isinstance(site.layers[0], Conv) and site.rows and site.distribution for site in chosen):
             return replace(candidate, in_region=in_region)
         # Channels differ so much in range and in weight that only noise of the real sizes tells the error.
-        noises = [noise for site in chosen for noise in _rounding_noises(site, survey.context)]
+        noises = [noise for site in chosen for noise in rounding_noises(site, survey.context)]
         return replace(candidate, in_region=True, probe=Probe(noises, candidate.local_error))
 
     def input_qparams(
@@ -62,7 +62,7 @@ class Static(IntegerScheme):
         return tensors.get(layer.input.name) or input_qparams(layer, transform, context)
 
 
-def _rounding_noises(site: Site, context: Context) -> list[Disturbance]:
+def rounding_noises(site: Site, context: Context) -> list[Disturbance]:
     """On the input, enough for the weights' rounding too; and on each result that is quantized."""
     assert site.rows is not None
     inexact = float(np.mean(site.rows.rows != 0))

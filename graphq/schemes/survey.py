@@ -33,7 +33,7 @@ def input_shape(layer: Layer, context: Context) -> tuple[int, ...]:
         return seen
     dims = list(value.shape or [None] * len(layer.weight.shape))
     if window is not None:
-        dims[-1 if window.kernel is None else 1] = window.channels
+        dims[window.channel_axis] = window.channels
     free = sum(not isinstance(dim, int) for dim in dims)
     return tuple(dim if isinstance(dim, int) else round(_ASSUMED_POSITIONS ** (1 / free)) for dim in dims)
 
@@ -123,7 +123,7 @@ class Survey:
             matrix = np.moveaxis(view.numpy(), view.channel_axis, 0)[channels].reshape(len(channels), -1).T
             variance = np.ones((1, 1))
             if (seen := rows.get(layer)) is not None:
-                by_group = seen.variance.reshape(layer.node.attrs.get("group", 1), -1)
+                by_group = seen.variance.reshape(getattr(layer, "groups", 1), -1)
                 variance = by_group[channels * len(by_group) // view.channels].T
                 variance = np.repeat(variance, len(matrix) // len(variance), axis=0)
             found.append((matrix, variance, len(channels) / view.channels))

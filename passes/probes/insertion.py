@@ -9,9 +9,11 @@ import onnx
 
 from graphq.errors import InputError
 from graphq.formats import ModelSource, load
-from graphq.ir import Model
-from graphq.numerics import EXACT
+from graphq.formats.tflite import tensor_places
+from graphq.ir import Model, Node
+from graphq.numerics import EXACT, QParams
 from graphq.passes.probes.layers import activation_of, bias_added_to
+from graphq.passes.probes.numeric_verify import insert_numeric_verify, verifiers
 from graphq.passes.probes.twins import Probe, Twin, attach_twins
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
@@ -51,7 +53,7 @@ class InsertProbes(Pass):
     keeps = EXACT
 
     def apply(self, model: Model) -> bool:
-        if model.format != "onnx" or recorded_probes(model):
+        if model.format == "graphdef" or recorded_probes(model):
             return False
         if self.accumulated and self.reference is None:
             raise InputError("accumulated error is measured against the float model; give it as reference")
@@ -60,6 +62,8 @@ class InsertProbes(Pass):
         if reference is not None:
             reference.make_names_unique()
         kind = Twin.ACCUMULATED if self.accumulated else Twin.LOCAL
+        if model.format == "tflite":
+            return insert_numeric_verify(model, reference, kind) or changed
         indices = {value: index for index, value in enumerate(model.graph.all_values())}
         probes = [x for x in attach_twins(model, reference, [kind])[0] if kind in x.pairs]
         if probes:
@@ -88,6 +92,9 @@ def _tensor_name(probe: Probe) -> str:
 
 def recorded_probes(model: Model) -> list[RecordedProbe]:
     """Those of a debug model, and none of any other."""
+    if model.format == "tflite":
+        places = tensor_places(model)
+        return [_verified(node, qparams, places[node.input(0)]) for node, qparams in verifiers(model).items()]
     entries = model.source.metadata_props if model.format == "onnx" and model.source is not None else ()
     text = next((entry.value for entry in entries if entry.key == _METADATA_KEY), None)
     if text is None:
@@ -101,6 +108,14 @@ def recorded_probes(model: Model) -> list[RecordedProbe]:
     raise InputError(
         f"the probes have format version {record['version']}; this graphq reads up to {_METADATA_VERSION}"
     )
+
+
+def _verified(node: Node, qparams: QParams, index: int) -> RecordedProbe:
+    """TensorFlow's converter calls the probe NumericVerify/TENSOR:INDEX."""
+    name, result = node.output.name, node.input(0)
+    op, tensor = (result.producer or node).op.name, name.removeprefix("NumericVerify/").rpartition(":")[0]
+    grid = qparams.scale.item(), qparams.zero_point.item()
+    return RecordedProbe(name, op, tensor, index, name, node.input(1).name, result.name, *grid)
 
 
 def _record(model: Model, probes: list[RecordedProbe]) -> None:

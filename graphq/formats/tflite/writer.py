@@ -3,6 +3,7 @@
 import io
 import math
 import zipfile
+from collections.abc import Iterable
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from graphq.errors import InputError, suggest
 from graphq.files import replacing
 from graphq.formats.tflite.reader import IDENTIFIER, OperatorInfo
 from graphq.formats.tflite.types import is_plain, qparams_message, type_code, type_of
+from graphq.formats.tflite.versions import least_version
 from graphq.ir import Model, Node, Op, Type, Value
 
 _ALIGNMENT = 16
@@ -58,6 +60,11 @@ def to_bytes(model: Model) -> bytes:
     return file.getvalue()
 
 
+def tensor_places(model: Model) -> dict[Value, int]:
+    """The index that each value's tensor has in the file."""
+    return {value: index for index, value in enumerate(sorted(model.graph.all_values(), key=_place))}
+
+
 class _Buffer:
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -72,8 +79,7 @@ class _Writer:
         graph, self._original = model.graph, model.source.message
         self.buffers, self._buffer_at = [_Buffer(())], dict[object, int]()
         self._codes: dict[tuple[Op, int], int] = {}
-        values = sorted(graph.all_values(), key=_place)
-        self._index = {value: index for index, value in enumerate(values)}
+        values = self._index = tensor_places(model)
         port_names = {value: name for name, value in reversed(graph.outputs_by_name().items())}
         port_names |= {value: value.name for value in graph.inputs}
 
@@ -86,7 +92,7 @@ class _Writer:
         message.subgraphs = [main, *map(self._kept_subgraph, self._original.subgraphs[1:])]
         message.signatureDefs = [self._signature(x) for x in self._original.signatureDefs or ()] or None
 
-        has_moved = any(_place(x) != index for items in (values, nodes) for index, x in enumerate(items))
+        has_moved = not (_are_in_place(values) and _are_in_place(nodes))
         metadata = [x for x in message.metadata or () if not (has_moved and x.name in _METADATA_BY_INDEX)]
         message.metadata = [schema().MetadataT(x.name, self._kept_buffer(x.buffer)) for x in metadata] or None
         message.metadataBuffer = [self._kept_buffer(index) for index in message.metadataBuffer] or None
@@ -147,9 +153,8 @@ class _Writer:
         operator = copy(info.message) if info else schema().OperatorT()
         if node.op.domain not in (DOMAIN, CUSTOM):
             raise InputError(f"a TensorFlow Lite model cannot hold the operator {node.op} ({node.label!r})")
-        operator.opcodeIndex = self._codes.setdefault(
-            (node.op, info.version if info else 1), len(self._codes)
-        )
+        version = max(info.version if info else 1, least_version(node))
+        operator.opcodeIndex = self._codes.setdefault((node.op, version), len(self._codes))
         operator.inputs = [-1 if x is None else self._index[x] for x in node.inputs]
         operator.outputs = [self._index[x] for x in node.outputs]
         if info and info.intermediates:
@@ -176,6 +181,10 @@ class _Writer:
 def _place(item: Node | Value) -> float:
     index = item.source.index if isinstance(item.source, TensorInfo | OperatorInfo) else None
     return math.inf if index is None else index
+
+
+def _are_in_place(items: Iterable[Node | Value]) -> bool:
+    return all(_place(x) == index for index, x in enumerate(items))
 
 
 def _in_file_order(model: Model) -> list[Node]:
@@ -213,7 +222,9 @@ def _set_options(operator: Any, node: Node) -> None:
         if name not in fields:
             raise InputError(f"{node.op} has no attribute {name!r}{suggest(name, fields)}")
         setattr(options, fields[name], _code_of(ENUMS[name], attr) if name in ENUMS else attr)
+    if not table:
+        return
     if table in members("BuiltinOptions").values():
         operator.builtinOptions, operator.builtinOptionsType = options, _code_of("BuiltinOptions", table)
-    elif table:
+    else:
         operator.builtinOptions2, operator.builtinOptions2Type = options, _code_of("BuiltinOptions2", table)

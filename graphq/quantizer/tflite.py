@@ -1,0 +1,65 @@
+"""What the job does differently for a TensorFlow Lite model."""
+
+from collections import Counter
+
+from graphq.errors import InputError
+from graphq.ir import Model
+from graphq.plan import Plan, Planner
+from graphq.plan.costs import EstimatedCosts
+from graphq.plan.tflite_emitter import LiteEmitter
+from graphq.plan.tflite_regions import float_operators
+from graphq.protos.recipe_pb2 import INT8, INT16, Recipe
+from graphq.quantizer.onnx import Job
+from graphq.quantizer.preparation import prepared_for_litert
+from graphq.quantizer.report import Result
+from graphq.recipe import Settings
+from graphq.runtime.timing import Latency, TimingCache
+
+_MODES = "auto", "static", "dynamic", "weights"
+
+
+def fit_to_litert(recipe: Recipe) -> None:
+    """Refuse what LiteRT's kernels do not take, and fill in what they demand."""
+    if (mode := Recipe.Mode.Name(recipe.mode).lower()) not in _MODES:
+        raise InputError(f"the modes for a TensorFlow Lite model are {', '.join(_MODES)}, not {mode!r}")
+    if recipe.activations.type == INT16:
+        recipe.activations.symmetric = True
+    default, *overrides = Settings(recipe).everything
+    if any(x.weights.type != INT8 or not x.weights.symmetric for x in (default, *overrides)):
+        raise InputError("LiteRT takes only symmetric int8 weights")
+    if any(
+        x.activations.HasField("type") and x.activations.type != default.activations.type for x in overrides
+    ):
+        raise InputError(
+            "in a TensorFlow Lite model all activations have one type; set it for the whole model"
+        )
+
+
+class LiteJob(Job):
+    emitter_type = LiteEmitter
+
+    def _prepare(self) -> Model:
+        return prepared_for_litert(self._original, all_integer=self._settings.mode == "static")
+
+    def _costs(self, cache: TimingCache) -> EstimatedCosts:
+        """The interpreter has no profiler, so only the whole model is timed."""
+        return EstimatedCosts(self._settings.target.spec.speeds)
+
+    def _is_timed(self, planner: Planner, costs: EstimatedCosts | None) -> bool:
+        return bool(planner.table and (costs or self._samples))
+
+    def finish(self, plan: Plan, model: Model, latency: Latency | None) -> Result:
+        result = super().finish(plan, model, latency)
+        warnings = result.report.warnings
+        left = Counter(node.op.name for node in float_operators(result.model))
+        if left and self._settings.mode == "static":
+            warnings.append(
+                "The model is not all-integer. These operators stay in float, as they are excluded, have "
+                f"no integer kernel or meet a mask: {', '.join(f'{op} ({n})' for op, n in left.items())}."
+            )
+        if others := len(model.source.message.subgraphs) - 1:
+            warnings.append(
+                f"Only the first subgraph is quantized. The other {others}, which hold loops, branches "
+                "or further signatures, keep their weights as they are."
+            )
+        return result

@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+
+import graphq
+from graphq.errors import InputError
+from graphq.formats import to_bytes
+from graphq.ir.verifier import verify
+from graphq.quantizer import BudgetError
+from graphq.targets import litert
+from tests.tflite.models import (
+    IMAGES,
+    RELU6,
+    Interpreter,
+    Net,
+    convolutional,
+    floats,
+    operators,
+    run,
+    schema,
+    sqnr,
+)
+
+ANY = {"min_sqnr": 0, "min_agreement": 0}
+UNSEEN = floats(8, 8, 8, 3, seed=1)
+
+
+def quantized(content, data=None, **options):
+    result = graphq.quantize(content, data, **options)
+    verify(result.model)
+    return to_bytes(result.model), result.report
+
+
+def with_floats(content):
+    return [name for name, *types in operators(content) if "float32" in types]
+
+
+@pytest.mark.parametrize("integer_io", [False, True])
+@pytest.mark.parametrize(("target", "dtype", "least_db"), [(None, "int8", 28), ("litert-int16", "int16", 38)])
+def test_static_is_all_integer_and_follows_the_specification(target, dtype, least_db, integer_io):
+    original = convolutional()
+    content, report = quantized(original, IMAGES, mode="static", target=target, integer_io=integer_io, **ANY)
+    assert with_floats(content) == ([] if integer_io else ["QUANTIZE", "DEQUANTIZE"]) and not report.warnings
+    assert ("CONV_2D", dtype, "int8", "int32" if dtype == "int8" else "int64", dtype) in operators(content)
+    assert sqnr(original, content, UNSEEN) > least_db
+
+    interpreter = Interpreter(model_content=content)
+    assert interpreter.get_signature_list() == {"main": {"inputs": ["x"], "outputs": ["y"]}}
+    assert interpreter.get_output_details()[0]["name"] == "scores"
+    qparams = {x["index"]: x["quantization_parameters"] for x in interpreter.get_tensor_details()}
+    for layer in (x["inputs"] for x in interpreter._get_ops_details() if len(x["inputs"]) == 3):
+        x, weight, bias = (qparams[index] for index in layer)
+        np.testing.assert_allclose(bias["scales"], x["scales"] * weight["scales"], rtol=1e-6)
+        assert not weight["zero_points"].any() and interpreter.get_tensor(layer[1]).min() >= -127
+
+
+def test_uneven_channels_are_equalized_but_not_through_relu6():
+    original = convolutional(spread=300)
+    content, report = quantized(original, IMAGES, mode="static", **ANY)
+    assert "channels equalized" in report.layers["depthwise"] and sqnr(original, content, UNSEEN) > 28
+    _, report = quantized(convolutional(300, RELU6), IMAGES, mode="static", **ANY)
+    assert "channels equalized" not in report.layers["depthwise"]
+
+
+def test_dynamic_range_and_weights_need_no_data():
+    original = convolutional()
+    dynamic, weights = (quantized(original, mode=mode)[0] for mode in ("dynamic", "weights"))
+    assert ("FULLY_CONNECTED", "float32", "int8", "float32", "float32") in operators(dynamic)
+    assert operators(weights).count(("DEQUANTIZE", "int8", "float32")) == 4
+    assert min(sqnr(original, x, UNSEEN) for x in (dynamic, weights)) > 30
+
+
+def test_auto_falls_back_to_meet_the_floor_and_static_refuses(tmp_path):
+    (target := tmp_path / "fast.txtpb").write_text('version: 2 base: "litert" speeds { float_product: 1000 }')
+    original, options = convolutional(), {"target": target, "min_agreement": 0}
+    _, first = quantized(original, IMAGES, min_sqnr=0, **options)
+    assert first.decisions["depthwise"].scheme == "static"
+    content, report = quantized(original, IMAGES, min_sqnr=first.sqnr_db + 6, **options)
+    assert report.layers and report.sqnr_db >= first.sqnr_db + 6
+    assert quantized(original, IMAGES, recipe=report.recipe)[0] == content
+    with pytest.raises(BudgetError):
+        quantized(original, IMAGES, mode="static", min_sqnr=first.sqnr_db + 20)
+
+
+def test_what_stays_in_float_is_named():
+    recipe = 'layers { op_type: "DEPTHWISE_CONV_2D" exclude: true } layers { name: "scores" exclude: true }'
+    content, report = quantized(convolutional(), IMAGES, mode="static", recipe=recipe, **ANY)
+    assert {*with_floats(content)} == {"QUANTIZE", "DEQUANTIZE", "DEPTHWISE_CONV_2D", "SOFTMAX"}
+    assert "DEPTHWISE_CONV_2D (1), SOFTMAX (1)" in report.warnings[0]
+
+
+def test_a_mask_is_not_quantized():
+    net = Net()
+    y = net.dense("logits", net.input("x", [1, 8]), floats(4, 8) / 3)
+    y = net.add("ADD", "masked", y, np.float32([0, 0, 0, -1e9]))
+    original = net.content(net.add("SOFTMAX", "y", y, options=schema.SoftmaxOptionsT(1)))
+    content, _ = quantized(original, floats(32, 8), mode="static", **ANY)
+    assert {"ADD", "SOFTMAX"} < {*with_floats(content)} and sqnr(original, content, floats(8, 8)) > 30
+
+
+@pytest.mark.parametrize("target", ["litert", "litert-int16"])
+def test_every_operator_that_rescales_has_its_kernel(target):
+    net, samples = Net(), np.abs(floats(16, 4, 4)) + 0.5
+    x, outputs = net.input("x", [1, 4, 4]), []
+    is_wide, reduced = target != "litert", {"shape": [1, 4], "options": schema.ReducerOptionsT()}
+    special = {
+        **{name: ([x], {}) for name in ("ADD", "MUL", "PRELU")},
+        **{name: ([floats(4)], {}) for name in ("SUB", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM")},
+        **{name: ([np.int32([1])], reduced) for name in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")},
+        "BATCH_MATMUL": ([x], {"options": schema.BatchMatMulOptionsT()}),
+        "SOFTMAX": ([], {"options": schema.SoftmaxOptionsT(1)}),
+        "LEAKY_RELU": ([], {"options": schema.LeakyReluOptionsT(0.1)}),
+        "CONCATENATION": (
+            [net.add("NEG", "negated", x)],
+            {"shape": [2, 4, 4], "options": schema.ConcatenationOptionsT()},
+        ),
+        "PAD": ([np.int32([[1, 0], [0, 0], [0, 0]])], {"shape": [2, 4, 4]}),
+    }
+    names = {
+        *litert._RESCALE,
+        *(() if is_wide else litert._RESCALE_8_BITS),
+        "MAXIMUM",
+        "MINIMUM",
+        "REDUCE_MAX",
+        "REDUCE_MIN",
+        "CONCATENATION",
+        "PAD",
+        "SQUARE",
+    }
+    for name in sorted(names - {"ARG_MAX", "ARG_MIN"}):
+        operands, fields = special.get(name, ([], {}))
+        outputs.append(net.add(name, name, x, *operands, **fields))
+    original = net.content(*outputs, net.dense("layer", x, floats(4, 4), bias=False))
+    content, _ = quantized(original, samples, mode="static", target=target, **ANY)
+    assert {*with_floats(content)} == {"QUANTIZE", "DEQUANTIZE"}
+    for expected, actual in zip(run(original, samples[:1]), run(content, samples[:1]), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=0.08 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic", "weights"])
+@pytest.mark.parametrize("lookup", ["GATHER", "EMBEDDING_LOOKUP"])
+def test_tables_stacked_products_and_transposed_convolutions(mode, lookup):
+    net, indices = Net(), np.random.default_rng(0).integers(32, size=(32, 1), dtype=np.int32)
+    operands = floats(32, 16), net.input("x", [1], "int32")
+    y = net.add(lookup, "rows", *operands[:: 1 if lookup == "GATHER" else -1], shape=[1, 16])
+    y = net.add("BATCH_MATMUL", "product", y, floats(16, 16), options=schema.BatchMatMulOptionsT())
+    y = net.add("RESHAPE", "picture", y, np.int32([1, 2, 2, 4]), shape=[1, 2, 2, 4])
+    operands, options = (
+        (np.int32([1, 4, 4, 3]), floats(3, 2, 2, 4), y, floats(3)),
+        schema.TransposeConvOptionsT(0, 2, 2),
+    )
+    original = net.content(net.add("TRANSPOSE_CONV", "y", *operands, shape=[1, 4, 4, 3], options=options))
+    content, report = quantized(original, [{"x": x} for x in indices], mode=mode, **ANY)
+    assert len(report.layers) == 3 and sqnr(original, content, indices[:8, 0]) > 25
+    assert mode != "static" or with_floats(content) == ["DEQUANTIZE"]
+
+
+def test_half_and_hybrid_weights_become_integers():
+    net = Net()
+    weight = net.add("DEQUANTIZE", "weight", floats(8, 8).astype(np.float16))
+    options = schema.FullyConnectedOptionsT()
+    half = net.content(net.add("FULLY_CONNECTED", "y", net.input("x", [1, 8]), weight, -1, options=options))
+    for original in (half, quantized(half, mode="dynamic")[0], quantized(half, mode="weights")[0]):
+        content, _ = quantized(original, floats(32, 8), integer_io=True, **ANY)
+        assert not with_floats(content) and sqnr(half, content, floats(32, 8)[:3]) > 25
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mode": "weights4"}, "modes for a TensorFlow Lite model"),
+        ({"target": "onnxruntime"}, "does not run a TensorFlow Lite model"),
+        ({"recipe": "weights { symmetric: false }"}, "symmetric int8"),
+        ({"recipe": 'layers { name: "stem" activations { type: INT16 } }'}, "one type"),
+    ],
+)
+def test_what_litert_cannot_run_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        graphq.quantize(convolutional(), IMAGES, **options)
