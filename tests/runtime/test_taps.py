@@ -97,3 +97,13 @@ def test_a_graphdef():
         node { name: "y" op: "Relu" input: "twice" attr { key: "T" value { type: DT_FLOAT } } }"""
     found = open_taps(load(text_format.Parse(text, graphdef_pb2.GraphDef())), ["twice", "x"]).run({"x": X})
     assert {name: x.tolist() for name, x in found.items()} == {"twice": (2 * X).tolist(), "x": X.tolist()}
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_scan_without_a_state(opset):
+    text = """g (float[3,2] x) => (float[3,2] y) {
+        y = Scan(x) <num_scan_inputs = 1, body = b (float[2] row) => (float[2] out) {
+            inner = Neg(row)  out = Abs(inner)
+        }>
+    }"""
+    assert tap(text, ["inner"], {"x": X}, opset) == {"inner": (-X).ravel().tolist()}
