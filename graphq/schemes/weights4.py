@@ -8,7 +8,7 @@ import numpy as np
 from graphq.algorithms.blocks import awq_scale, block_qparams, input_energy
 from graphq.algorithms.gptq import gptq
 from graphq.ir import Array, Model
-from graphq.layers import Layer, Linear, Lookup, Product, WeightView
+from graphq.layers import Layer, Linear, Lookup, Product, WeightView, find_layers
 from graphq.protos.recipe_pb2 import Override, Weights
 from graphq.recipe import MIN_BLOCK, Settings
 from graphq.schemes.base import Candidate, Context, Reason, register_scheme
@@ -71,7 +71,10 @@ class FourBitWeights(EightBitWeights):
         ]
 
     def opset(self, model: Model, settings: Settings) -> int:
-        return 21
+        """21 brought blocks."""
+        layers = find_layers(model)
+        has_blocks = any(_block_size(layer, settings[layer.node].weights, settings) for layer in layers)
+        return 21 if has_blocks else super().opset(model, settings)
 
     def pin(self, candidate: Candidate, fitted: FittedWeights, layer: Layer, override: Override) -> None:
         pass

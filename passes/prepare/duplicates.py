@@ -59,7 +59,7 @@ class _Merger:
                 changed |= self._merge_constant(node.output, seen)
             elif (key := self._size_key(node) or _node_key(node)) is not None:
                 first = seen.get(key)
-                if first is None or first[0] not in first[0].graph:
+                if first is None or not _may_reuse(first[0], node.output):
                     seen[key] = node.outputs
                 elif graph.is_used(node):
                     Builder(node, self._step.name).replace(node.outputs, first)
@@ -73,7 +73,7 @@ class _Merger:
         if value.is_output or (tensor.size > _LARGEST_SMALL_CONSTANT and not self._step.weights):
             return False
         key = (tensor.dtype, tensor.shape, _excerpt(tensor))
-        alike = [other for other in seen.get(key, ()) if other in other.graph]
+        alike = [other for other in seen.get(key, ()) if _may_reuse(other, value)]
         twin = next((other for other in alike if self._digest(other) == self._digest(value)), None)
         if twin is None:
             seen[key] = [*alike, value]
@@ -87,6 +87,12 @@ class _Merger:
         if not self._sizes.computes_sizes(node) or node.is_op("Identity"):
             return None
         return None if None in (node.output.type.elements or ()) else node.output.type
+
+
+def _may_reuse(earlier: Value, value: Value) -> bool:
+    """ONNX Runtime fails to load a subgraph that dequantizes a product's weight from outer constants."""
+    is_dequantized = any(user.is_op("DequantizeLinear") for user in value.users)
+    return earlier in earlier.graph and (earlier.graph is value.graph or not is_dequantized)
 
 
 def _excerpt(tensor: Tensor) -> bytes:

@@ -12,7 +12,7 @@ from tests.passes.weights.models import (
     normal,
     stored,
 )
-from tests.quantizer.models import mlp, samples, sqnr
+from tests.quantizer.models import build, mlp, samples, sqnr
 
 
 @pytest.mark.parametrize("with_data", [False, True])
@@ -74,3 +74,24 @@ def test_tensorrt_reads_integers_only_by_dequantizing_them_symmetrically(mode):
     weights = [x for x in result.graph.constants if x.const.size >= 256 and x.dtype != np.float32]
     assert {x.dtype.name for x in weights} <= {"int4", "int8"} and len(weights) == 4
     assert {user.op.name for x in weights for user in x.users} == {"DequantizeLinear"}
+
+
+def test_four_bits_raise_no_opset_where_no_layer_takes_them():
+    proto = build("(float[N,32,4,4] x) => (float[N,8,4,4] y) { y = Conv(x, W) }", 13, W=(8, 32, 1, 1))
+    result = graphq.quantize(proto, mode="weights4")
+    assert result.report.layers and result.model.opsets[""] == 13
+
+
+@pytest.mark.parametrize("mode", ["weights", "weights4"])
+@pytest.mark.parametrize("outer", ["MatMul(x, W)", "Gemm<transB=1>(x, W)"])
+def test_a_weight_that_is_read_inside_and_outside_a_subgraph(outer, mode):
+    text = f"""(float[N,32] x) => (float[N,32] y) {{
+        h = {outer}  s = ReduceSum<keepdims=0>(x)  c = Greater(s, Zero)
+        y = If(c) <then_branch = t () => (float[N,32] p) {{ p = MatMul(h, W) }},
+                   else_branch = e () => (float[N,32] q) {{ q = Neg(h) }}>
+    }}"""
+    proto = build(text, W=(32, 32), Zero=np.float32(0))
+    result = graphq.quantize(proto, mode=mode)
+    assert len(result.report.layers) == 2
+    for model in (result.model, graphq.optimize(result.model)):
+        assert sqnr(proto, model, samples(proto)) > (30 if mode == "weights" else 15)
