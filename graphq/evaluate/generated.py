@@ -43,7 +43,7 @@ def _feature_sizes(node: Node, value: Value) -> Array | None:
     """Those at which every feature adds as much to the layer's result, and that result has a power of 1."""
     if not node.is_op("Conv", "Gemm", "MatMul") or node.input(0) is not value or node.input(1).const is None:
         return None
-    weight = node.input(1).numpy().astype(np.float32)
+    weight = node.input(1).numpy().astype(np.float64)
     if node.is_op("Conv"):
         rows, trailing = np.moveaxis(weight, 1, 0), (1,) * (weight.ndim - 2)
         if attribute(node, "group") != 1:

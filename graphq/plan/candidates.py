@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from graphq.ir import Model
 from graphq.layers import Conv
+from graphq.plan.logarithms import nodes_before_logarithms
 from graphq.plan.raw_features import raw_values, safe_schemes
 from graphq.plan.selection import allowed_schemes
 from graphq.progress import progress
@@ -40,6 +41,7 @@ class Entry:
 def propose(model: Model, groups: Sequence[Group], context: Context) -> list[Entry]:
     layers = [layer for group in groups for layer in group.layers]
     raw = set() if context.samples else raw_values(model)
+    logged = set() if context.samples else nodes_before_logarithms(model)
     # Their ranges differ too much from channel to channel to be trusted unchecked.
     is_fragile = not context.samples and any(isinstance(x, Conv) and x.is_depthwise for x in layers)
     entries = []
@@ -48,7 +50,7 @@ def propose(model: Model, groups: Sequence[Group], context: Context) -> list[Ent
         allowed = allowed_schemes([layer.node for layer in group.layers], context.settings)
         refusal: str | None = None
         if not (is_pinned := bool(survey.wanted.scheme)):
-            allowed, refusal = safe_schemes(allowed, survey, raw)
+            allowed, refusal = safe_schemes(allowed, survey, raw, logged)
             if is_fragile and context.settings.mode == "auto" and isinstance(group.layers[0], Conv):
                 allowed = {
                     scheme: step for scheme, step in allowed.items() if not scheme.computes_in_integers

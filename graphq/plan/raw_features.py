@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from graphq.algorithms.evening import has_unlike_inputs
-from graphq.ir import Model, Value
-from graphq.layers import Layer, Lookup, layer_of
+from graphq.ir import Model, Node, Value
+from graphq.layers import Conv, Layer, Lookup, layer_of
 from graphq.schemes import Reason, Scheme, Survey
 
 _LARGE_BIAS = 8
@@ -27,26 +27,33 @@ def raw_values(model: Model) -> set[Value]:
 
 
 def safe_schemes(
-    allowed: dict[Scheme, int], survey: Survey, raw: Collection[Value]
+    allowed: dict[Scheme, int], survey: Survey, raw: Collection[Value], logged: Collection[Node]
 ) -> tuple[dict[Scheme, int], Reason | None]:
     """Those that are safe where nothing is known of the input, and the reason if they are not all."""
     layers = [layer for site in survey.sites if site.value in raw and not site.rows for layer in site.layers]
     uneven = [layer for layer in layers if _has_unlike_inputs(layer)]
-    if any(map(_has_offset, layers)) or any(len(layer.weight.shape) != 2 for layer in uneven):
+    reason = Reason.RAW
+    if any(layer.node in logged for layer in survey.group.layers):
+        safe, reason = {"float"}, Reason.LOGARITHM
+    elif any(map(_has_offset, layers)) or any(len(layer.weight.shape) != 2 for layer in uneven):
         safe = {"float"}
     elif uneven:
-        safe = {"float", "float16", "weights"}  # the last evens out a matrix's inputs
+        safe = {"float", "weights"}  # the last evens out a matrix's inputs
     else:
         return allowed, None
-    return {scheme: step for scheme, step in allowed.items() if scheme.name in safe}, Reason.RAW
+    return {scheme: step for scheme, step in allowed.items() if scheme.name in safe}, reason
 
 
 def _has_unlike_inputs(layer: Layer) -> bool:
-    if (axis := layer.input_axis) is None:
-        return False
-    return has_unlike_inputs(
-        np.moveaxis(layer.weight.numpy(), axis, -1).reshape(-1, layer.weight.shape[axis])
-    )
+    """Each group of a convolution has inputs of its own. Where a layer names no axis, any may be theirs."""
+    weight = layer.weight.numpy()
+    parts, axes = [weight], {*range(weight.ndim)} - {layer.weight.channel_axis}
+    if isinstance(layer, Conv):
+        parts, axes = np.split(weight, layer.groups), {1}
+    elif layer.input_axis is not None:
+        axes = {layer.input_axis}
+    matrices = (np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) for x in parts for axis in axes)
+    return any(map(has_unlike_inputs, matrices))
 
 
 def _has_offset(layer: Layer) -> bool:

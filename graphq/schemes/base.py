@@ -44,6 +44,7 @@ class Reason(StrEnum):
     MASK = "it reads an attention mask"
     SMALL = "it is too small to gain"
     RAW = "its weights suggest raw features of very different sizes; give --data to quantize it"
+    LOGARITHM = "a logarithm magnifies the error of its small results; give --data to quantize it"
     UNSAFE = "it would lose too much accuracy, and there are no samples to check that on"
     NO_KERNEL = "the target has no integer kernel for it"
     NO_RANGE = "integers need a calibrated range for its input; give --data"

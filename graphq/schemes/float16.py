@@ -44,6 +44,8 @@ class HalfPrecision(Scheme):
         halved = {layer.name for candidate in chosen for layer in candidate.group.layers}
         excluded = {layer.name for layer in find_layers(model)} - halved
         excluded.update(node.label for node in model.graph.all_nodes() if context.settings[node].exclude)
+        if not context.samples:  # raw features may be of any size, so they reach a float32 layer in float32
+            excluded.update(node.label for node in _leading_to(model, excluded))
         convert_to_float16(model, context.samples or None, excluded)
 
     def opset(self, model: Model, settings: Settings) -> int:
@@ -51,6 +53,18 @@ class HalfPrecision(Scheme):
 
     def describe(self, candidate: Candidate, fitted: Any, layer: Layer) -> list[str]:
         return ["float16 weight"]
+
+
+def _leading_to(model: Model, names: Collection[str]) -> set[Node]:
+    """The nodes that lie before the named ones, and after no layer."""
+    nodes, late, found = model.graph.all_nodes(), {layer.node for layer in find_layers(model)}, set[Node]()
+    for node in nodes:
+        if any(value.producer in late for value in node.dependencies):
+            late.add(node)
+    for node in reversed(nodes):
+        if node.label in names or node in found:
+            found.update(x.producer for x in node.dependencies if x.producer and x.producer not in late)
+    return found
 
 
 def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: Collection[str]) -> None:

@@ -6,11 +6,11 @@ import numpy as np
 
 from graphq.calibrate.collection import collect_statistics
 from graphq.dialects import Trait, has_trait
+from graphq.evaluate.generated import likely_inputs
 from graphq.ir import Array, Model, Node, Value
 from graphq.layers import LAYER_OPS, layer_of
 from graphq.numerics import sqnr
 from graphq.runtime import CannotRun, Feed
-from graphq.runtime.inputs import generate_inputs
 
 _LARGEST = float(np.finfo(np.float16).max)
 _HEADROOM = 4
@@ -80,7 +80,7 @@ def _peaks_without_samples(model: Model) -> dict[Value, float]:
     if model.weight_bytes > _LARGEST_MODEL_RUN_UNASKED:
         return {}
     try:
-        return _peaks(model, generate_inputs(model, _GENERATED_FEEDS))
+        return _peaks(model, likely_inputs(model, _GENERATED_FEEDS))
     except CannotRun:
         return {}
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import graphq
 from graphq.formats import to_bytes
@@ -9,6 +10,7 @@ from tests.quantizer.models import build, encoder, random_weight, samples, sente
 
 SIZES = np.float32([1e5, 40, 1, 1, 0.01, 5, 1000, 1] * 2)
 FIRST = random_weight((16, 32)) / SIZES[:, None]
+WAVES = {"Cos": np.cos, "Sin": np.sin}
 RAW_LAYERS = {
     "matmul": ("a = MatMul(x, A)", {"A": FIRST}),
     "transposed": ("a = Gemm<transB=1>(x, A)", {"A": FIRST.T.copy()}),
@@ -19,6 +21,14 @@ RAW_LAYERS = {
     "conv": (
         "i = Unsqueeze(x, Two)  c = Conv(i, A)  a = Flatten(c)",
         {"A": FIRST.T[..., None].copy(), "Two": np.int64([2])},
+    ),
+    "grouped conv": (
+        "i = Unsqueeze(x, Two)  c = Conv<group=2>(i, A)  a = Flatten(c)",
+        {"A": FIRST[:8].T[..., None].copy(), "Two": np.int64([2])},
+    ),
+    "stacked": (
+        "c = MatMul(x, A)  a = ReduceMax<axes=[0], keepdims=0>(c)",
+        {"A": np.stack([FIRST, FIRST[:, ::-1]])},
     ),
 }
 
@@ -31,6 +41,39 @@ def test_raw_features_of_very_different_sizes(layer, weights, how):
     data = samples(proto, 16, x=lambda random, shape: random.normal(size=shape) * SIZES)
     options = {"stats": graphq.calibrate_activations(proto, data)} if how == "stats" else {"mode": how}
     assert sqnr(proto, graphq.quantize(proto, **options).model, data) > (17 if how == "weights4" else 28)
+
+
+@pytest.mark.parametrize(("layer", "weights"), RAW_LAYERS.values(), ids=RAW_LAYERS)
+def test_large_raw_features_do_not_overflow_float16(layer, weights):
+    text = f"(float[N,16] x) => (float[N,8] y) {{ {layer}  b = Relu(a)  y = MatMul(b, W) }}"
+    proto = build(text, W=(32, 8), **weights)
+    [feed] = samples(proto, 1, x=lambda random, shape: random.normal(size=shape) * SIZES)
+    result = graphq.quantize(proto, mode="float16")
+    [expected], [actual] = (ReferenceEvaluator(x).run(None, feed) for x in (proto, result.model.to_onnx()))
+    assert result.report.layers and np.abs(actual - expected).max() < 0.02
+
+
+@pytest.mark.parametrize("how", ["auto", "weights4", "stats"])
+@pytest.mark.parametrize("compression", ["Log(floored)", "Pow(floored, Low)"])
+def test_a_spectrum_that_a_logarithm_reads_stays_in_float(compression, how):
+    text = f"""(float[N,64] x) => (float[N,8] y) <float Tiny = {{1e-10}}, float Low = {{0.1}}> {{
+        [real] re = MatMul(x, Cos)  [imaginary] im = MatMul(x, Sin)  a = Mul(re, re)  b = Mul(im, im)
+        power = Add(a, b)  [bands] m = MatMul(power, Bands)  floored = Max(m, Tiny)  l = {compression}
+        [head] y = MatMul(l, W)
+    }}"""
+    angles = np.outer(np.arange(64), np.arange(32)) * np.pi / 32
+    basis = {name: np.float32(f(angles) * np.hanning(64)[:, None]) for name, f in WAVES.items()}
+    proto = build(text, Bands=np.eye(16, dtype=np.float32).repeat(2, 0), W=(16, 8), **basis)
+    tones = samples(proto, x=lambda random, shape: np.sin(random.uniform(0.2, 1, (8, 1)) * np.arange(64)))
+    options = {"stats": graphq.calibrate_activations(proto, tones)} if how == "stats" else {"mode": how}
+    result = graphq.quantize(proto, **options)
+    assert [*result.report.layers] == ["head"] and "logarithm" in result.report.float_layers["bands"]
+    assert sqnr(proto, result.model, tones) > (15 if how == "weights4" else 30)
+
+
+def test_a_logarithm_of_probabilities_keeps_no_layer_in_float():
+    text = "(float[N,16] x) => (float[N,8] y) { a = MatMul(x, W)  p = Sigmoid(a)  y = Log(p) }"
+    assert not graphq.quantize(build(text, W=(16, 8))).report.float_layers
 
 
 def test_a_raw_feature_with_a_large_offset():
