@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from graphq.dialects.qdq import qparams_of
-from graphq.ir import Model, Node, Value
+from graphq.ir import Array, Model, Node, Value
 from graphq.numerics import QParams
 from graphq.numerics.saturation import can_saturate
 from graphq.passes.qdq.carriers import (
@@ -20,9 +20,16 @@ from graphq.passes.qdq.carriers import (
 from graphq.passes.qdq.operands import Operand
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Rewrite, Skip, op, rule, v
+from graphq.rewrite.builder import Input
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _SHIFT = 128
+
+_INTEGER_LAYERS = {
+    **dict.fromkeys(("ConvInteger", "MatMulInteger"), (1, 3)),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul"), (3, 5)),
+}
+"""With the positions of the weight and of its zero point."""
 
 
 def saturating_layers(model: Model) -> list[Node]:
@@ -44,13 +51,17 @@ def _can_saturate(node: Node) -> bool:
         return False
     if (codes := carried_codes(node.input(1), dequantize)) is None:
         return True
-    if not node.is_op("Conv"):
-        pair_axis: int | None = 1 if node.attrs.get("transB") else max(codes.ndim - 2, 0)
-    elif codes.shape[:2] == (node.attrs.get("group", 1), 1):
+    return _pairs_saturate(node, codes)
+
+
+def _pairs_saturate(node: Node, weight: Array) -> bool:
+    if "Conv" not in node.op.name:
+        pair_axis: int | None = 1 if node.attrs.get("transB") else max(weight.ndim - 2, 0)
+    elif weight.shape[:2] == (node.attrs.get("group", 1), 1):
         return False  # the depthwise kernels widen each product at once
     else:
-        pair_axis = None if codes.shape[1] % 2 else 1
-    return can_saturate(codes, pair_axis)
+        pair_axis = None if weight.shape[1] % 2 else 1
+    return can_saturate(weight, pair_axis)
 
 
 def _is_8_bit(dequantize: Node | None) -> bool:
@@ -71,8 +82,27 @@ def store_weight_unsigned(b: Builder, codes: Value, grid: QParams) -> Value | Sk
     return b.DQ(b.Cast(shifted, to=onnx.TensorProto.UINT8), _unsigned(grid))
 
 
+@rule(op.any_of(*_INTEGER_LAYERS)(v.x.dtype(np.uint8), *v._, **v._), keeps=EXACT)
+def give_kernel_unsigned_weight(b: Builder, x: Value) -> Value | Skip:
+    """layer(x, weight, zero point) = layer(x, weight + 128, zero point + 128), in uint8."""
+    node, (weight_at, zero_at) = b.root, _INTEGER_LAYERS[b.root.op.name]
+    weight, zero_point = node.input(weight_at), node.optional_input(zero_at)
+    if weight.const is None or (zero_point is not None and zero_point.const is None):
+        return Skip("the weight or its zero point is computed")
+    if not _pairs_saturate(node, weight.numpy()):
+        return Skip("the weight cannot saturate")
+    operands: list[Input] = [node.optional_input(i) for i in range(max(len(node.inputs), zero_at + 1))]
+    operands[weight_at] = _shifted(weight.numpy())
+    operands[zero_at] = _shifted(np.zeros((), np.int8) if zero_point is None else zero_point.numpy())
+    return b.like(node, *operands).output
+
+
+def _shifted(signed: Array) -> Array:
+    return np.asarray(signed.astype(np.int16) + _SHIFT, np.uint8)
+
+
 def _unsigned(grid: QParams) -> QParams:
-    return replace(grid, zero_point=np.asarray(grid.zero_point.astype(np.int16) + _SHIFT, np.uint8))
+    return replace(grid, zero_point=_shifted(grid.zero_point))
 
 
 @rule(op.any_of("Conv", "Gemm")(v.x, v.weight, *v._, **v._) | op.MatMul(v.x, v.weight), keeps=EXACT)
@@ -109,4 +139,6 @@ def avoid_saturation() -> Rewrite:
     No value changes, so learned ranges are kept. The uint8 kernels are slower. A layer with a float
     weight between quantizers gets a copy of its input, or ONNX Runtime would give it such a weight.
     """
-    return Rewrite(store_weight_unsigned, keep_weight_float, name="avoid-saturation")
+    return Rewrite(
+        store_weight_unsigned, give_kernel_unsigned_weight, keep_weight_float, name="avoid-saturation"
+    )

@@ -28,6 +28,11 @@ EXAMPLES = {
         }""")
     ],
     "drop_unit_dilations": [_after_dequantizing("y = AveragePool<kernel_shape=[2,2], dilations=[1,1]>(x)")],
+    "give_kernel_unsigned_weight": [
+        _model("""g (uint8[N,2] x) => (int32[N,2] y) <int8[2,2] w = {127, -128, 120, -100}> {
+            y = MatMulInteger(x, w)
+        }""")
+    ],
     "keep_weight_float": [
         _after_dequantizing("t = Conv(x, w) q = QuantizeLinear(t, scale) y = DequantizeLinear(q, scale)")
     ],

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from graphq.passes.qdq import avoid_saturation, lower_to_integers, saturating_layers
 from graphq.runtime import open_session
@@ -112,3 +113,28 @@ def test_the_runtime_does_not_quantize_a_float_weight_itself(convolution):
     assert "QLinearConv" in [node.op_type for node in optimized_graph(before).node]
     assert "QLinearConv" not in [node.op_type for node in optimized_graph(after).node]
     assert_fused_is_right(before, after)
+
+
+OPERANDS = "x, g_scale, g_zero, weight, h_scale, h_zero, o_scale, o_zero"
+
+
+@pytest.mark.parametrize(
+    ("call", "shape", "weight_shape"),
+    [
+        ("MatMulInteger(x, weight)", "4,64", (64, 8)),
+        ("ConvInteger(x, weight, g_zero, h_zero)", "1,8,5,5", (4, 8, 3, 3)),
+        (f"QLinearMatMul({OPERANDS})", "4,64", (64, 8)),
+        (f"QLinearConv({OPERANDS})", "1,8,5,5", (4, 8, 3, 3)),
+    ],
+)
+def test_a_models_own_integer_kernels(call, shape, weight_shape):
+    def with_weights_up_to(limit):
+        grids = {**grid("g", 0.02, 128), **grid("o", STEP, 128), **grid("h", 0.001, 0, np.int8)}
+        return model(f"uint8[{shape}] x", f"y = {call}", weight=codes(*weight_shape, limit=limit), **grids)
+
+    before, after = with_weights_up_to(127), with_weights_up_to(127)
+    assert avoid_saturation().apply(after)
+    assert np.dtype(np.int8) not in {x.dtype for x in after.graph.nodes[0].inputs if x}
+    [expected] = ReferenceEvaluator(before.to_onnx()).run(None, feed(before))
+    np.testing.assert_allclose(run(after)["y"].astype(int), expected, atol=1)
+    assert declines(avoid_saturation(), with_weights_up_to(63))
