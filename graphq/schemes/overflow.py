@@ -11,6 +11,7 @@ from graphq.ir import Array, Model, Node, Value
 from graphq.layers import LAYER_OPS, layer_of
 from graphq.numerics import sqnr
 from graphq.runtime import CannotRun, Feed
+from graphq.runtime.inputs import generate_inputs
 
 _LARGEST = float(np.finfo(np.float16).max)
 _HEADROOM = 4
@@ -80,7 +81,9 @@ def _peaks_without_samples(model: Model) -> dict[Value, float]:
     if model.weight_bytes > _LARGEST_MODEL_RUN_UNASKED:
         return {}
     try:
-        return _peaks(model, likely_inputs(model, _GENERATED_FEEDS))
+        # A large weight may mean a small feature, or else a large result.
+        feeds = likely_inputs(model, _GENERATED_FEEDS) + generate_inputs(model, _GENERATED_FEEDS)
+        return _peaks(model, feeds)
     except CannotRun:
         return {}
 
