@@ -6,6 +6,7 @@ from graphq.errors import InputError
 from graphq.ir import Model
 from graphq.passes.prepare import prepare
 from graphq.passes.probes.tflite import is_made_by_graphq
+from graphq.passes.quantize.unfolding import was_unfolded
 from graphq.pipeline import PassManager
 from graphq.quantizer.preparation import prepared
 
@@ -21,6 +22,8 @@ class FloatForms:
 
     def behind(self, quantized: Model) -> Model:
         """Other tools fold constants and batch normalization at most, so theirs is nearer the original."""
+        if was_unfolded(quantized):
+            return prepared(self.original, unfolds=True)
         if is_made_by_graphq(quantized):
             for_integers = quantized.format == "tflite" or _has_quantizers(quantized)
             return self.prepared if for_integers else prepared(self.original, for_integers=False)

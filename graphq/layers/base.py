@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeVar
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from graphq.ir import Array, Model, Node, Tensor, Value
 from graphq.ir.types import is_float
+from graphq.numerics import QParams
 from graphq.plugins import import_plugins
+from graphq.rewrite import Builder
 from graphq.rewrite.guards import only_reader
 
 
@@ -70,8 +72,11 @@ class WeightView:
 
     def numpy(self) -> Array:
         """The operand in float32. This decodes the tensor."""
-        array = self.tensor.numpy().astype(np.float32, copy=False)
-        return array if self.perm is None else array.transpose(self.perm)
+        return self.as_operand(self.tensor.numpy().astype(np.float32, copy=False))
+
+    def as_operand(self, stored: Array) -> Array:
+        """An array that is laid out like the constant, laid out like the operand."""
+        return stored if self.perm is None else stored.transpose(self.perm)
 
     def as_stored(self, operand: Array) -> Array:
         """An array that is laid out like the operand, laid out like the constant."""
@@ -164,6 +169,19 @@ class Layer:
     def input_axis(self) -> int | None:
         """The first weight's axis that meets the input's features, if there is just one."""
         return None
+
+    def standard_form(self, b: Builder) -> Value | None:
+        """Its result by a Conv, Gemm or MatMul with the weight on the right, which integer kernels take."""
+        return None
+
+    @property
+    def has_contrib_kernel(self) -> bool:
+        """Whether a com.microsoft operator runs the whole layer in integers."""
+        return False
+
+    def contrib_kernel(self, b: Builder, weights: Sequence[tuple[Array, QParams]]) -> Node:
+        """Stage that operator, given each weight's quantized values."""
+        raise NotImplementedError
 
     def to_matrices(self, weight: Array) -> Array:
         """The first weight as [group, inputs, channels]."""

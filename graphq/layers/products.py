@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+import numpy as np
+import onnx
+
 from graphq.algorithms.smoothquant import TokenScale
 from graphq.ir import Node, Value
 from graphq.layers.base import Layer, WeightView, Window, is_vector, register_layer
+from graphq.rewrite import Builder
 
 
 @register_layer
@@ -42,6 +46,31 @@ class Product(Layer):
     def bias(self) -> tuple[Node, int] | None:
         return (self.node, 2) if self.weight.index and is_vector(self.node.optional_input(2)) else None
 
+    def standard_form(self, b: Builder) -> Value | None:
+        """W x = (x' W')', and a float64 product computes in float32."""
+        node, x, weight = self.node, self.input, self.weight.operand
+        if weight.rank != 2:
+            return None
+        if weight.dtype == np.float64:
+            product = b.like(node, *(y and _narrowed(b, y, weight) for y in node.inputs)).output
+            return b.Cast(product, to=onnx.TensorProto.DOUBLE)
+        if self.weight.index:
+            return None
+        if node.is_op("MatMul"):
+            return (
+                swapped(b, b.MatMul(swapped(b, x), swapped(b, weight)), x.rank)
+                if (x.rank or 0) >= 2
+                else None
+            )
+        flips = {"transA": int(not node.attrs.get("transB")), "transB": int(not node.attrs.get("transA"))}
+        if (bias := node.optional_input(2)) is not None and bias.const is not None:
+            bias = b.constant(np.atleast_2d(bias.numpy()).T.copy(), hint=bias.name)
+        elif bias is not None and bias.rank != 2:
+            return None
+        elif bias is not None:
+            bias = swapped(b, bias)
+        return b.Transpose(b.node("Gemm", x, weight, bias, **{**node.attrs, **flips}).output, perm=[1, 0])
+
 
 class Linear(Product):
     """Multiplies each row of its input by one matrix."""
@@ -57,6 +86,19 @@ class Linear(Product):
         if self.node.optional_input(2) is None and user is not None and user.is_op("Add"):
             return next(((user, index) for index in (0, 1) if is_vector(user.input(index))), None)
         return super().bias
+
+
+def swapped(b: Builder, value: Value, rank: int | None = None) -> Value:
+    """With its last two axes changing places."""
+    *batch, rows, columns = range(rank or value.rank or 2)
+    return b.Transpose(value, perm=[*batch, columns, rows])
+
+
+def _narrowed(b: Builder, operand: Value, weight: Value) -> Value:
+    """The weight stays stored as it is, since other nodes may read it."""
+    if operand is not weight and operand.const is not None:
+        return b.constant(operand.numpy().astype(np.float32), hint=operand.name)
+    return b.Cast(operand, to=onnx.TensorProto.FLOAT)
 
 
 def token_scaled(value: Value) -> TokenScale | None:

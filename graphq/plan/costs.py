@@ -27,6 +27,7 @@ _CACHE_PENALTIES = (1, 1, 1.9, 2.6)
 """At those sizes: an element costs more as a tensor outgrows each cache."""
 
 _ROW = 256
+_MAX_REQUIRED_OPERANDS = 3
 
 
 class EstimatedCosts:
@@ -35,8 +36,9 @@ class EstimatedCosts:
 
     def kernels(self, layer: Layer, shape: tuple[int, ...], kinds: Collection[str]) -> dict[str, float]:
         """Seconds for the layer alone, on an input of this shape, in each of the named schemes."""
-        products, speeds = layer.positions(shape) * layer.weight.tensor.size, self._speeds
-        rates = {x: speeds.integer_product if x == "static" else speeds.float_product for x in kinds}
+        products, speeds = layer.positions(shape) * sum(x.tensor.size for x in layer.weights), self._speeds
+        integers = {name for name, scheme in schemes().items() if scheme.computes_in_integers}
+        rates = {x: speeds.integer_product if x in integers else speeds.float_product for x in kinds}
         return {kind: (products * rate + speeds.operator_start) * _NANOSECOND for kind, rate in rates.items()}
 
     def operator(self, elements: float) -> float:
@@ -83,6 +85,7 @@ class MeasuredCosts(EstimatedCosts):
         recipe = Recipe(mode=Recipe.STATIC, activations=activations, weights=Weights(fold_at_load=False))
         recipe.target = self._target.name
         context = Context(Settings(recipe))
+        context.settings.target = self._target  # with the domains that the whole model has brought
         for group in [Group(tuple(find_layers(model)))]:
             for proposal in schemes()[kind].propose(Survey(group, context)):
                 if isinstance(proposal, Candidate):
@@ -102,9 +105,10 @@ def _alone(layer: Layer, shape: tuple[int, ...]) -> Model:
         operands[view.operand] = graph.constant(LazyTensor(np.float32, view.shape, view.numpy))
     graph.context.names.pop("x", None)
     operands |= {None: None, layer.input: graph.add_input("x", Type(layer.input.dtype, shape))}
-    if node.subgraphs or not all(x in operands for x in node.inputs):
+    # Later operands, such as a first state, are optional and take no time.
+    if node.subgraphs or not all(x in operands for x in node.inputs[:_MAX_REQUIRED_OPERANDS]):
         raise CannotRun("the layer has several inputs")
-    return _returning(graph.add(node.op, [operands[x] for x in node.inputs], node.attrs).output)
+    return _returning(graph.add(node.op, [*map(operands.get, node.inputs)], node.attrs).output)
 
 
 def _time_operators() -> list[float]:

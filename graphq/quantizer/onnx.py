@@ -56,9 +56,17 @@ def quantize_onnx(
     samples: Sequence[Feed] = () if data is None else read_samples(data, original)
     if computes_in_integers(settings):
         samples = without_padding(original, samples)
-    job = (job_type or Job)(original, settings, _split(samples, settings, floor, statistics), floor, provider)
+    unfolds = statistics is None and _prefers_products(settings)  # statistics are of the convolutions
+    split = _split(samples, settings, floor, statistics)
+    job = (job_type or Job)(original, settings, split, floor, provider, unfolds)
     job.observe(statistics, client)
     return job.finish(*job.plan())
+
+
+def _prefers_products(settings: Settings) -> bool:
+    """Whether a short convolution should become a matrix product. The static mode keeps integer regions."""
+    target = settings.target
+    return settings.mode != "static" and not target.keeps_qdq and "MatMul" in target.spec.layer_ops
 
 
 def _split(samples: Sequence[Feed], settings: Settings, floor: Floor, statistics: Statistics | None) -> Split:
@@ -80,7 +88,13 @@ class Job:
     emitter_type = Emitter
 
     def __init__(
-        self, original: Model, settings: Settings, split: Split, floor: Floor, provider: str | None
+        self,
+        original: Model,
+        settings: Settings,
+        split: Split,
+        floor: Floor,
+        provider: str | None,
+        unfolds: bool,
     ) -> None:
         self._original, self._settings, self._split = original, settings, split
         self._floor, self._provider, self._reference = floor, provider, inlined(original)
@@ -91,6 +105,7 @@ class Job:
         if (recipe := settings.recipe).integer_io and recipe.repair:
             uneven = self._search.outputs_needing_floats()
             recipe.float_outputs.extend([name for name in uneven if name not in recipe.float_outputs])
+        self._unfolds = unfolds
         self._model = self._prepare()
         settings.require_matches(self._model)
         upgrade_for(self._model, settings)
@@ -152,7 +167,12 @@ class Job:
         return result
 
     def _prepare(self) -> Model:
-        return prepared(self._original, for_integers=computes_in_integers(self._settings))
+        return prepared(
+            self._original,
+            self._settings,
+            for_integers=computes_in_integers(self._settings),
+            unfolds=self._unfolds,
+        )
 
     def _costs(self, cache: TimingCache) -> EstimatedCosts:
         return MeasuredCosts(self._settings, cache)

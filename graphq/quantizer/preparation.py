@@ -1,15 +1,19 @@
 """The float model that statistics, recipes and plans refer to."""
 
-from graphq.ir import Model
-from graphq.layers import LAYER_OPS
+from graphq.ir import Model, Node
+from graphq.layers import LAYER_OPS, Lookup, find_layers, layer_of
 from graphq.passes.prepare import prepare
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
 from graphq.passes.quantize import normalize_layers
+from graphq.passes.quantize.standard_form import StandardizeLayers
+from graphq.passes.quantize.unfolding import unfold_short_convolution
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
 from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
-from graphq.pipeline import PassManager
+from graphq.pipeline import PassManager, run_pass
+from graphq.recipe import Settings
+from graphq.rewrite import Rewrite
 
 _OLDEST_OPSET_KEPT = 13
 """The first with a scale for each channel."""
@@ -18,10 +22,13 @@ _OPSET_FOR_OLD_MODELS = 17
 """The first with LayerNormalization, into which outliers can be folded."""
 
 
-def prepared(model: Model, *, for_integers: bool = True) -> Model:
+def prepared(
+    model: Model, settings: Settings | None = None, *, for_integers: bool = True, unfolds: bool = False
+) -> Model:
     """An optimized copy in which every node and value has a name of its own.
 
     Integer kernels need their layers in a normal form, in which those of float16 compute in float32.
+    With `unfolds`, short convolutions become matrix products.
     """
     if model.format == "tflite":
         return prepared_for_litert(model)
@@ -36,12 +43,18 @@ def prepared(model: Model, *, for_integers: bool = True) -> Model:
         fold_fake_quant(),
         move_integers(),
         remove_requantize(),
-        *([normalize_layers()] if for_integers else []),
     ]
     ready = model.copy()
     ready.make_names_unique()
-    layer_names = {node.name for node in ready.graph.all_nodes() if node.is_op(*LAYER_OPS)}
+    layer_names = {node.name for node in ready.graph.all_nodes() if _is_layer(node)}
     PassManager(passes).apply(ready)
+    if for_integers:
+        _restore_names(ready, layer_names)
+        excluded = {x.node for x in find_layers(ready) if settings and settings[x.node].exclude}
+        changed = run_pass(StandardizeLayers(excluded), ready)
+        if unfolds:
+            changed |= run_pass(Rewrite(unfold_short_convolution), ready)
+        PassManager([*([optimize()] if changed else []), normalize_layers()]).apply(ready)
     _restore_names(ready, layer_names)
     ready.make_names_unique()
     return ready
@@ -54,11 +67,15 @@ def prepared_for_litert(model: Model, *, all_integer: bool = False) -> Model:
 def _restore_names(model: Model, layer_names: set[str]) -> None:
     """A layer that has been fused with its neighbours keeps the name by which users know it."""
     nodes = model.graph.all_nodes()
-    lost = layer_names - {node.name for node in nodes if node.is_op(*LAYER_OPS)}
+    lost = layer_names - {node.name for node in nodes if _is_layer(node)}
     for node in nodes:
-        if node.is_op(*LAYER_OPS) and node.origin and node.name not in layer_names:
+        if _is_layer(node) and node.origin and node.name not in layer_names:
             name = next((name for name in node.origin.originals if name in lost), node.name)
             lost.discard(name)
             for other in (other for other in nodes if other.name == name):
                 other.name = node.name
             node.name = name
+
+
+def _is_layer(node: Node) -> bool:
+    return node.is_op(*LAYER_OPS) or not isinstance(layer_of(node), Lookup | None)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from graphq.dialects.onnx import schema
+from graphq.formats.onnx.messages import onnx_dtype
 from graphq.ir import LazyTensor, Model, Node, Value
 from graphq.layers import Layer, find_layers
 from graphq.recipe import Settings
@@ -17,6 +18,7 @@ from graphq.schemes.overflow import fits_float16, wide_values
 from graphq.schemes.survey import Survey
 
 _FIRST_OPSET_WITH_NUMERIC_CAST = 6
+_WIDE_FLOATS = (np.float32, np.float64)
 _NEVER_CONVERTED = ("Bernoulli", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear")
 _SMALLEST_LARGE_CONSTANT = 1024
 """From this size on, a constant is stored as float16 even if its readers compute in float32."""
@@ -30,8 +32,8 @@ class HalfPrecision(Scheme):
     steps = {"float16": 0}
 
     def propose(self, survey: Survey) -> Iterator[Candidate | str]:
-        if any(value.dtype != np.float32 for value in survey.group.weights):
-            yield "its weight is not float32"
+        if any(value.dtype not in _WIDE_FLOATS for value in survey.group.weights):
+            yield "its weight is neither float32 nor float64"
         elif not all(fits_float16(value.numpy()) for value in survey.group.weights):
             yield "float16 cannot hold its weight"
         else:
@@ -88,7 +90,8 @@ def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: C
     for site in filter(None, sites):
         converter.convert(site)
     for value in constants:
-        if value.dtype == np.float32 and value not in kept and not value.is_output:
+        is_wide = value.dtype == np.float32 or (value.dtype == np.float64 and value in weights)
+        if is_wide and value not in kept and not value.is_output:
             converter.store_in_half(value)
 
 
@@ -144,10 +147,10 @@ class _Converter:
         b.replace([old for old, _ in named], [new for _, new in named])
 
     def store_in_half(self, constant: Value) -> None:
-        """For the readers that still compute in float32."""
-        if constant in constant.graph and constant.users:
+        """For the readers that still compute in the constant's own type."""
+        if constant in constant.graph and constant.users and constant.dtype is not None:
             b = Builder(constant.users[0], self._made_by)
-            b.replace([constant], [b.Cast(self._half(b, constant), to=onnx.TensorProto.FLOAT)])
+            b.replace([constant], [b.Cast(self._half(b, constant), to=onnx_dtype(constant.dtype))])
 
     def _half(self, b: Builder, value: Value) -> Value:
         if value in self._halves:
