@@ -39,8 +39,15 @@ _SETTINGS: dict[str, tuple[Any, str | None, str]] = {
     "bgr": (bool, None, "Pictures: feed blue first, as OpenCV does."),
     "layout": (str, "AXES", "Pictures: nchw or nhwc, if the model leaves that open."),
     "sample_rate": (int, "HZ", "Recordings: the rate that the model takes."),
-    "columns": (str, "A,B", "Tables: the columns that feed the inputs, by name or as in 2-5,8."),
+    "columns": (
+        str,
+        "A,B",
+        "Tables: the columns that feed the inputs, by name or as in 2-5,8. JSON Lines: fields.",
+    ),
     "decimal": (str, "MARK", "Tables: point or comma, if the numbers do not show which."),
+    "tokenizer": (str, "FILE", "Text: a tokenizer.json, if there is none beside the model."),
+    "max_tokens": (int, "N", "Text: the tokens in a sample (128)."),
+    "encoder": (str, "MODEL", "For a decoder: the encoder that reads the samples (encoder_model.onnx)."),
 }
 """For each field of `Data`: its type, what stands for it in the help, and the help."""
 
@@ -59,7 +66,7 @@ def data_options(*, required: bool, purpose: str = "Samples") -> Callable[[_Comm
         for name, (kind, metavar, text) in reversed(_SETTINGS.items()):
             form: dict[str, Any] = {"is_flag": True} if kind is bool else {"type": kind, "metavar": metavar}
             click.option(f"--{name.replace('_', '-')}", default=None, help=text, **form)(with_data)
-        kinds = "pictures, recordings, CSV, .npy, .npz, .safetensors, a folder of them, or FILE.py:FUNCTION"
+        kinds = "pictures, recordings, text, CSV, .npy, .npz, .safetensors, a folder, or FILE.py:FUNCTION"
         return click.option("--data", required=required, metavar="PATH", help=f"{purpose}: {kinds}.")(
             with_data
         )

@@ -15,6 +15,7 @@ from graphq.evaluate import Comparison, OutputError
 from graphq.formats import to_bytes
 from graphq.ir import Model
 from graphq.quantizer.report import Decision, Report
+from graphq.runtime.timing import DecodingLatency, Latency
 
 _MAX_STATES_SHOWN = 4
 _LARGE_WEIGHTS = 256 << 20
@@ -37,7 +38,10 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
     size = f"{decimal(before)} -> {decimal(after)} ({after / max(before, 1):.2f} of the size)"
     target = f" for {report.target}" if report.target else ""
     console.print(f"{path}: {size}, {report.mode} mode{target}", soft_wrap=True)
-    if (latency := report.latency) is not None:
+    if isinstance(latency := report.latency, DecodingLatency):
+        console.print(f"Decoding on one core: {_rates(latency, 1)}")
+        console.print(f"A prompt of {latency.prompt_tokens}: {_rates(latency.prompt, latency.prompt_tokens)}")
+    elif latency is not None:
         times = f"{latency.float_seconds * 1e3:.3g} ms -> {latency.seconds * 1e3:.3g} ms"
         console.print(f"Latency on one core: {times} ({latency.ratio:.2f} of the time)")
     treatments = Counter(step for steps in report.layers.values() for step in steps)
@@ -57,6 +61,11 @@ def print_summary(report: Report, path: str, sizes: tuple[int, int]) -> None:
         console.print(comparison_table(report.comparison))
     for warning in report.warnings:
         terminal.warn(warning)
+
+
+def _rates(latency: Latency, tokens: int) -> str:
+    before, after = (tokens / max(x, 1e-9) for x in (latency.float_seconds, latency.seconds))
+    return f"{before:,.0f} -> {after:,.0f} tokens a second ({latency.ratio:.2f} of the time)"
 
 
 def _decision_table(decisions: dict[str, Decision]) -> Any:
@@ -84,12 +93,14 @@ def _cells(output: OutputError) -> dict[str, str]:
     def shown(figure: float | None, form: str) -> str:
         return "" if figure is None or math.isnan(figure) else form.format(figure)
 
-    is_numeric = not output.is_discrete
+    is_numeric = not output.is_discrete and not (output.perplexity and output.kind == "language")
+    before, after = output.float_perplexity, output.perplexity
     return {
         "Output": output.name,
         "Judged as": output.kind,
         "SQNR": is_numeric * shown(output.sqnr_db, "{:.1f}" + shown(output.spread_db, " ± {:.1f}") + " dB"),
         "Largest error": is_numeric * f"{output.max_abs_error:.3g}",
+        "Perplexity": f"{before:.4g} -> {after:.4g} ({after / before - 1:+.1%})" if before and after else "",
         "Top-1 agreement": shown(output.top1_agreement, "{:.1%}"),
         "KL divergence": shown(output.kl_divergence, "{:.2g}"),
         "Spectral distance": shown(output.spectral_distance_db, "{:.1f} dB"),

@@ -8,6 +8,7 @@ from graphq.evaluate import Comparer, Comparison, Floor
 from graphq.evaluate.evaluator import by_sample
 from graphq.evaluate.interface import Interface
 from graphq.evaluate.runner import Runner, open_reference, runs_fused_as_reference
+from graphq.formats.samples.language import Language
 from graphq.formats.tflite import with_interface_of
 from graphq.ir import Model
 from graphq.progress import progress
@@ -24,11 +25,10 @@ class SideBySide:
     def __init__(self, reference: Model, other: Model, provider: str | None = None) -> None:
         other = with_interface_of(other, reference)
         self._reference, self._other, self._provider = inlined(reference), inlined(other), provider
+        fused, decodes = runs_fused_as_reference(reference), all(map(Language.of_decoder, (reference, other)))
         self._runners = (
-            Runner(
-                self._reference, provider, fused=runs_fused_as_reference(reference), interface=Interface()
-            ),
-            Runner(self._other, provider, interface=find_interface(other, reference)),
+            Runner(self._reference, provider, fused=fused, interface=Interface(), decodes=decodes),
+            Runner(self._other, provider, interface=find_interface(other, reference), decodes=decodes),
         )
 
     def compare(self, samples: Sequence[Feed], floor: Floor | None = None) -> Comparison:

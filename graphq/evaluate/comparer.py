@@ -14,10 +14,12 @@ from graphq.evaluate.comparison import Comparison, OutputError
 from graphq.evaluate.criteria import MAX_HEADROOM_DB, Criterion
 from graphq.evaluate.detections import DetectionMeter, is_detection
 from graphq.evaluate.floor import Floor
+from graphq.evaluate.language import TOKENS, LanguageMeter
 from graphq.evaluate.scores import SCORE_OPS, ScoreMeter
 from graphq.evaluate.signals import SignalMeter, find_parts
 from graphq.evaluate.states import StateMeter, find_caches, find_feedback
 from graphq.evaluate.tracing import maker_of, moving_values
+from graphq.formats.samples.language import Language
 from graphq.ir import Array, Model, Value
 from graphq.runtime.inputs import rows_indexed_by
 
@@ -43,12 +45,16 @@ class Comparer:
             raise InputError(f"the model has no output {name!r} to ignore{suggest(name, self._outputs)}")
         if self._outputs and self.floor.ignored == self._outputs.keys():
             raise InputError("every output is ignored, so nothing could be checked")
-        self.feedback = find_feedback(reference)
+        self.language = Language.of_decoder(reference)
+        self.feedback = {} if self.language else find_feedback(reference)
         """For each output that is a recurrent state, the input that takes it."""
         tables = (rows_indexed_by(value) or 0 for value in reference.graph.inputs)
         self._vocabularies = {rows for rows in tables if rows >= _MIN_VOCABULARY}
+        if self.language and self.language.vocabulary:
+            self._vocabularies.add(self.language.vocabulary)
         self._moving = moving_values(reference)
         self._states = {*self.feedback, *find_caches(reference, self._vocabularies)}
+        self._states.update(self.language.presents.values() if self.language else ())
         if self._states >= self._outputs.keys() - self.floor.ignored:
             self._states = set()  # no output is left to show their effect
         judged = {name: x for name, x in self._outputs.items() if name not in self.floor.ignored}
@@ -67,10 +73,10 @@ class Comparer:
         samples = 0
         for expected, actual in pairs:
             samples += 1
-            for name in self._outputs.keys() - actual.keys():
+            for name in (self._outputs.keys() & expected.keys()) - actual.keys():
                 raise InputError(f"the other model has no output {name!r}")
             for name, meter in meters.items():
-                if _add(meter, expected, actual):
+                if name in expected and _add(meter, expected, actual):  # decoding uses up the cache
                     numeric.add(name)
             if self._detections:
                 detections.add(expected, actual)
@@ -92,6 +98,9 @@ class Comparer:
         maker = maker_of(value)
         if is_choice(value):
             return partial(LabelMeter, name, self.floor, unordered=maker == "TopK")
+        if self.language and name == self.language.logits:  # also behind an If or a soft cap
+            maker = maker if maker in SCORE_OPS else "MatMul"
+            return partial(LanguageMeter, name, self.floor, find_parts(value), maker, self._vocabularies)
         if value in self._moving:
             return partial(AlignedMeter, name, self.floor)
         if maker in SCORE_OPS:
@@ -115,6 +124,9 @@ def _add(meter: SignalMeter, expected: Outputs, actual: Outputs) -> bool:
         return False
     if b is None:
         meter.add_mismatch()
+        return True
+    if isinstance(meter, LanguageMeter) and TOKENS in expected:
+        meter.add_decoded(a, b, expected[TOKENS])
         return True
     meter.add(a, b)
     before, after = (x.get(scores_name(meter.name), np.empty(0)) for x in (expected, actual))

@@ -32,6 +32,9 @@ class OutputError:
     """Its error power as a share of what the floor allows, with no margin."""
     shortfall: str | None = None
     """How it misses the floor, if it does."""
+    perplexity: float | None = None
+    float_perplexity: float | None = None
+    """Of a decoder with a cache, on the tokens of the samples."""
 
     def held_to(self, criteria: Sequence[Criterion]) -> OutputError:
         if not criteria:

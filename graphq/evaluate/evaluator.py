@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -44,6 +45,7 @@ class Evaluator:
         self._reference, self._provider, self._fused = reference, provider, fused
         self._samples = spread_over(samples, max_samples)
         self.has_samples = bool(samples)
+        self._decodes = self.comparer.language is not None
         self._last: tuple[Model, Comparison] | None = None
 
     @cached_property
@@ -74,7 +76,7 @@ class Evaluator:
             return []
         rounded = [dict(outputs) for outputs in self._expected]
         for name, value in self._reference.graph.outputs_by_name().items():
-            if value.dtype == np.float32 and isinstance(rounded[0][name], np.ndarray):
+            if value.dtype == np.float32 and isinstance(rounded[0].get(name), np.ndarray):
                 finite = np.concatenate([x[name][np.isfinite(x[name])] for x in rounded])
                 qparams = QParams.from_range(finite.min(initial=0), finite.max(initial=0))
                 for outputs in rounded:
@@ -87,11 +89,19 @@ class Evaluator:
 
     @cached_property
     def _expected(self) -> list[dict[str, Array]]:
+        if self._decodes:
+            with suppress(CannotRun):  # its inputs only look like those of a decoder
+                return self._run_reference()
+            self._decodes = False
+        return self._run_reference()
+
+    def _run_reference(self) -> list[dict[str, Array]]:
         runner = Runner(
             self._reference,
             self._provider,
             fused=runs_fused_as_reference(self._reference),
             interface=Interface(),
+            decodes=self._decodes,
         )
         expected, kept_bytes = [], 0
         for outputs in runner.run_all(
@@ -104,7 +114,7 @@ class Evaluator:
         return expected
 
     def _run(self, model: Model) -> Comparison:
-        runner = Runner(self.runnable(model), self._provider, fused=self._fused)
+        runner = Runner(self.runnable(model), self._provider, fused=self._fused, decodes=self._decodes)
         return self.compare_outputs(runner.run_all(self._samples, self.comparer.feedback))
 
     @cached_property

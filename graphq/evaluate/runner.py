@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
+
 from graphq.evaluate.choices import expose_scores
 from graphq.evaluate.draws import pin_draws
 from graphq.evaluate.float16 import mentions_float16, round_to_float16
 from graphq.evaluate.interface import Interface, recorded_interface
+from graphq.evaluate.language import TOKENS
+from graphq.formats.samples.language import Language
+from graphq.formats.samples.roles import Role
 from graphq.ir import Array, Model
 from graphq.runtime import Feed, Session, open_session
+from graphq.runtime.decoding import decode
 
 
 class Runner:
@@ -20,7 +26,10 @@ class Runner:
         *,
         fused: bool = True,
         interface: Interface | None = None,
+        decodes: bool = False,
     ) -> None:
+        """If it `decodes`, `run_all` feeds a language model its last tokens one at a time."""
+        self._language = Language.of_decoder(model) if decodes else None
         self.interface = interface or recorded_interface(model)
         runnable = _comparable(model, on_cpu=provider is None or provider.lower().startswith("cpu"))
         self.is_altered = runnable is not model
@@ -34,12 +43,21 @@ class Runner:
         """With `feedback`, each sample is run twice: as it is, and with the states reached so far."""
         states: dict[str, Array] = {}
         for feed in samples:
+            if self._language and self._language.is_prompt(feed):
+                yield self._decode(self._language, feed)
+                continue
             yield (outputs := self.run(feed))
             if feedback:
                 own = {taker: outputs[name] for name, taker in feedback.items()}
                 states = states if states and _fit(states, feed) else own
                 yield (outputs := self.run({**feed, **states}) if _fit(states, feed) else outputs)
                 states = {taker: outputs[name] for name, taker in feedback.items()}
+
+    def _decode(self, language: Language, feed: Feed) -> dict[str, Array]:
+        tokens = feed[language.ids.name].astype(np.int64)
+        for mask in (feed[x.name] for x in language.having(Role.MASK) if x.name in feed):
+            tokens[mask == 0] = -1
+        return decode(language, feed, self.run) | {TOKENS: tokens}
 
 
 def runs_fused_as_reference(model: Model) -> bool:

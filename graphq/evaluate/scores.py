@@ -57,7 +57,7 @@ class ScoreMeter(SignalMeter):
         size, is_sequence = expected.shape[axis], expected.ndim == 3
         if size in self._vocabularies or (self._is_raw and is_sequence and size >= _MIN_WORDS_WITHOUT_TABLE):
             self._use = "language"
-        rows = (_row_blocks(np.moveaxis(x, axis, -1)) for x in (expected, actual))
+        rows = (row_blocks(np.moveaxis(x, axis, -1)) for x in (expected, actual))
         blocks = list(zip(*rows, strict=True))
         divergence = sum(self._add_choices(*block) for block in blocks)
         self._divergence.add(max(divergence, 0), expected.size // size)
@@ -125,7 +125,7 @@ class ScoreMeter(SignalMeter):
         if self._use == "scores" or self.floor.min_agreement is not None:
             self._margins.add(expected, actual)
         with np.errstate(invalid="ignore", over="ignore"):
-            log_p, log_q = _log_softmax(expected), _log_softmax(actual)
+            log_p, log_q = log_softmax(expected), log_softmax(actual)
             p = np.exp(log_p)
             self._entropy -= _sum_of_products(p, log_p) / math.log(expected.shape[-1])
             return _sum_of_products(p, log_p - log_q)
@@ -142,7 +142,7 @@ def _sum_of_products(a: Array, b: Array) -> float:
     return float(np.nansum(terms)) if math.isnan(total) else total
 
 
-def _row_blocks(scores: Array) -> list[Array]:
+def row_blocks(scores: Array) -> list[Array]:
     rows, step = scores.reshape(-1, scores.shape[-1]), max(_BLOCK_SIZE // scores.shape[-1], 1)
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
@@ -159,7 +159,7 @@ def _centred(expected: Array, actual: Array) -> tuple[Array, Array]:
         return a[counted], b[counted]
 
 
-def _log_softmax(scores: Array) -> Array:
+def log_softmax(scores: Array) -> Array:
     shifted: Array = scores.astype(np.float32, copy=False) - scores.max(-1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
     return shifted

@@ -12,7 +12,7 @@ import onnx
 
 from graphq.ir import Graph, LazyTensor, Model, Op, Port, Type, Value
 from graphq.ir.context import Context as GraphContext
-from graphq.layers import Layer, find_layers
+from graphq.layers import Layer, Linear, find_layers
 from graphq.pipeline import PassManager
 from graphq.plan.emitter import Emitter
 from graphq.protos.recipe_pb2 import Activations, Range, Recipe, Speeds, Weights
@@ -92,6 +92,30 @@ class MeasuredCosts(EstimatedCosts):
                     Emitter(model, context).emit([proposal], model)
                     return PassManager(self._target.lowering()).run(model)
         raise CannotRun(f"the scheme {kind} does not take the layer alone")
+
+
+class DecodingCosts(EstimatedCosts):
+    """A decoder's time for a prompt and for an answer that is as long, which comes a token at a time."""
+
+    def __init__(self, costs: EstimatedCosts, model: Model, ids: str, tokens: int) -> None:
+        self._costs, self._tokens = costs, tokens
+        self._follows_tokens = {x for x in model.graph.inputs if x.name == ids}
+        for node in model.graph.all_nodes():
+            if not self._follows_tokens.isdisjoint(node.dependencies):
+                self._follows_tokens.update(node.outputs)
+
+    def kernels(self, layer: Layer, shape: tuple[int, ...], kinds: Collection[str]) -> dict[str, float]:
+        if layer.input not in self._follows_tokens or not isinstance(layer, Linear):
+            return self._costs.kernels(layer, shape, kinds)
+        # What was observed may be either phase, or both.
+        prompt, step = (
+            self._costs.kernels(layer, (*[1] * (len(shape) - 2), rows, shape[-1]), kinds)
+            for rows in (self._tokens, 1)
+        )
+        return {kind: prompt[kind] + self._tokens * step[kind] for kind in kinds}
+
+    def operator(self, elements: float) -> float:
+        return self._costs.operator(elements) + self._tokens * self._costs.operator(elements / self._tokens)
 
 
 def _alone(layer: Layer, shape: tuple[int, ...]) -> Model:

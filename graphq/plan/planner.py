@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import TypeAlias
 
 from graphq.evaluate import Floor
+from graphq.evaluate.split import spread_over
 from graphq.ir import Model
 from graphq.plan.candidates import Entry, propose
-from graphq.plan.costs import EstimatedCosts
+from graphq.plan.costs import DecodingCosts, EstimatedCosts
 from graphq.plan.pricing import Size, Time
 from graphq.plan.selection import computes_in_integers
 from graphq.plan.sensitivity import Sensitivities
@@ -58,9 +59,11 @@ class Planner:
     ) -> None:
         self._model, self._context, self._floor, self._provider = model, context, floor or Floor(), provider
         self.table = propose(model, groups, context)
-        self.time = Time(
-            model, self.table, context, costs or EstimatedCosts(context.settings.target.spec.speeds)
-        )
+        costs = costs or EstimatedCosts(context.settings.target.spec.speeds)
+        if language := context.decoder:
+            tokens = max(feed[language.ids.name].shape[-1] for feed in spread_over(context.samples, 3))
+            costs = DecodingCosts(costs, model, language.ids.name, tokens)
+        self.time = Time(model, self.table, context, costs)
         self._price = self.time if computes_in_integers(context.settings) else Size()
 
     @property

@@ -11,6 +11,7 @@ from graphq.errors import InputError
 from graphq.evaluate import Evaluator, Floor, Split, split_samples
 from graphq.evaluate.generated import likely_inputs
 from graphq.formats.samples import SampleSource
+from graphq.formats.samples.language import Language
 from graphq.ir import Model
 from graphq.passes.qdq import IntegerIO
 from graphq.passes.quantize.planning import upgrade_for
@@ -29,6 +30,7 @@ from graphq.quantizer.report import Result
 from graphq.quantizer.speed import is_slower, measure_latency, timing_cache
 from graphq.recipe import Settings
 from graphq.runtime import Feed
+from graphq.runtime.decoding import with_steps
 from graphq.runtime.padding import without_padding
 from graphq.runtime.samples import read_samples
 from graphq.runtime.timing import Latency, TimingCache
@@ -122,8 +124,10 @@ class Job:
             if self._equalized:
                 self._selection = select_layers(model, settings)
             watch = watch_for(model, self._selection.layers, settings, len(samples))
-            observations = observe(model, samples, watch, **options)
-        self._context = Context(settings, observations, self._samples)
+            observations = observe(model, with_steps(model, samples), watch, **options)
+        decoder = Language.of_decoder(model) if self._samples else None
+        decoder = decoder if decoder and decoder.is_prompt(self._samples[0]) else None
+        self._context = Context(settings, observations, self._samples, decoder=decoder)
         self._emitter = self.emitter_type(model, self._context)
 
     def plan(self) -> tuple[Plan, Model, Latency | None]:

@@ -8,11 +8,12 @@ from graphq.evaluate import pin_draws
 from graphq.evaluate.generated import likely_inputs
 from graphq.evaluate.interface import recorded_interface
 from graphq.evaluate.split import spread_over
+from graphq.formats.samples.language import Language
 from graphq.ir import Model
 from graphq.progress import progress
 from graphq.quantizer.check import runs_fused
 from graphq.runtime import CannotRun, Feed
-from graphq.runtime.timing import Latency, TimingCache, latency
+from graphq.runtime.timing import DecodingLatency, Latency, TimingCache, decoding_latency, latency
 from graphq.targets import Target
 
 _TIMED_SAMPLES = 3
@@ -38,20 +39,28 @@ def measure_latency(
     with suppress(CannotRun):
         feeds = list(spread_over(samples, _TIMED_SAMPLES)) or likely_inputs(original, 1)
         shapes = [sorted((name, getattr(x, "shape", ())) for name, x in feed.items()) for feed in feeds]
+        language = Language.of_decoder(original)
+        tokens = feeds[0][language.ids.name].shape[1] - 1 if language and language.is_prompt(feeds[0]) else 0
 
-        def measure() -> tuple[float, ...]:
+        def measure() -> list[float]:
+            found: list[Latency] = []
             pairs = [(feed, recorded_interface(result).encode(feed)) for feed in feeds]
-            [found] = (
-                latency(pin_draws(original), pin_draws(x), pairs)
-                for x in progress([result], "Timing the result")
-            )
-            return astuple(found)
+            for model in progress([result], "Timing the result"):
+                both = pin_draws(original), pin_draws(model)
+                found += decoding_latency(*both, feeds[0]) if tokens else [latency(*both, pairs)]
+            return [figure for each in found for figure in astuple(each)]
 
-        return Latency(*cache.get(repr((_structure(original), _structure(result), shapes)), measure))
+        before, after, ratio, *prompt = cache.get(
+            repr((_structure(original), _structure(result), shapes, tokens)), measure
+        )
+        if prompt:
+            return DecodingLatency(before, after, ratio, Latency(*prompt), tokens)
+        return Latency(before, after, ratio)
     return None
 
 
 def is_slower(found: Latency | None) -> bool:
+    found = found.of_both() if isinstance(found, DecodingLatency) else found
     return (
         found is not None
         and found.ratio > _SAME_RATIO

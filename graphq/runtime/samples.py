@@ -1,12 +1,14 @@
 """Samples as feeds. A stack is cut only where a run shows that its rows do not affect one another."""
 
+import os
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from graphq.formats.samples import Samples, SampleSource, Stack, fit_samples
+from graphq.formats.samples import Data, Samples, SampleSource, Stack, fit_samples
 from graphq.ir import Array, Model
+from graphq.runtime.companions import companion_samples
 from graphq.runtime.first_layer import check_scale
 from graphq.runtime.parts import Witness, agree
 from graphq.runtime.session import CannotRun
@@ -20,6 +22,9 @@ def read_samples(data: SampleSource, model: Model) -> Samples:
     """Fit the data to the model's inputs. Every sample is read and checked once, before any is used."""
     if isinstance(data, Samples):
         return data
+    data = Data(data) if isinstance(data, str | os.PathLike) else data
+    if isinstance(data, Data) and (derived := companion_samples(data, model, read_samples)) is not None:
+        return derived
     samples = fit_samples(data, model, _Cutter(model).piece_rows)
     check_scale(model, samples)
     return samples

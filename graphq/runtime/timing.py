@@ -15,8 +15,10 @@ from pathlib import Path
 import platformdirs
 
 from graphq.files import using_temporary_folder
+from graphq.formats.samples.language import Language
 from graphq.ir import Model
 from graphq.runtime import Feed, Session, open_session
+from graphq.runtime.decoding import decoding_runs
 
 _CACHE_FILE = "timings-1.sqlite"
 """The number is the version of the format. The file only saves time, and may be deleted."""
@@ -41,6 +43,23 @@ class Latency:
         before, after = zip(*times, strict=True)
         ratio = statistics.median(second / max(first, 1e-9) for first, second in times)
         return cls(statistics.median(before), statistics.median(after), ratio)
+
+
+@dataclass(frozen=True)
+class DecodingLatency(Latency):
+    """Of one step of decoding, and of the prompt before it."""
+
+    prompt: Latency
+    prompt_tokens: int
+
+    def of_both(self) -> Latency:
+        """Of the prompt, and an answer that is as long."""
+        before, after = (
+            self.prompt.float_seconds + self.prompt_tokens * self.float_seconds,
+            self.prompt.ratio * self.prompt.float_seconds
+            + self.prompt_tokens * self.ratio * self.float_seconds,
+        )
+        return Latency(before, after, after / max(before, 1e-9))
 
 
 class TimingCache:
@@ -91,15 +110,26 @@ def latency(reference: Model, other: Model, feeds: Sequence[tuple[Feed, Feed]]) 
     )
 
 
+def decoding_latency(reference: Model, other: Model, whole: Feed) -> tuple[Latency, Latency]:
+    """Of two decoders: for the last token of a sample, each on its own cache, and for the others."""
+    sessions, runs = [open_session(x, threads=1) for x in (reference, other)], []
+    for model, session in zip((reference, other), sessions, strict=True):
+        language = Language.of(model)
+        assert language is not None
+        runs.append([feed for feed, _ in decoding_runs(language, whole, session.run, steps=1)])
+    prompt, step = (_alternate(sessions, [x], _MODEL_SECONDS, warm=True) for x in zip(*runs, strict=True))
+    return Latency.of(step), Latency.of(prompt)
+
+
 def _alternate(
-    sessions: Sequence[Session], feeds: Sequence[Sequence[Feed]], seconds: float
+    sessions: Sequence[Session], feeds: Sequence[Sequence[Feed]], seconds: float, *, warm: bool = False
 ) -> list[list[float]]:
     def timed(session: Session, feed: Feed) -> float:
         start = time.thread_time()
         session.run(feed)
         return time.thread_time() - start
 
-    for session, feed in zip(sessions, feeds[0], strict=True):
+    for session, feed in () if warm else zip(sessions, feeds[0], strict=True):
         session.run(feed)  # the first run allocates
     times, spent = list[list[float]](), 0.0
     while len(times) < _MIN_RUNS or (spent < seconds and len(times) < _MAX_RUNS):

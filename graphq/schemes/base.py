@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from graphq.calibrate.observations import Observations
 from graphq.evaluate.disturbance import Disturbance
 from graphq.formats.samples.arrays import Spool
+from graphq.formats.samples.language import Language
 from graphq.ir import Model, Value
 from graphq.layers import Layer, Lookup
 from graphq.numerics import QParams
@@ -121,6 +122,8 @@ class Context:
     samples: Sequence[Feed] = ()
     spool: Spool = field(default_factory=Spool)
     """For quantized weights, so that memory does not grow with the model."""
+    decoder: Language | None = None
+    """If the model has a cache and the samples are prompts, so that it will mostly run on single tokens."""
 
 
 class Scheme(ABC):

@@ -71,7 +71,8 @@ class EightBitWeights(Scheme):
         else:
             yield folded
             is_timed = settings.recipe.mode == Recipe.AUTO and not settings.target.spec.HasField("speeds")
-            if is_timed and all(site.distribution and site.positions <= _FEW_ROWS for site in survey.sites):
+            has_few_rows = all(site.distribution and site.positions <= _FEW_ROWS for site in survey.sites)
+            if is_timed and (has_few_rows or survey.context.decoder):
                 yield in_kernel
 
     def fit(self, candidate: Candidate, context: Context, tensors: Mapping[str, QParams]) -> FittedWeights:

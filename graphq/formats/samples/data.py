@@ -13,7 +13,7 @@ _CHOICES = {
     "layout": ("nchw", "nhwc"),
     "decimal": ("point", "comma"),
 }
-_POSITIVE = ("max_samples", "std", "size", "sample_rate")
+_POSITIVE = ("max_samples", "std", "size", "sample_rate", "max_tokens")
 _MAX_SETTING = 10**9
 
 
@@ -38,6 +38,9 @@ class Data:
     sample_rate: int | None = None
     columns: Sequence[str | int] | str | None = None
     decimal: str | None = None
+    tokenizer: PathLike | None = None
+    max_tokens: int | None = None
+    encoder: PathLike | None = None
 
     def __post_init__(self) -> None:
         for name, given in self.settings.items():

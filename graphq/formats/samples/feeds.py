@@ -11,7 +11,9 @@ from graphq.files import PathLike, naming
 from graphq.formats.samples.batching import Batcher
 from graphq.formats.samples.cutting import Batch, PieceRows, read_batch
 from graphq.formats.samples.data import Data
+from graphq.formats.samples.language import Language
 from graphq.formats.samples.sources import read_records
+from graphq.formats.samples.unnamed import Record
 from graphq.formats.samples.values import check_values
 from graphq.ir import Array, Model
 
@@ -51,6 +53,8 @@ def fit_samples(data: SampleSource, model: Model, piece_rows: PieceRows) -> Samp
     if isinstance(data, str | os.PathLike):
         data = Data(data)
     records = read_records(data, model)
+    if language := Language.of(model):
+        records = [x for record in records for x in _completed(record, language)]
     batcher = Batcher(lone=len(records) == 1, piece_rows=piece_rows)
     for origin, arrays in records:
         with naming(origin):
@@ -60,3 +64,8 @@ def fit_samples(data: SampleSource, model: Model, piece_rows: PieceRows) -> Samp
     if not (batches := batcher.finish()):
         raise InputError(f"{data.path if isinstance(data, Data) else 'data'}: no samples")
     return Samples(batches)
+
+
+def _completed(record: Record, language: Language) -> list[Record]:
+    with naming(record.origin):
+        return [Record(record.origin, dict(arrays)) for arrays in language.samples(record.arrays)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphq.dialects.masks import is_additive_mask
 from graphq.errors import InputError
+from graphq.formats.samples.roles import DERIVED, Role, find_roles
 from graphq.ir import Model, Shape, Type, Value
 
 
@@ -19,6 +20,12 @@ class Input:
     shape: Shape | None
     optional: bool
     is_additive_mask: bool
+    role: Role | None = None
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether graphq can make it from a language model's token ids."""
+        return self.role in DERIVED
 
     def takes(self, shape: Sequence[int], *, any_rows: bool = False) -> bool:
         """Whether an array of this shape can be fed, or with `any_rows` would but for its first axis."""
@@ -34,8 +41,9 @@ class Input:
 
 
 def inputs_of(model: Model) -> list[Input]:
+    roles = find_roles(model)
     return [
-        Input(x.name, x.dtype, _shape(x), x.default is not None, is_additive_mask(x))
+        Input(x.name, x.dtype, _shape(x), x.default is not None, is_additive_mask(x), roles.get(x.name))
         for x in model.graph.inputs
     ]
 
@@ -56,7 +64,11 @@ def match_keys(keys: Collection[Any], inputs: Sequence[Input]) -> dict[Input, An
     """The key that holds each input. Other keys, such as labels, are left out."""
     by_name = {name: key for key in keys for name in (str(key).removesuffix(":0"), str(key))}
     found = {x: by_name[x.name] for x in inputs if x.name in by_name}
-    if missing := [x for x in inputs if x not in found and not x.optional]:
+    missing = [x for x in inputs if x not in found and not x.optional]
+    # Any other key might be a misnamed mask.
+    if all(key in found.values() or str(key) in ("label", "labels") for key in keys):
+        missing = [x for x in missing if not x.is_derived]
+    if missing:
         held = ", ".join(map(repr, keys)) or "nothing"
         raise InputError(
             f"{_names(missing)} missing; the sample holds {held}. Name each array after its input"
@@ -73,7 +85,7 @@ def are_unnamed(keys: Collection[Any], inputs: Sequence[Input]) -> bool:
 def match_positions(items: Sequence[Any], inputs: Sequence[Input]) -> dict[Input, Any]:
     """Unnamed items feed the inputs in order. What follows them, such as labels, is left out."""
     required = [x for x in inputs if not x.optional] or inputs[:1]
-    if missing := required[len(items) :]:
+    if missing := [x for x in required[len(items) :] if not x.is_derived]:
         raise InputError(f"{_names(missing)} missing; give each array the name of its input")
     return dict(zip(required, items, strict=False))
 

@@ -23,7 +23,7 @@ _BESIDE_MODEL = "beside-model"
 
 def with_model_processor(data: Data, model: Model) -> Data:
     """The processor beside the model applies, unless the caller says how to prepare the files."""
-    if data.is_prepared or not _config_beside(model):
+    if data.is_prepared or not file_beside(model, _CONFIG):
         return data
     return replace(data, processor=_BESIDE_MODEL)
 
@@ -33,7 +33,7 @@ class Processor:
 
     def __init__(self, request: Request, auto_class: str, **options: Any) -> None:
         source = os.fspath(request.data.processor or "")
-        if source == _BESIDE_MODEL and not (source := _config_beside(request.model)):
+        if source == _BESIDE_MODEL and not (source := file_beside(request.model, _CONFIG)):
             raise InputError(f"there is no {_CONFIG} beside the model; give --processor")
         self.name, self._inputs = os.path.expanduser(source), request.inputs  # noqa: PTH111
         for name in sorted(request.data.settings.keys() - {"processor", "max_samples"}):
@@ -84,13 +84,13 @@ def full_mask(wanted: Input, shape: Sequence[int]) -> Array:
     return np.ones(shape, np.int64)
 
 
-def _config_beside(model: Model) -> str:
+def file_beside(model: Model, name: str) -> str:
     """On the Hub, the models lie in a folder called onnx, and the configuration above it."""
     if model.path is None:
         return ""
     folder = model.path.parent
     places = [folder, folder.parent] if folder.name == "onnx" else [folder]
-    return next((str(x / _CONFIG) for x in places if (x / _CONFIG).is_file()), "")
+    return next((str(x / name) for x in places if (x / name).is_file()), "")
 
 
 @contextmanager

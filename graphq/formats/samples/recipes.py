@@ -20,7 +20,7 @@ def merge_preprocessing(data: SampleSource, model: Model, recipe: Recipe) -> Sam
     if not isinstance(data, Data):
         return data
     kind = Inventory(Path(data.path).expanduser()).kind
-    usable = {"max_samples", *(kind.settings if kind and data.processor is None else ())}
+    usable = {"max_samples", "encoder", *(kind.settings if kind and data.processor is None else ())}
     if data.is_prepared:
         usable.discard("processor")
     data = replace(data, **{name: recorded[name] for name in usable & recorded.keys()} | data.settings)
@@ -34,8 +34,7 @@ def merge_preprocessing(data: SampleSource, model: Model, recipe: Recipe) -> Sam
 def _message(data: Data) -> Preprocessing:
     fields = data.settings
     fields |= {name: listed(fields[name]) for name in ("mean", "std", "size") if name in fields}
-    if data.processor is not None:
-        fields["processor"] = os.fspath(data.processor)
+    fields |= {name: os.fspath(x) for name, x in fields.items() if isinstance(x, os.PathLike)}
     if data.columns is not None:
         fields["columns"] = data.column_list
     return Preprocessing(**fields)
