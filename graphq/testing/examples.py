@@ -20,6 +20,9 @@ from graphq.testing.contents import Domain
 from graphq.testing.focus import PLAIN, Focus
 from graphq.testing.growing import Grower
 
+_LARGE = 6
+"""So many nodes mostly hold one that must have a single reader."""
+
 TF_PRODUCER = 1000
 """A GraphDef version that has every operator which graphq runs."""
 
@@ -59,7 +62,7 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
     if misses_its_size or _could_end_the_process(grower):
         raise DeadEnd
     identity = Op("" if model.format == "onnx" else "tf", "Identity")
-    if choices.chance(0.3):
+    if choices.chance(0.3 if len(graph.nodes) < _LARGE else 0.1):
         for value in [x for node in graph.nodes for x in node.outputs if x not in outputs]:
             if (role := choices.choose(("hidden", "output", "read"))) != "hidden":
                 outputs.append(value if role == "output" else graph.add(identity, [value]).output)

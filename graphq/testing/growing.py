@@ -73,6 +73,7 @@ class Grower:
         self.results: dict[Call, int] = {}
         """How many results of a node the patterns pick from."""
         self.leaves = Leaves(self)
+        self._named: dict[str, Named] = {}
         self.largest = _LARGEST_TENSOR * max((record.focus.size or 0) // 64, 1)
         self._places = itertools.count()
         self._focusing, self._focused_axes = Chooser(record, f"size {record.focus.size}"), 0
@@ -96,6 +97,7 @@ class Grower:
     def grow_all(self, patterns: Sequence[Pattern]) -> list[Value]:
         """The results of the nodes that match a rule's patterns. The larger those, the oftener solved."""
         roots, parts = {self.fresh_place(): pattern for pattern in patterns}, signatures.parts_of(patterns)
+        self._named = {x.name: x for x in parts if isinstance(x, Named) and x.name not in x.inner.captures}
         calls = [part for part in parts if isinstance(part, Call)]
         for call in calls:
             if call.whole and call.index:
@@ -126,6 +128,8 @@ class Grower:
             if any(isinstance(guard, IsConstant) for guard in guards):
                 self.inputs.pop(bound.value, None)
             return bound
+        if isinstance(pattern, Capture) and pattern.name in self._named:  # it is spelled out elsewhere
+            return self.grow(self._named[pattern.name], wish, place, guards)
         if place in self.solution.shapes and wish.contents is None and not guards:
             wish = wish._replace(shape=self.solution.shapes[place])
         if place in self.solution.factors and is_float(wish.dtype) and wish.shape == ():

@@ -7,7 +7,7 @@ and only what stays free is drawn. Below an operator with no known relation, gen
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,7 +70,7 @@ class Solver:
         self._exponents: dict[str, float] = {}
 
     def solve(
-        self, roots: dict[str, Pattern], parts: Iterable[Pattern], draw: Callable[[Chooser], int]
+        self, roots: dict[str, Pattern], parts: Sequence[Pattern], draw: Callable[[Chooser], int]
     ) -> Solution:
         for part in parts:
             if isinstance(part, Guarded) and (rank := self._rank(part, "")) is not None:
@@ -78,7 +78,9 @@ class Solver:
                     {x.name: rank for x in heads(part) if isinstance(x, Capture) and x.captures}
                 )
         choices = Chooser(self._record, "solution")
-        usual = self._record.focus.rank or choices.choose((3, 4, 3, 4, 2))
+        guards = [x.guard for x in parts if isinstance(x, Guarded) and isinstance(x.guard, HasRank)]
+        ranks = [n for n in (3, 4, 3, 4, 2) if all(n in x.ranks or len(x.ranks) == 1 for x in guards)]
+        usual = self._record.focus.rank or choices.choose(ranks or (3, 4, 2))
         for place, root in roots.items():
             merges = any(isinstance(x, Call) and x.op.name == "Reshape" for x in heads(root))
             self._visit(root, place, fresh(self._rank_or(3 if merges else usual, root, place)))
@@ -148,8 +150,8 @@ class Solver:
         if isinstance(pattern, Guarded) and isinstance(pattern.guard, HasShape):
             axes = self._obey(pattern.guard, axes, broadcast)
         self._placed[place] = axes
-        if isinstance(pattern, Capture | Named) and pattern.name != "_" and self._is_met(pattern.name, axes):
-            return
+        if isinstance(pattern, Capture | Named) and pattern.name != "_":
+            self._is_met(pattern.name, axes)
         if isinstance(pattern, Wrapper):
             self._visit(pattern.inner, place, axes, broadcast=broadcast)
         elif isinstance(pattern, Either):
@@ -199,10 +201,9 @@ class Solver:
             depth = Axis()
             weighs = any(x.op.name == "Softmax" for x in parts_of(operands[:1]) if isinstance(x, Call))
             self._depths += [depth] * (not weighs and not _is_constant(operands[1]))
-            is_leaf = not isinstance(heads(operands[1])[0], Call)
             usual = (
                 2
-                if _is_constant(operands[1]) or (is_leaf and len(axes) < 4 and not choices.chance(0.3))
+                if _is_constant(operands[1]) or not (weighs or self._is_batched(operands, choices))
                 else len(axes)
             )
             left, right = (
@@ -214,6 +215,10 @@ class Solver:
         if name in ("Concat", "Slice", "Split") and axes:
             return self._cut_or_joined(node, axes)
         return []
+
+    def _is_batched(self, factors: Sequence[Pattern], choices: Chooser) -> bool:
+        """A bare capture on the right is as likely a weight as another activation."""
+        return bool(factors[1].parts) or choices.chance(0.5)
 
     def _broadcast(
         self, node: Call | Quantizer, index: int, place: str, axes: Axes, choices: Chooser
