@@ -1,6 +1,14 @@
 """Quantization arithmetic, tolerances and error measures."""
 
-from graphq.numerics.assumptions import FINITE, NO_OVERFLOW, NONEMPTY, NOTHING, Assumptions, within
+from graphq.numerics.assumptions import (
+    FINITE,
+    NO_OVERFLOW,
+    NO_UNKNOWN_BROADCAST,
+    NONEMPTY,
+    NOTHING,
+    Assumptions,
+    within,
+)
 from graphq.numerics.metrics import ErrorSum, sqnr
 from graphq.numerics.qparams import QParams, code_range
 from graphq.numerics.tolerance import EXACT, LOSSY, ROUNDING, Tolerance, steps
@@ -12,6 +20,7 @@ __all__ = [
     "NONEMPTY",
     "NOTHING",
     "NO_OVERFLOW",
+    "NO_UNKNOWN_BROADCAST",
     "ROUNDING",
     "Assumptions",
     "ErrorSum",

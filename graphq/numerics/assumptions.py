@@ -15,6 +15,7 @@ class Assumptions:
     finite: bool = False
     no_overflow: bool = False
     nonempty: bool = False
+    no_unknown_broadcast: bool = False
     low: float = -math.inf
     high: float = math.inf
 
@@ -27,6 +28,7 @@ class Assumptions:
             self.finite or other.finite,
             self.no_overflow or other.no_overflow,
             self.nonempty or other.nonempty,
+            self.no_unknown_broadcast or other.no_unknown_broadcast,
             max(self.low, other.low),
             min(self.high, other.high),
         )
@@ -39,6 +41,7 @@ class Assumptions:
             "finite inputs": self.finite,
             "no overflow": self.no_overflow,
             "no empty tensors": self.nonempty,
+            "no broadcasting of unknown sizes": self.no_unknown_broadcast,
             f"inputs from {self.low:g} to {self.high:g}": self.is_bounded,
         }
         return ", ".join(phrase for phrase, holds in phrases.items() if holds) or "nothing"
@@ -54,6 +57,9 @@ NO_OVERFLOW = Assumptions(no_overflow=True)
 
 NONEMPTY = Assumptions(nonempty=True)
 """Every tensor that the matched nodes compute on has an element."""
+
+NO_UNKNOWN_BROADCAST = Assumptions(no_unknown_broadcast=True)
+"""An axis whose size is known only at run time is not broadcast, though its size may be 1."""
 
 
 def within(low: float, high: float) -> Assumptions:

@@ -154,7 +154,7 @@ def rule(
         raise InputError(f"opset must be a first version or a range(first, past_last), not {opset!r}")
     if not isinstance(assumes, Assumptions):
         raise InputError(
-            f"assumes must be FINITE, NO_OVERFLOW, NONEMPTY or within(a, b), joined by &, not {assumes!r}"
+            f"assumes must be assumptions such as FINITE or within(a, b), joined by &, not {assumes!r}"
         )
     opsets = opset if isinstance(opset, range) else _ANY_OPSET[opset:]
 

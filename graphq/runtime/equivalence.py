@@ -16,6 +16,7 @@ from graphq.ir import Array, Model
 from graphq.ir.types import is_float
 from graphq.numerics import NOTHING, Assumptions, Tolerance
 from graphq.runtime.declared import open_declared
+from graphq.runtime.hard_sizes import may_broadcast
 from graphq.runtime.judge import Judge, tensors_of
 from graphq.runtime.quirks import has_halves, overflows_the_reference, rounding_every_half
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
@@ -121,7 +122,7 @@ class Baseline:
             return Mismatch(str(refusal), first)
         judge, accepted = Judge(self.model, other, keeps, assumes, inner_steps), []
         for run in self._runs:
-            if run.hard and not _is_assumed(run.feed, assumes):
+            if run.hard and not _is_assumed(self.model, run.feed, assumes):
                 with contextlib.suppress(CannotRun):
                     accepted.append(run._replace(outputs=session.run(run.feed)))
                 continue
@@ -203,7 +204,9 @@ class Baseline:
         return run.hard and _are_finite(tensors_of(outputs)) and not has_halves(self.model)
 
 
-def _is_assumed(feed: Feed, assumes: Assumptions) -> bool:
+def _is_assumed(model: Model, feed: Feed, assumes: Assumptions) -> bool:
+    if assumes.no_unknown_broadcast and may_broadcast(model, feed):
+        return False
     if assumes.nonempty and _has_empty_input(feed):
         return False
     return not assumes.finite or _are_finite(feed.values())

@@ -57,6 +57,13 @@ def open_axes(model: Model, feed: Feed) -> list[Axes]:
     return list(dict.fromkeys(map(tuple, (*by_symbol.values(), *by_size.values()))))
 
 
+def may_broadcast(model: Model, feed: Feed) -> bool:
+    """Whether an open axis has the size 1, other than as the batch of all inputs."""
+    ones = {axis for axes in open_axes(model, feed) for name, axis in axes if feed[name].shape[axis] == 1}
+    is_one_sample = all(np.shape(array)[:1] in ((), (1,)) for array in feed.values())
+    return bool(ones - {0} if is_one_sample else ones)
+
+
 def may_be_empty(models: Iterable[Model], axes: Axes) -> bool:
     takes = takes_an_empty_batch if all(axis == 0 for _, axis in axes) else takes_any_empty_axis
     return all(takes(node.op) for model in models for node in model.graph.all_nodes())

@@ -12,7 +12,6 @@ from graphq.ir import Array, Model, Node, Port
 from graphq.ir.types import is_float
 from graphq.numerics import code_range
 from graphq.runtime.declared import open_declared
-from graphq.runtime.hard_sizes import takes_any_empty_axis
 from graphq.runtime.quirks import rounding_every_half
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
 
@@ -33,7 +32,7 @@ _DEFINED_ON_NAN = {
 """IEEE 754 settles what these make of NaN. For Max, Relu or a quantizer, runtimes differ."""
 
 _HAVE_POLES = {"Div", "Log", "Mod", "Pow", "RealDiv", "Reciprocal", "Rsqrt"}
-_HAVE_A_DOMAIN = {*_HAVE_POLES, "Acos", "Acosh", "Asin", "Atanh", "ReduceLogSum", "Sqrt"}
+HAVE_A_DOMAIN = {*_HAVE_POLES, "Acos", "Acosh", "Asin", "Atanh", "ReduceLogSum", "Sqrt"}
 
 _IN_REAL_NUMBERS: dict[str, Callable[..., Array]] = {
     "Abs": np.abs,
@@ -98,7 +97,7 @@ def _hazards(node: Node, operands: Sequence[Array], result: Array) -> Hazard:
     floats = [x for x in operands if is_float(x.dtype)]
     if not is_defined_on_nan(node) and any(np.isnan(x).any() for x in floats):
         return Hazard.UNDEFINED
-    if 0 in result.shape[1:] and not takes_any_empty_axis(node.op):  # a window is larger than its input
+    if _is_larger_than_its_input(node, operands[0]):
         return Hazard.UNDEFINED
     if is_float(result.dtype):
         return Hazard.OVERFLOW if _overflows(node, floats or operands, result) else Hazard(0)
@@ -114,9 +113,18 @@ def _hazards(node: Node, operands: Sequence[Array], result: Array) -> Hazard:
     return Hazard.UNDEFINED if floats else Hazard.WRAP_AROUND
 
 
+def _is_larger_than_its_input(pool: Node, x: Array) -> bool:
+    """Whether the node has such a window. ONNX Runtime then gives no element, or one of its own choice."""
+    if "kernel_shape" not in pool.attrs or pool.attrs.get("auto_pad", "").startswith("SAME"):
+        return False
+    window = (np.array(pool.attrs["kernel_shape"]) - 1) * pool.attrs.get("dilations", 1) + 1
+    padding = np.reshape(pool.attrs.get("pads", (0, 0)), (2, -1)).sum(axis=0)
+    return bool((window > padding + x.shape[2:]).any())
+
+
 def _overflows(node: Node, operands: Sequence[Array], result: Array) -> bool:
     """Whether finite operands gave a result that is not, other than at a pole or outside the domain."""
-    lost = np.isinf(result) if node.op.name in _HAVE_A_DOMAIN else ~np.isfinite(result)
+    lost = np.isinf(result) if node.op.name in HAVE_A_DOMAIN else ~np.isfinite(result)
     if not lost.any():
         return False
     ordinary = [np.isfinite(x) & ((x != 0) | (node.op.name not in _HAVE_POLES)) for x in operands]

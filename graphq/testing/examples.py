@@ -73,7 +73,7 @@ def finish(grower: Grower, results: Sequence[Value]) -> Example:
     graph.set_outputs(outputs, [Port(graph.context.fresh_name("y"), Type(x.dtype)) for x in outputs])
     fed = [value for value in grower.inputs if value in graph]
     feed = {value.name: value.numpy() for value in fed}
-    _open_inputs(graph, fed, choices, grower.record.focus.dims)
+    _open_inputs(grower, fed, choices)
     return Example(
         proto_of(model),
         feed,
@@ -102,18 +102,23 @@ def _could_end_the_process(grower: Grower) -> bool:
     return any(x in grower.inputs or x.const is None or (x.numpy() == -1).any() for x in divisors)
 
 
-def _open_inputs(graph: Graph, fed: Sequence[Value], choices: Chooser, style: str | None) -> None:
+def _open_inputs(grower: Grower, fed: Sequence[Value], choices: Chooser) -> None:
     """Turn constants into inputs, some of whose dimensions are symbols or unknown."""
     drawn = choices.choose(("fixed",) * 6 + ("symbols", "symbols", "unknown"))
-    style, symbols = style or drawn, itertools.count()
+    graph, style, symbols = grower.model.graph, grower.record.focus.dims or drawn, itertools.count()
+    kept = {1} if grower.assumes.no_unknown_broadcast else set()
 
     def dim(size: Dim) -> Dim:
-        if style == "fixed" or not (style == "all unknown" or choices.chance(0.6)):
+        if style == "fixed" or size in kept or not (style == "all unknown" or choices.chance(0.6)):
             return size
         return f"N{size}" if style == "symbols" else f"D{next(symbols)}" if style == "own symbols" else None
 
     for value in fed:
-        shape = None if style == "no rank" and choices.chance(0.7) else tuple(map(dim, value.shape or ()))
+        shape = (
+            None
+            if style == "no rank" and not kept and choices.chance(0.7)
+            else tuple(map(dim, value.shape or ()))
+        )
         value.declared, value.const = Type(value.dtype, shape), None
     graph.inputs = tuple(fed)
     for value in graph.all_values():

@@ -96,7 +96,7 @@ class Feeds:
         for index in random.permutation(len(groups))[:_MAX_RESIZED_GROUPS]:
             axes = groups[index]
             sizes = {
-                1,
+                1 + self._assumes.no_unknown_broadcast,
                 5,
                 random.choice(LONG_SIZES),
                 *random.permutation(mentioned)[:4],

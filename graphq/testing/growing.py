@@ -33,6 +33,7 @@ from graphq.rewrite.patterns import (
     v,
 )
 from graphq.runtime import CannotRun, open_session
+from graphq.runtime.hazards import HAVE_A_DOMAIN
 from graphq.testing import signatures
 from graphq.testing.choices import Chooser, DeadEnd, Record
 from graphq.testing.contents import Domain
@@ -78,10 +79,9 @@ class Grower:
         self._places = itertools.count()
         self._focusing, self._focused_axes = Chooser(record, f"size {record.focus.size}"), 0
         named = (Op("" if model.format == "onnx" else "tf", word) for word in hints.words)
+        usable = (x for x in named if x in GENERATORS and signatures.expressible(any_node(x), self.opset))
         self._named_ops = [
-            x
-            for x in named
-            if x in GENERATORS and not assumes.is_bounded and signatures.expressible(any_node(x), self.opset)
+            x for x in usable if not (assumes.is_bounded or (assumes.finite and x.name in HAVE_A_DOMAIN))
         ]
         self.forget()
 

@@ -141,7 +141,9 @@ class Site(Chooser):
 
     def has(self, index: int) -> bool:
         """Whether to give the node this optional operand."""
-        return self.allows(index) and (index in self.missing() or self.chance(0.6))
+        return self.allows(index) and (
+            index in self.missing() or self.chance(0.85 if self.is_solved else 0.6)
+        )
 
     def allows(self, index: int) -> bool:
         """Whether the pattern and the schema have a place for this operand."""

@@ -11,7 +11,19 @@ from graphq.passes.fuse.blocks import path_through
 from graphq.passes.fuse.masks import as_mask
 from graphq.passes.fuse.scores import is_positive_number
 from graphq.passes.fuse.sizes import FLOATS, dims, size, swap_last_axes, vector
-from graphq.rewrite import FINITE, NO_OVERFLOW, NONEMPTY, ROUNDING, Builder, Pattern, Skip, op, rule, v
+from graphq.rewrite import (
+    FINITE,
+    NO_OVERFLOW,
+    NO_UNKNOWN_BROADCAST,
+    NONEMPTY,
+    ROUNDING,
+    Builder,
+    Pattern,
+    Skip,
+    op,
+    rule,
+    v,
+)
 from graphq.rewrite.editing import producer
 
 
@@ -46,7 +58,7 @@ _WEIGHTS = op.Softmax(_cast(op.Add(_CAPPED, v.bias).maybe()), axis=v.axis).named
     op.MatMul(_cast(_without_nan(_WEIGHTS)), v.values),
     keeps=ROUNDING,
     opset=23,
-    assumes=FINITE & NO_OVERFLOW & NONEMPTY,
+    assumes=FINITE & NO_OVERFLOW & NONEMPTY & NO_UNKNOWN_BROADCAST,
 )
 def fuse_attention(
     b: Builder,

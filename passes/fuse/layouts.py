@@ -11,6 +11,7 @@ from graphq.passes.fuse.scores import MODERATE, SCORES
 from graphq.passes.fuse.sizes import FLOATS, dims, regrouping, reshaped, size, swap_last_axes, vector
 from graphq.rewrite import (
     EXACT,
+    NO_UNKNOWN_BROADCAST,
     NONEMPTY,
     ROUNDING,
     Builder,
@@ -26,7 +27,7 @@ from graphq.rewrite.editing import producer
     op.Einsum(v.x.dtype(*FLOATS), v.y.where(lambda y: y.const is None), equation=v.equation),
     keeps=ROUNDING,
     opset=23,
-    assumes=MODERATE & NONEMPTY,
+    assumes=MODERATE & NONEMPTY & NO_UNKNOWN_BROADCAST,
 )
 def multiply_matrices(b: Builder, x: Value, y: Value, equation: str) -> Value | Skip:
     """An Einsum that is a batch of matrix products is a MatMul between Transposes."""

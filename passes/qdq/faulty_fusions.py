@@ -40,7 +40,10 @@ def resize_channels_first(b: Builder, x: Value) -> Value | Skip:
 
 
 @rule(
-    op.Add(op.Mul(op.Cast(op.MatMulInteger(v._, v.w, *v._), **v._), v._).named("product"), v.bias),
+    op.Add(
+        op.Mul(op.Cast(op.MatMulInteger(v._, v.w, *v._), **v._), v._).named("product"),
+        v.bias.dtype("float32", "float16"),
+    ),
     keeps=EXACT,
 )
 def broadcast_bias_apart(b: Builder, w: Value, product: Value, bias: Value) -> Value | Skip:

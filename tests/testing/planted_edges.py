@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from graphq.rewrite import FINITE, NO_OVERFLOW, NONEMPTY, ROUNDING, op, v, within
+from graphq.rewrite import FINITE, NO_OVERFLOW, NO_UNKNOWN_BROADCAST, NONEMPTY, ROUNDING, op, v, within
 from tests.testing.planted import planter
 
 RIGHT, WRONG = {}, {}
@@ -298,6 +298,11 @@ def look_at_three_axes_only(b, x, perm):
 @wrong(op.Expand(v.x, op.Shape(v.z)), opset=8)
 def take_unknown_shapes_for_equal(b, x, z):
     return x if x.shape is not None and x.shape == z.shape else None
+
+
+@right(op.Shape(op.Add(v.x.rank(1), v.z.rank(1))), assumes=NO_UNKNOWN_BROADCAST)
+def take_unknown_sizes_not_to_broadcast(b, x, z):
+    return None if x.shape == (1,) else b.Shape(x)
 
 
 @wrong(op.Expand(v.x.rank(1), op.Shape(v.z.rank(1))), opset=8)
