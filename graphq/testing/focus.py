@@ -63,7 +63,8 @@ def schedule(
     types = turns([*floats, *integers], len(floats) + len(integers) + 2)
     lengths = turns(sizes), turns(LONG_SIZES)
     dims = turns(OPEN_DIMS, len(OPEN_DIMS) + 2)
-    shapes = turns(["rank", "long", *["empty"] * (not assumes.nonempty), *["mentioned"] * 3 * bool(sizes)], 6)
+    kinds = ["rank", "rank", "long", *["empty"] * (not assumes.nonempty), *["mentioned"] * 3 * bool(sizes)]
+    shapes = turns(kinds, 5)
     edges = turns(_edges(floats, assumes))
     integer_types = turns(integers)
     for index in itertools.count():

@@ -153,9 +153,9 @@ class _RuleCheck:
             if (fired := len(self.fired)) >= count:
                 return
             precedent = random.choice(self.fired)
-            ways: list[tuple[Decisions, Focus]] = (
-                [({}, focus)] * (fires_blindly or index % 4 == 0) * (1 if focus.size is None else 4)
-            )
+            blind_tries = 1 if focus.size is None and focus.rank is None else 4
+            ways: list[tuple[Decisions, Focus]] = []
+            ways += [({}, focus)] * blind_tries * (fires_blindly or index % 4 == 0)
             ways += [
                 (precedent.decisions, x) for x in (focus, focus, random.choice(focus.loosened() or [focus]))
             ]

@@ -295,6 +295,14 @@ def look_at_three_axes_only(b, x, perm):
     return x if perm and len(perm) > 2 and perm[:3] == [0, 1, 2] else None
 
 
+@wrong(op.MatMul(op.Transpose(SINGLE, perm=v.perm), v.w.constant().rank(2)), ROUNDING, opset=12)
+def expect_at_most_two_batch_axes(b, x, perm, w):
+    rank = len(perm or ())
+    if rank < 2 or perm[-2:] != [rank - 1, rank - 2] or (rank == 4 and perm[0] != 0):
+        return None
+    return b.Einsum(x, w, equation="...ji,jk->...ik")
+
+
 @wrong(op.Expand(v.x, op.Shape(v.z)), opset=8)
 def take_unknown_shapes_for_equal(b, x, z):
     return x if x.shape is not None and x.shape == z.shape else None

@@ -35,7 +35,8 @@ def transpose(site: Site) -> None:
 
 def _permutation(site: Site, rank: int) -> list[int]:
     if rank > 2 and site.chance(0.3):
-        return [*range(rank - 2), rank - 1, rank - 2]
+        batch = range(rank - 2)  # a rule that looks for transposed matrices may overlook that these move
+        return [*(site.shuffled(batch) if rank > 3 and site.chance(0.5) else batch), rank - 1, rank - 2]
     return site.shuffled(range(rank)[::-1])
 
 
