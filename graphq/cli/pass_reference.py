@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from graphq.passes.proved import is_built_in, is_proved
 from graphq.pipeline import Pass, Pipeline, Repeat, create, registered
 from graphq.pipeline.options import REQUIRED
 from graphq.pipeline.registry import Registration
@@ -11,7 +12,9 @@ _INTRODUCTION = """\
 # Pass reference
 
 `graphq passes --markdown` generates this page from the registry. [Passes](passes.md) shows how to run
-and combine them, and [Rules](rules.md#what-a-rule-keeps) says what each tolerance means."""
+and combine them, and [Rules](rules.md#what-a-rule-keeps) says what each tolerance means. Every rule is
+[tested](testing.md). One that is also proved holds for all values, at
+[the shapes and constants of its proof](proving.md#what-a-proof-covers)."""
 
 
 def page(registrations: Iterable[Registration]) -> str:
@@ -36,8 +39,28 @@ def _contents(step: Pass) -> Iterator[str]:
     if isinstance(step, Pipeline):
         yield f"Runs: `{_steps(step)}`."
     if isinstance(step, Rewrite):
-        rows = [f"| `{rule.name}` | {_claim(rule)} | {_cell(rule.description)} |" for rule in step.rules]
-        yield "\n".join(["| Rule | Keeps | Identity |", "|---|---|---|", *rows])
+        yield _table(step.rules)
+    elif isinstance(step, Pipeline) and (rules := _unlisted_rules(step)):
+        yield _table(rules)
+
+
+def _table(rules: Iterable[Rule]) -> str:
+    rows = [f"| `{x.name}` | {_claim(x)} | {_evidence(x)} | {_cell(x.description)} |" for x in rules]
+    return "\n".join(["| Rule | Keeps | Checked | Identity |", "|---|---|---|---|", *rows])
+
+
+def _unlisted_rules(pipeline: Pipeline) -> list[Rule]:
+    """Those of the steps that have no section of their own."""
+    rules: list[Rule] = []
+    for step in pipeline.passes:
+        if step.name not in registered() and isinstance(step, Pipeline | Rewrite):
+            rules += step.rules if isinstance(step, Rewrite) else _unlisted_rules(step)
+    return list({rule.function: rule for rule in rules}.values())
+
+
+def _evidence(rule: Rule) -> str:
+    """graphq cannot know how a plug-in's rule was checked."""
+    return "proved" if is_proved(rule) else "tested" if is_built_in(rule) else ""
 
 
 def _claim(rule: Rule) -> str:
