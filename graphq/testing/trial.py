@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,9 @@ from graphq.testing.text import pasteable
 _MOST_SIMPLIFICATIONS = 60
 _MAX_PRINTED_BYTES = 1 << 16
 _MAX_ORDINARY_CONSTANT = 1e4
+
+_FRAMEWORK = re.compile(r"graphq\.(?!passes\.)|numpy\.|contextlib$")
+"""Modules whose lines do not tell the author of a rule or a pass what to mend."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,11 @@ class Failure:
 def crash(example: Example, error: Exception) -> Failure:
     """Raises `CannotRun` if the example itself is at fault."""
     Baseline(load(example.proto), [example.feed])
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return Failure(example, example.feed, f"it raises {error!r} at {frame.filename}:{frame.lineno}")
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not _FRAMEWORK.match(frame.f_globals.get("__name__", "")):
+            place = f" at {frame.f_code.co_filename}:{line}"
+    return Failure(example, example.feed, f"it raises {error!r}{place}")
 
 
 def compare(

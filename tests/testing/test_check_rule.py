@@ -88,6 +88,12 @@ def test_rule_that_is_wrong_in_one_opset_fails_and_is_told_which():
     assert "That is in opset" not in failure_of(WRONG["forget_negative_numbers"])
 
 
+def test_an_exception_is_reported_at_a_line_of_the_rule_and_not_of_graphq():
+    reads_an_input = rule(op.Relu(v.x), keeps=EXACT)(lambda b, x: b.constant(np.maximum(x.numpy(), 0)))
+    assert re.search(r"it raises .* at \S*test_check_rule.py:\d+", failure_of(reads_an_input))
+    assert "opset=N)')\n" in failure_of(WRONG["fuse_mish_in_any_opset"])
+
+
 def test_an_assumption_excuses_only_what_it_names():
     naive = WRONG["spell_out_softplus"]
     assert "inf instead of" in failure_of(replace(naive, assumes=FINITE & NONEMPTY))
