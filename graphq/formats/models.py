@@ -49,7 +49,15 @@ def save(model: Model, path: PathLike) -> None:
     ONNX weights too large for one file go beside it, in PATH.data. A GraphDef is text in a .pbtxt.
     The external data of a model that was loaded is overwritten only together with that model.
     """
+    require_fitting_suffix(model, path)
     _FORMATS[model.format].write(model, Path(path))
+
+
+def require_fitting_suffix(model: Model, path: PathLike) -> None:
+    """Refuse a name that promises a conversion to or from TensorFlow Lite."""
+    suffix = Path(path).suffix.lower()
+    if suffix in ((".onnx", ".pb", ".pbtxt") if model.format == "tflite" else (".tflite",)):
+        raise InputError(f"{path}: graphq does not convert between formats, and the model is no {suffix} one")
 
 
 def to_bytes(model: Model) -> bytes:

@@ -1,5 +1,6 @@
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,3 +144,11 @@ def test_show_and_compare_take_the_files(tmp_path):
     )
     [output] = graphq.compare(original, other, np.float32([[1.125, 2]]))
     assert (output.name, output.max_abs_error) == ("y", 0.125)
+
+
+def test_a_name_that_promises_another_format_is_refused(tmp_path):
+    onnx_model = Path(__file__).parents[2] / "examples" / "digits" / "model.onnx"
+    for source, name in ((convolutional(), "model.onnx"), (onnx_model, "model.tflite")):
+        with pytest.raises(InputError, match="does not convert between formats"):
+            graphq.save(graphq.load(source), tmp_path / name)
+    assert not any(tmp_path.iterdir())

@@ -77,10 +77,12 @@ def quantize(
     from graphq.cli.streams import model_output, read_model
     from graphq.cli.summary import print_json, print_summary, serialized_bytes, stored_bytes
     from graphq.files import reserve_outputs, write_bytes
+    from graphq.formats.models import require_fitting_suffix
 
     reserve_outputs(save_recipe, report)
     with model_output(output) as write:
         model = read_model(source, outputs)
+        require_fitting_suffix(model, output)
         before = stored_bytes(source, model)
         result = run(model, stats=stats or None, **options)
         page = None

@@ -1,7 +1,7 @@
 """What a model wants for each input, and which of a sample's arrays is meant for it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from graphq.dialects.masks import is_additive_mask
 from graphq.errors import InputError
 from graphq.formats.samples.roles import DERIVED, Role, find_roles
+from graphq.formats.tflite import input_aliases
 from graphq.ir import Model, Shape, Type, Value
 
 
@@ -21,6 +22,12 @@ class Input:
     optional: bool
     is_additive_mask: bool
     role: Role | None = None
+    alias: str | None = None
+    """Its name in a .tflite file's signature, which is the one that the model's author gave it."""
+
+    def name_in(self, keys: Container[str]) -> str:
+        """Its own name, unless the keys have only its alias."""
+        return self.alias if self.alias and self.alias in keys and self.name not in keys else self.name
 
     @property
     def is_derived(self) -> bool:
@@ -41,9 +48,17 @@ class Input:
 
 
 def inputs_of(model: Model) -> list[Input]:
-    roles = find_roles(model)
+    roles, aliases = find_roles(model), input_aliases(model)
     return [
-        Input(x.name, x.dtype, _shape(x), x.default is not None, is_additive_mask(x), roles.get(x.name))
+        Input(
+            x.name,
+            x.dtype,
+            _shape(x),
+            x.default is not None,
+            is_additive_mask(x),
+            roles.get(x.name),
+            aliases.get(x.name),
+        )
         for x in model.graph.inputs
     ]
 
@@ -63,7 +78,7 @@ def _shape(value: Value) -> Shape | None:
 def match_keys(keys: Collection[Any], inputs: Sequence[Input]) -> dict[Input, Any]:
     """The key that holds each input. Other keys, such as labels, are left out."""
     by_name = {name: key for key in keys for name in (str(key).removesuffix(":0"), str(key))}
-    found = {x: by_name[x.name] for x in inputs if x.name in by_name}
+    found = {x: by_name[name] for x in inputs if (name := x.name_in(by_name)) in by_name}
     missing = [x for x in inputs if x not in found and not x.optional]
     # Any other key might be a misnamed mask.
     if all(key in found.values() or str(key) in ("label", "labels") for key in keys):
@@ -104,5 +119,5 @@ def main_input(inputs: Sequence[Input], sample: str, *, beside: str) -> Input:
 
 
 def _names(inputs: Sequence[Input]) -> str:
-    listed = ", ".join(repr(x.name) for x in inputs)
+    listed = ", ".join(repr(x.alias or x.name) for x in inputs)
     return f"the inputs {listed} are" if len(inputs) > 1 else f"the input {listed} is"

@@ -65,8 +65,8 @@ class Processor:
 
 def _fitted(made: Mapping[str, Any], main: str, inputs: Sequence[Input]) -> dict[Input, Array]:
     """An export may have renamed its one input, or fixed the size of a mask, which hides nothing here."""
-    unknown = [x for x in inputs if not x.optional and x.name not in made]
-    if len(unknown) == 1 and all(x.name != main for x in inputs):
+    unknown = [x for x in inputs if not x.optional and x.name_in(made) not in made]
+    if len(unknown) == 1 and all(main not in (x.name, x.alias) for x in inputs):
         made = {**made, unknown[0].name: made[main]}
     arrays = {x: np.asarray(made[key]) for x, key in match_keys(made, inputs).items()}
     return {

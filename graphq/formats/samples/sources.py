@@ -130,11 +130,11 @@ class _Reader:
     def _named_after_inputs(self, files: Sequence[Path]) -> dict[Input, Path]:
         """Empty if such a file is only one of a series, as x.npy is beside x_2.npy."""
         by_stem = {x.stem: x for x in files if x.suffix.lower() == ".npy"}
-        if not all(x.name in by_stem for x in self._inputs if not (x.optional or x.is_derived)):
+        named = {x: by_stem[name] for x in self._inputs if (name := x.name_in(by_stem)) in by_stem}
+        if not all(x in named for x in self._inputs if not (x.optional or x.is_derived)):
             return {}
-        named = {x: by_stem[x.name] for x in self._inputs if x.name in by_stem}
         series = [words(x.stem) for x in files if x not in named.values()]
-        return {} if len(named) == 1 and any(words(x.name) in series for x in named) else named
+        return {} if len(named) == 1 and any(words(x.stem) in series for x in named.values()) else named
 
     def _file_per_input(self, folder: Path, named: Mapping[Input, Path], files: Sequence[Path]) -> Record:
         arrays = {}

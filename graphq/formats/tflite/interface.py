@@ -1,9 +1,17 @@
-"""Pairing the inputs and outputs of two conversions of one model, which converters name as they please."""
+"""The inputs and outputs of a model, whose tensors converters name as they please."""
 
 from collections.abc import Sequence
 
 from graphq.errors import InputError
-from graphq.ir import Model
+from graphq.ir import Model, Value
+
+
+def input_aliases(model: Model) -> dict[str, str]:
+    """For each input's name, the one that the signature has for it. Empty for another format."""
+    keys = _signature_names(model, "inputs") if model.format == "tflite" else []
+    if len(keys) != len(model.graph.inputs):
+        return {}
+    return {x.name: key.decode(errors="replace") for x, key in zip(model.graph.inputs, keys, strict=True)}
 
 
 def with_interface_of(model: Model, reference: Model) -> Model:
@@ -19,11 +27,19 @@ def with_interface_of(model: Model, reference: Model) -> Model:
         if value.name in inputs and value not in graph.inputs:
             value.relabel(graph.context.fresh_name(value.name))
     for value, name in zip(graph.inputs, inputs, strict=True):
+        _require_same_shape(value, next(x for x in reference.graph.inputs if x.name == name))
         value.relabel(name)
     graph.return_values(
         graph.outputs, (x._replace(name=name) for x, name in zip(graph.ports, outputs, strict=True))
     )
     return renamed
+
+
+def _require_same_shape(own: Value, wanted: Value) -> None:
+    """But for the batch. The interpreter would resize the input, and run on with whatever results."""
+    sizes = zip((own.shape or ())[1:], (wanted.shape or ())[1:], strict=False)
+    if own.rank != wanted.rank or any(a != b for a, b in sizes if isinstance(a, int) and isinstance(b, int)):
+        raise InputError(f"one model's input {wanted.name!r} is {wanted.type}, and the other's {own.type}")
 
 
 def _names(model: Model, reference: Model, side: str) -> Sequence[str]:
@@ -46,5 +62,5 @@ def _signature_names(model: Model, side: str) -> list[bytes]:
         if not signature.subgraphIndex
         for x in getattr(signature, side)
     )
-    names = {x.tensorIndex: x.name for x in entries}
+    names = {x.tensorIndex: x.name or b"" for x in entries}
     return [names[index] for index in getattr(message.subgraphs[0], side) if index in names]

@@ -4,6 +4,7 @@ import io
 import math
 import struct
 import zipfile
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -151,6 +152,7 @@ class _Reader:
         self._values = {index: self._value(index) for index in order}
         graph.inputs = tuple(graph.declare(self._values[index]) for index in dict.fromkeys(subgraph.inputs))
         self._ready = set(subgraph.inputs)
+        self._first_parts = Counter(self._values[i].name.partition(";")[0] for i in self._computed)
         self._last_ordered: tuple[Node, ...] = ()
         for index, value in sorted(self._values.items()):
             if value.const is not None and value.const.size:
@@ -193,6 +195,11 @@ class _Reader:
             self.graph.insert(node)
         return value
 
+    def _node_name(self, result: str) -> str:
+        """Converters join the names of all that they have fused, and the first is usually enough."""
+        first = result.partition(";")[0]
+        return first if first and self._first_parts[first] == 1 else result
+
     def _add_node(self, index: int, operator: Any) -> None:
         code = self._message.operatorCodes[operator.opcodeIndex]
         op = Op(DOMAIN, members("BuiltinOperator")[max(code.builtinCode, code.deprecatedBuiltinCode)])
@@ -212,7 +219,7 @@ class _Reader:
             raise InputError(f"operator {index} writes a tensor that has a value already")
         self._ready.update(operator.outputs)
         outputs = tuple(self._values[i] for i in operator.outputs)
-        name = outputs[0].name if outputs else self.graph.context.fresh_name(op.name)
+        name = self._node_name(outputs[0].name) if outputs else self.graph.context.fresh_name(op.name)
         node = Node(self.graph, op, inputs, attrs, outputs, name)
         intermediates = tuple(self._subgraph.tensors[i] for i in operator.intermediates or ())
         node.source = OperatorInfo(index, operator, code.version, intermediates)

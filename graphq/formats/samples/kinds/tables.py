@@ -25,7 +25,7 @@ def _read(request: Request, path: Path, limit: int) -> list[dict[Input, Array]]:
     data = request.data
     inputs = [x for x in request.inputs if not x.optional] or list(request.inputs[:1])
     chosen = data.column_list
-    table = Table(path, {*map(plain_name, [*chosen, *(x.name for x in inputs)])})
+    table = Table(path, {*map(plain_name, [*chosen, *(x.alias or x.name for x in inputs)])})
     if chosen:
         columns = _in_order(table, [x for each in chosen for x in _find(table, each)], inputs)
     else:
@@ -42,13 +42,13 @@ def _read(request: Request, path: Path, limit: int) -> list[dict[Input, Array]]:
 def _by_name(table: Table, inputs: Sequence[Input]) -> dict[Input, list[int]]:
     """Empty if the columns are not named after the inputs."""
     names = [*map(plain_name, table.header or ())]
-    named = [x for x in inputs if plain_name(x.name) in names and _width(x) in (1, None)]
+    named = [x for x in inputs if plain_name(x.alias or x.name) in names and _width(x) in (1, None)]
     missing = [x for x in inputs if x not in named and not x.optional]
     if named and missing:
-        raise _no_column(table, missing[0].name)
+        raise _no_column(table, missing[0].alias or missing[0].name)
     if len(named) == 1 and _width(named[0]) is None and table.width > 1:
         return {}  # x, y and z for an input x of any width
-    return {x: [_named(table, x.name)] for x in named}
+    return {x: [_named(table, x.alias or x.name)] for x in named}
 
 
 def _features(table: Table, inputs: Sequence[Input], path: Path) -> list[int]:
