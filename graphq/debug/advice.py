@@ -6,12 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from graphq.calibrate.fingerprint import fingerprint
 from graphq.debug.interface import find_interface
 from graphq.debug.schemes import Treatment
 from graphq.evaluate import Comparison
 from graphq.formats.text_protos import VERSION
 from graphq.ir import Model
+from graphq.plan.tflite_regions import float_operators
 from graphq.protos.recipe_pb2 import Activations, Override
 from graphq.quantizer import BudgetError
 from graphq.quantizer.describing import recipe_line
@@ -19,6 +22,7 @@ from graphq.quantizer.job import quantize
 from graphq.recipe import exact_pattern, load_recipe
 from graphq.runtime import Feed
 from graphq.runtime.timing import Latency
+from graphq.targets.litert import LiteRT16
 
 
 class Change(NamedTuple):
@@ -58,8 +62,11 @@ def advise(
 ) -> Advice:
     """Quantize `original` as `graphq quantize` would. `treatments` are those that `quantized` has."""
     interface = find_interface(quantized, original)
-    integer_io = bool(samples and original.format == "onnx" and (interface.inputs or interface.outputs))
+    integer_io = bool(samples and (interface.inputs or interface.outputs))
     mode = "weights4" if any(x.scheme == "weights4" for x in treatments.values()) else None
+    if quantized.format == "tflite":  # an all-integer model is for a device that may have nothing else
+        mode = "static" if samples and not float_operators(quantized) else None
+        target = target or (LiteRT16.name if _has_16_bit_activations(quantized) else None)
     try:
         result = quantize(
             original.copy(),
@@ -80,6 +87,10 @@ def advise(
         if pin is not None and (advised := _treatment(pin)) != current:
             changes.append(Change(name, current, advised, decision.reason, recipe_line(pin)))
     return Advice(report.recipe, tuple(changes), report.comparison, report.latency, is_new=True)
+
+
+def _has_16_bit_activations(model: Model) -> bool:
+    return any(node.output.dtype == np.int16 for node in model.graph.nodes if node.outputs)
 
 
 def _treatment(pin: Override) -> Treatment:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from graphq.debug.layers import LayerFinding, Survey
-from graphq.debug.masks import masked_values
 from graphq.debug.meters import LayerMeter, channel_peaks, unevenness
+from graphq.dialects.masks import masked_values
 from graphq.ir import Model
-from graphq.layers import LAYER_OPS, layer_of, token_scaled
+from graphq.layers import layer_of, token_scaled
 
 _RUINED_DB = 6
 _FAULTY_DB, _FAULTY_FOUR_BITS_DB = 20, 10
@@ -59,7 +59,7 @@ class _Suspect:
 
     @property
     def has_weight(self) -> bool:
-        return self.layer.op in LAYER_OPS and self.meter.probe.layer.weight is not None
+        return self.layer.is_product and self.meter.probe.layer.weight is not None
 
 
 def find_causes(survey: Survey, reference: Model) -> list[Cause]:
@@ -74,14 +74,17 @@ def find_causes(survey: Survey, reference: Model) -> list[Cause]:
         case.risk_of_saturation, case.dequantized_weights,
     )  # fmt: skip
     if reference.format == "tflite":  # the others are about ONNX Runtime, or need operators that LiteRT lacks
-        checks = case.narrow_range, case.wide_range, case.coarse_weights, case.uneven_results
+        checks = (
+            case.mask, case.concat, case.narrow_range, case.wide_range, case.coarse_weights,
+            case.uneven_results,
+        )  # fmt: skip
     return [cause for check in checks if (cause := check()) is not None]
 
 
 class _Case:
     def __init__(self, suspects: Sequence[_Suspect], reference: Model) -> None:
         self._suspects = suspects
-        self._masked = masked_values(reference)
+        self._masked = {value.name for value in masked_values(reference)}
 
     def saturation(self) -> Cause | None:
         if not (found := self._where(_saturates)):
@@ -175,8 +178,7 @@ class _Case:
 
     def uneven_results(self) -> Cause | None:
         noisy = self._where(lambda x: x.sqnr_db < _SOUND_DB)
-        found = [x for x in noisy if x.meter.result and x.meter.result.channel_ratio >= _OUTLYING_CHANNEL]
-        if not found:
+        if not (found := list(filter(_has_uneven_8_bit_result, noisy))):
             return None
         text = (
             "In the results of these layers a few channels are far louder than a typical one, and leave the "
@@ -253,6 +255,13 @@ def _token_ratio(suspect: _Suspect) -> float:
     if any(token_scaled(tensor.value) for tensor in suspect.meter.inputs):
         return 1
     return max((tensor.token_ratio for tensor in suspect.meter.inputs), default=1)
+
+
+def _has_uneven_8_bit_result(suspect: _Suspect) -> bool:
+    result = suspect.meter.result
+    if result is None or result.grid is None or result.grid.dtype.itemsize > 1:
+        return False
+    return result.channel_ratio >= _OUTLYING_CHANNEL
 
 
 def _saturates(suspect: _Suspect) -> bool:

@@ -28,6 +28,11 @@ class Conversion:
     """A converter whose model and data have been read, so that it can quantize again and again."""
 
     def __init__(self, converter: Converter) -> None:
+        if not isinstance(converter, Converter):
+            raise InputError(
+                f"the converter must be a graphq.debug.Converter, not a {type(converter).__name__}; "
+                "make one from the float model and its samples: Converter(content, representative_dataset)"
+            )
         self._recipe = load_recipe(converter.recipe)
         if converter.data is None:
             raise InputError("the converter needs calibration data")

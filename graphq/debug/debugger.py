@@ -12,13 +12,13 @@ import numpy as np
 
 from graphq.debug.converter import Conversion, Converter
 from graphq.debug.interface import find_interface
-from graphq.debug.reference import FloatForms, require_debuggable
+from graphq.debug.reference import float_form, require_debuggable
 from graphq.debug.tables import write_csv
 from graphq.errors import InputError
 from graphq.evaluate.runner import open_reference
 from graphq.files import PathLike
 from graphq.formats import ModelSource, load, to_bytes
-from graphq.formats.tflite import with_interface_of
+from graphq.formats.tflite import input_aliases, with_interface_of
 from graphq.ir import Array, Model, Value
 from graphq.passes.probes.insertion import InsertProbes, RecordedProbe, recorded_probes
 from graphq.pipeline import PassManager
@@ -197,7 +197,7 @@ class QuantizationDebugger:
         )
         ops, nodes = denied
         self._quantized = conversion.run(ops, nodes, options.fully_quantize)
-        probing = InsertProbes(FloatForms(conversion.model).prepared, options.accumulated)
+        probing = InsertProbes(float_form(conversion.model, self._quantized), options.accumulated)
         # With every layer denied there is nothing to probe, but the model can still be exported.
         self._model = PassManager([probing]).run(self._quantized)
         self._probes = recorded_probes(self._model)
@@ -250,6 +250,8 @@ def _feed(sample: Any, model: Model) -> dict[str, Array]:
                 f"the number of inputs to the model ({len(needed)})"
             )
         sample = dict(zip(needed, sample, strict=True))
+    own_names = {alias: name for name, alias in input_aliases(model).items() if alias not in inputs}
+    sample = {own_names.get(name, name): array for name, array in sample.items()}
     return {name: _typed(np.asarray(array), inputs.get(name)) for name, array in sample.items()}
 
 

@@ -10,7 +10,7 @@ from graphq.debug.advice import Advice, advise
 from graphq.debug.causes import Cause, find_causes
 from graphq.debug.layers import LayerFinding, survey_layers
 from graphq.debug.meters import TensorMeter
-from graphq.debug.reference import FloatForms, require_debuggable
+from graphq.debug.reference import float_form, require_debuggable
 from graphq.debug.schemes import treatment_of
 from graphq.debug.tflite import survey_tflite
 from graphq.debug.timing import compare_timed
@@ -21,6 +21,7 @@ from graphq.formats.samples import SampleSource
 from graphq.formats.tflite import with_interface_of
 from graphq.ir import Model
 from graphq.quantizer.speed import is_slower
+from graphq.quantizer.tflite import require_floats
 from graphq.runtime import Feed
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.samples import read_samples
@@ -86,17 +87,19 @@ def diagnose(
     by default one in sixteen, but from 4 (2 in a large model) to 16. Without data, only kernels and
     structure are examined. `target` is the one for which the advice is planned.
     """
-    forms, model = FloatForms(load(float_model)), load(quantized)
-    require_debuggable(forms.original, model)
+    original, model = load(float_model), load(quantized)
+    require_debuggable(original, model)
+    if original.format == "tflite":
+        require_floats(original)
     if layer_samples is not None and layer_samples < 1:
         raise InputError(f"the layers need at least one sample, not {layer_samples}")
     if target is not None:
         load_target(target)  # a misspelled one is refused before the long work
-    samples = () if data is None else read_samples(data, forms.original)
-    comparison, latency = compare_timed(forms.original, model, samples, provider) if samples else (None, None)
-    chosen = _spread(samples, layer_samples or _usual_count(len(samples), forms.original))
+    samples = () if data is None else read_samples(data, original)
+    comparison, latency = compare_timed(original, model, samples, provider) if samples else (None, None)
+    chosen = _spread(samples, layer_samples or _usual_count(len(samples), original))
     with blaming_invalid_model(float_model), blaming_invalid_model(quantized):
-        reference = forms.behind(model)
+        reference = float_form(original, model)
         if model.format == "tflite":
             survey = survey_tflite(reference, with_interface_of(model, reference), chosen)
         else:
@@ -110,7 +113,7 @@ def diagnose(
         tuple(survey.unpaired),
         tuple(find_causes(survey, reference)),
         {meter.probe.name: meter.tensors for meter in survey.meters},
-        partial(advise, forms.original, model, treatments, samples, target, provider),
+        partial(advise, original, model, treatments, samples, target, provider),
     )
 
 

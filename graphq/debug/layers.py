@@ -16,7 +16,9 @@ from graphq.debug.kernels import (
 )
 from graphq.debug.meters import LayerMeter, Shares
 from graphq.debug.schemes import treatment_of
+from graphq.dialects.tflite import DOMAIN, STANDARD_NAMES
 from graphq.ir import Model
+from graphq.layers import LAYER_OPS
 from graphq.passes.probes.layers import find_quantized_layers
 from graphq.passes.probes.twins import Twin, attach_twins
 from graphq.progress import progress
@@ -38,6 +40,20 @@ class LayerFinding:
     kernel: Kernel | None
     scheme: str | None = None
     """The planner's name for how it runs. None for an operator without a weight."""
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it is a convolution or a matrix product."""
+        return STANDARD_NAMES.get(self.op, self.op) in LAYER_OPS
+
+    @classmethod
+    def of(cls, meter: LayerMeter, kernel: Kernel | None) -> LayerFinding:
+        own, accumulated = (error.sqnr if error.count else None for error in (meter.own, meter.accumulated))
+        probe = meter.probe
+        named = probe.layer.node if probe.layer.node.op.domain == DOMAIN else probe.original
+        op = named.op.name if named else probe.layer.op
+        scheme = treatment.scheme if (treatment := treatment_of(probe)) else None
+        return cls(probe.name, op, own, accumulated, meter.shares, kernel, scheme)
 
 
 class Survey(NamedTuple):
@@ -77,13 +93,5 @@ def survey_layers(
             for meter in meters:
                 meter.add(values)
             del values  # before the next sample's are made
-    layers = [_finding(meter, kernels.get(meter.probe.layer.node)) for meter in meters]
+    layers = [LayerFinding.of(meter, kernels.get(meter.probe.layer.node)) for meter in meters]
     return Survey(layers, [layer.node.label for layer in unpaired] + opaque, meters)
-
-
-def _finding(meter: LayerMeter, kernel: Kernel | None) -> LayerFinding:
-    own, accumulated = (error.sqnr if error.count else None for error in (meter.own, meter.accumulated))
-    original = meter.probe.original
-    op = original.op.name if original else meter.probe.layer.op
-    scheme = treatment.scheme if (treatment := treatment_of(meter.probe)) else None
-    return LayerFinding(meter.probe.name, op, own, accumulated, meter.shares, kernel, scheme)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,7 +90,8 @@ class TensorMeter:
 
 
 class LayerMeter:
-    def __init__(self, probe: Probe, can_saturate: bool) -> None:
+    def __init__(self, probe: Probe, can_saturate: bool, parts: Sequence[Value] = ()) -> None:
+        """`parts` are the floats that a Concat joins, if the quantized model has them only as integers."""
         self.probe, self.can_saturate = probe, can_saturate
         self.own, self.accumulated = ErrorSum(), ErrorSum()
         layer = probe.layer
@@ -99,7 +100,7 @@ class LayerMeter:
         self.inputs = [TensorMeter("input", x, grids[index], axis) for index, x in probe.own_inputs.items()]
         grid = layer.result.grid if layer.result.scale is not None else None
         self.result = TensorMeter("result", probe.pairs[Twin.SIMULATED][1], grid, axis) if grid else None
-        self._parts = _concatenated(probe)
+        self._parts = parts or _concatenated(probe)
         self._part_peaks = np.zeros(len(self._parts))
         self._energies: defaultdict[str, float] = defaultdict(float)
 

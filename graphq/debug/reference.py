@@ -1,39 +1,30 @@
 """The form of the float model that a quantized model's layers are paired with."""
 
-from functools import cached_property
-
 from graphq.errors import InputError
 from graphq.ir import Model
 from graphq.passes.prepare import prepare
 from graphq.passes.probes.tflite import is_made_by_graphq
 from graphq.passes.quantize.unfolding import was_unfolded
 from graphq.pipeline import PassManager
-from graphq.quantizer.preparation import prepared
+from graphq.quantizer.preparation import prepared, prepared_for_litert
 
 
-class FloatForms:
-    def __init__(self, original: Model) -> None:
-        self.original = original
-
-    @cached_property
-    def prepared(self) -> Model:
-        """What graphq's quantizer starts from, and what the names in a recipe refer to."""
-        return prepared(self.original)
-
-    def behind(self, quantized: Model) -> Model:
-        """Other tools fold constants and batch normalization at most, so theirs is nearer the original."""
-        if was_unfolded(quantized):
-            return prepared(self.original, unfolds=True)
-        if is_made_by_graphq(quantized):
-            for_integers = quantized.format == "tflite" or _has_quantizers(quantized)
-            return self.prepared if for_integers else prepared(self.original, for_integers=False)
-        if quantized.format == "tflite":
-            return self.original
-        named = self.original.copy()
-        named.make_names_unique()
-        folded = PassManager([prepare()]).run(named)
-        folded.make_names_unique()
-        return folded
+def float_form(original: Model, quantized: Model) -> Model:
+    """Other tools fold constants and batch normalization at most, so theirs is nearer the original."""
+    if quantized.format == "tflite":
+        if not is_made_by_graphq(quantized):
+            return original
+        has_lookups = any(node.op.name == "EMBEDDING_LOOKUP" for node in quantized.graph.nodes)
+        return prepared_for_litert(original, all_integer=not has_lookups)
+    if was_unfolded(quantized):
+        return prepared(original, unfolds=True)
+    if is_made_by_graphq(quantized):
+        return prepared(original, for_integers=_has_quantizers(quantized))
+    named = original.copy()
+    named.make_names_unique()
+    folded = PassManager([prepare()]).run(named)
+    folded.make_names_unique()
+    return folded
 
 
 def require_debuggable(*models: Model) -> None:

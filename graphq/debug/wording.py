@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from graphq.debug.advice import Advice
 from graphq.debug.layers import LayerFinding
-from graphq.layers import LAYER_OPS
 
 _MOST_NAMES_LISTED = 2
 
@@ -51,7 +50,7 @@ def change_rows(advice: Advice) -> list[tuple[str, str, str, list[str]]]:
 
 def count_kernels(layers: Sequence[LayerFinding]) -> tuple[int, int]:
     """How many convolutions and matrix products run as integer kernels, and how many are quantized."""
-    products = [layer for layer in layers if layer.op in LAYER_OPS]
+    products = [layer for layer in layers if layer.is_product]
     return sum(bool(layer.kernel and layer.kernel.is_integer) for layer in products), len(products)
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from graphq.dialects import Trait, has_trait
-from graphq.ir import Node, Value
+from graphq.dialects import Trait, has_trait, standard_name
+from graphq.ir import Model, Node, Value
 
 MIN_PENALTY = 1e4
 """Older models mask a score with -10000, and newer ones with the least float."""
@@ -23,6 +23,8 @@ _KEEP_PENALTIES = {
     "Trilu",
     "Where",
 }
+_ADD_MASKS = ("Add", "Mul", "Where")
+_PASS_MASKS_ON = (*_ADD_MASKS, "Cast", "Concat", "Min", "Sub", "Trilu")
 _MASK_OPERANDS = {
     ("", "Attention"): (3,),
     ("com.microsoft", "Attention"): (3, 5),
@@ -35,8 +37,8 @@ def is_mask(value: Value) -> bool:
     for flags, node in _readers(value, _keeps_flags):
         if _is_mask_operand(flags, node) and flags.dtype is not None and flags.dtype.kind != "f":
             return True
-        selects = node.op.name in ("Where", "Select", "SelectV2") and node.input(0) is flags
-        scales = node.op.name == "Mul"
+        selects = standard_name(node.op) in ("Where", "Select", "SelectV2") and node.input(0) is flags
+        scales = standard_name(node.op) == "Mul"
         if (selects or scales) and any(map(_is_penalty, node.dependencies)) and is_additive_mask(node.output):
             return True
     return False
@@ -45,9 +47,29 @@ def is_mask(value: Value) -> bool:
 def is_additive_mask(value: Value) -> bool:
     """Whether the value is added to the scores of a Softmax, so that minus infinity has a meaning in it."""
     return any(
-        node.op.name in ("Softmax", "LogSoftmax") or _is_mask_operand(penalties, node)
+        standard_name(node.op) in ("Softmax", "LogSoftmax") or _is_mask_operand(penalties, node)
         for penalties, node in _readers(value, _keeps_penalties)
     )
+
+
+def masked_values(model: Model) -> set[Value]:
+    """Those between a huge negative constant and a Softmax, which hold a mask even if no sample is padded."""
+    nodes, masked = model.graph.all_nodes(), set[Value]()
+    for node in nodes:
+        name = standard_name(node.op)
+        carries, may_add = name in _PASS_MASKS_ON or has_trait(node.op, Trait.MOVES_DATA), name in _ADD_MASKS
+        if carries and any(x in masked or (may_add and _is_negative_penalty(x)) for x in node.dependencies):
+            masked.update(node.outputs)
+    reaching: set[Value] = set()
+    for node in reversed(nodes):
+        if standard_name(node.op) in ("Softmax", "LogSoftmax") or not reaching.isdisjoint(node.outputs):
+            reaching.update(masked.intersection(node.dependencies))
+    return reaching
+
+
+def _is_negative_penalty(value: Value) -> bool:
+    is_float = value.const is not None and value.const.dtype.kind == "f"
+    return is_float and bool(value.numpy().min(initial=0) <= -MIN_PENALTY)
 
 
 def _readers(start: Value, passes_on: Callable[[Value, Node], bool]) -> Iterator[tuple[Value, Node]]:
@@ -69,16 +91,16 @@ def _moves(value: Value, node: Node) -> bool:
 
 
 def _keeps_flags(value: Value, node: Node) -> bool:
-    if node.op.name not in _KEEP_FLAGS:
+    if standard_name(node.op) not in _KEEP_FLAGS:
         return _moves(value, node)
     others = [x for x in node.dependencies if x is not value]
-    if node.op.name in ("Greater", "Less") and any(x.const is None for x in others):
+    if standard_name(node.op) in ("Greater", "Less") and any(x.const is None for x in others):
         return False  # a length, from which a mask is being made
     return all(_holds_flags(x) for x in others if x.const is not None)
 
 
 def _keeps_penalties(value: Value, node: Node) -> bool:
-    return node.op.name in _KEEP_PENALTIES or _moves(value, node)
+    return standard_name(node.op) in _KEEP_PENALTIES or _moves(value, node)
 
 
 def _holds_flags(constant: Value) -> bool:

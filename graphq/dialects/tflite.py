@@ -64,10 +64,15 @@ STANDARD_NAMES = {
     "LOG_SOFTMAX": "LogSoftmax",
     "LOGISTIC": "Sigmoid",
     "MAX_POOL_2D": "MaxPool",
+    "MINIMUM": "Min",
+    "MUL": "Mul",
     "QUANTIZE": "QuantizeLinear",
     "RELU": "Relu",
+    "SELECT": "Where",
+    "SELECT_V2": "Where",
     "SHAPE": "Shape",
     "SOFTMAX": "Softmax",
+    "SUB": "Sub",
     "TRANSPOSE_CONV": "ConvTranspose",
 }
 """The ONNX operator that plays the same part, whatever its layout and attributes."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from graphq.algorithms.noise import storage_dtype
+from graphq.dialects.masks import masked_values
 from graphq.dialects.tflite import DEQUANTIZE, DOMAIN, OPAQUE, QUANTIZE, tensor_qparams
 from graphq.ir import Model, Node, Value
 from graphq.layers import Layer, layer_of
@@ -23,7 +24,9 @@ def floats(values: Iterable[Value | None]) -> list[Value]:
 def integer_nodes(model: Model, layers: Sequence[Layer], settings: Settings) -> list[Node]:
     """The layers and, in the static mode, all operators that can; otherwise those between convolutions."""
     chosen, nodes = {layer.node for layer in layers}, model.graph.nodes
-    able = [node for node in nodes if node not in chosen and _can_run(node, settings)]
+    masked = masked_values(model)
+    unmasked = (node for node in nodes if masked.isdisjoint((*node.inputs, *node.outputs)))
+    able = [node for node in unmasked if node not in chosen and _can_run(node, settings)]
     if settings.mode == "static":
         chosen.update(able)
         return [node for node in nodes if node in chosen]

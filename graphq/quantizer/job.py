@@ -20,7 +20,7 @@ from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
-from graphq.quantizer.tflite import LiteJob, fit_to_litert
+from graphq.quantizer.tflite import LiteJob, fit_to_litert, require_floats, require_lite_mode
 from graphq.recipe import DEFAULT_TARGET, RecipeSource, load_recipe
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.releases import oldest_onnxruntime
@@ -84,6 +84,8 @@ def quantize(
         _refuse(kind, input_range=input_range, fallback_range=fallback_range)
         if is_lite:
             _refuse(kind, stats=stats, provider=provider, scheduler=client)
+            require_floats(original)
+            require_lite_mode(mode)
             target = target or load_recipe(recipe).target or LiteRT.name
         if provider is not None:
             from graphq.runtime.onnxruntime import check_provider

@@ -27,7 +27,7 @@ _SAME_RATIO, _SAME_SECONDS = 1.02, 15e-6
 def timing_cache(target: Target) -> TimingCache | None:
     """None unless this machine runs a model as the target does."""
     is_here = not target.keeps_qdq and not target.spec.HasField("speeds") and runs_fused(target.spec)
-    return TimingCache() if is_here or target.format == "tflite" else None
+    return TimingCache(target.format) if is_here or target.format == "tflite" else None
 
 
 def measure_latency(

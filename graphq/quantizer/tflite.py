@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from graphq.dialects.tflite import tensor_qparams
 from graphq.errors import InputError
 from graphq.ir import Model
 from graphq.plan import Plan, Planner
@@ -18,10 +19,19 @@ from graphq.runtime.timing import Latency, TimingCache
 _MODES = "auto", "static", "dynamic", "weights"
 
 
+def require_floats(model: Model) -> None:
+    if not float_operators(model) and any(tensor_qparams(value) for value in model.graph.all_values()):
+        raise InputError(f"{model.path or 'the model'} is all-integer already, where a float model is needed")
+
+
+def require_lite_mode(mode: str | None) -> None:
+    if mode not in (None, *_MODES):
+        raise InputError(f"the modes for a TensorFlow Lite model are {', '.join(_MODES)}, not {mode!r}")
+
+
 def fit_to_litert(recipe: Recipe) -> None:
     """Refuse what LiteRT's kernels do not take, and fill in what they demand."""
-    if (mode := Recipe.Mode.Name(recipe.mode).lower()) not in _MODES:
-        raise InputError(f"the modes for a TensorFlow Lite model are {', '.join(_MODES)}, not {mode!r}")
+    require_lite_mode(Recipe.Mode.Name(recipe.mode).lower())
     if recipe.activations.type == INT16:
         recipe.activations.symmetric = True
     default, *overrides = Settings(recipe).everything

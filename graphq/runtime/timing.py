@@ -1,4 +1,4 @@
-"""Timing models in ONNX Runtime on one core, and remembering the figures for this machine."""
+"""Timing models on one core, and remembering the figures for this machine."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import platformdirs
@@ -65,12 +66,13 @@ class DecodingLatency(Latency):
 class TimingCache:
     """Figures by what was timed. Where the user's cache folder cannot be written, they last for one job."""
 
-    def __init__(self) -> None:
+    def __init__(self, model_format: str = "onnx") -> None:
+        version = _runtime_version(model_format)
         self._path = platformdirs.user_cache_path("graphq") / _CACHE_FILE
         self._known: dict[str, list[float]] = {}
         cpu = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
         described = {line for line in cpu if line.startswith(("model name", "flags", "Features", "CPU part"))}
-        self._machine = repr((platform.machine(), sorted(described) or platform.node(), _runtime_version()))
+        self._machine = repr((platform.machine(), sorted(described) or platform.node(), version))
 
     def get(self, key: str, measure: Callable[[], Sequence[float]]) -> list[float]:
         """What is stored under the key, after measuring it if need be."""
@@ -138,7 +140,5 @@ def _alternate(
     return times
 
 
-def _runtime_version() -> str:
-    import onnxruntime
-
-    return str(onnxruntime.__version__)
+def _runtime_version(model_format: str) -> str:
+    return str(import_module("ai_edge_litert" if model_format == "tflite" else "onnxruntime").__version__)

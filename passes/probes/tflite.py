@@ -66,8 +66,8 @@ class LiteTwins:
             layer = QuantizedLayer(node, standard_name(node.op), node.attrs, operands, _operand(node.output))
             probe = Probe(layer, self._originals.get(node))
             for index, x in enumerate(node.inputs):
-                if x and x.producer and x.producer.op == QUANTIZE and not tensor_qparams(x.producer.input(0)):
-                    probe.own_inputs[index] = x.producer.input(0)
+                if x and x.producer and x.producer.op == QUANTIZE:  # of floats, or to another scale
+                    probe.own_inputs[index] = self._floats(x.producer.input(0))
             for kind in kinds:
                 probe.pairs[kind] = self._floats(node.output), self._twin(probe, kind, constants)
             probes.append(probe)

@@ -84,6 +84,11 @@ def test_the_figures_are_those_of_tensorflows_debugger(tf):
     made_here = QuantizationDebugger(converter=Converter(original, PICTURES[:, :8, :8]))
     metrics = {
         "layer_debug_metrics": {"l1": lambda diffs: np.abs(diffs).mean()},
+        "layer_direct_compare_metrics": {
+            "worst": lambda floats, values, scale, zero: np.abs(
+                (np.int32(values) - zero) * scale - floats
+            ).max()
+        },
         "model_debug_metrics": {"gap": lambda first, second: np.abs(first[0] - second[0]).max()},
     }
     for content in (x.get_debug_quantized_model() for x in (made_there, made_here)):

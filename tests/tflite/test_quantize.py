@@ -97,6 +97,38 @@ def test_a_mask_is_not_quantized():
     assert {"ADD", "SOFTMAX"} < {*with_floats(content)} and sqnr(original, content, floats(8, 8)) > 30
 
 
+@pytest.mark.parametrize("penalty", [-1e4, -1e9])
+def test_a_mask_that_no_sample_uses_still_works(penalty):
+    net = Net()
+    x, kept = net.input("x", [1, 8]), net.input("kept", [1, 4])
+    mask = net.add("MUL", "mask", net.add("SUB", "hidden", np.ones((1, 4), "f"), kept), np.float32([penalty]))
+    y = net.add("ADD", "masked", net.dense("logits", x, floats(4, 8) / 3), mask)
+    original = net.content(net.add("SOFTMAX", "y", y, options=schema.SoftmaxOptionsT(1)))
+    content, _ = quantized(original, {"x": floats(32, 8), "kept": np.ones((32, 4))}, mode="static", **ANY)
+    padded = floats(1, 8), np.float32([[1, 1, 0, 0]])
+    np.testing.assert_allclose(run(content, *padded)[0], run(original, *padded)[0], atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["x", "image"])
+def test_samples_have_the_signatures_name_or_the_tensors(name, tmp_path):
+    np.savez(tmp_path / "samples.npz", **{name: IMAGES, "label": np.arange(48)})
+    original = convolutional()
+    sources = IMAGES, {name: IMAGES}, tmp_path / "samples.npz"
+    assert len({quantized(original, x, mode="static", **ANY)[0] for x in sources}) == 1
+    with pytest.raises(InputError, match="the input 'x' is missing"):
+        graphq.quantize(original, {"picture": IMAGES})
+
+
+def test_a_layer_goes_by_the_first_of_its_fused_names():
+    net = Net()
+    y = net.input("x", [1, 8])
+    for name in ("a/Relu;a/BiasAdd", "b/Relu;b/BiasAdd", "twice;first", "twice;second"):
+        y = net.dense(name, y, floats(8, 8))
+    recipe = 'layers { name: "b/Relu;b/BiasAdd" exclude: true }'
+    _, report = quantized(net.content(y), mode="weights", recipe=recipe)
+    assert list(report.layers) == ["a/Relu", "twice;first", "twice;second"]
+
+
 @pytest.mark.parametrize("target", ["litert", "litert-int16"])
 def test_every_operator_that_rescales_has_its_kernel(target):
     net, samples = Net(), np.abs(floats(16, 4, 4)) + 0.5
@@ -168,6 +200,7 @@ def test_half_and_hybrid_weights_become_integers():
     ("options", "message"),
     [
         ({"mode": "weights4"}, "modes for a TensorFlow Lite model"),
+        ({"mode": "int8"}, "modes for a TensorFlow Lite model"),
         ({"target": "onnxruntime"}, "does not run a TensorFlow Lite model"),
         ({"recipe": "weights { symmetric: false }"}, "symmetric int8"),
         ({"recipe": 'layers { name: "stem" activations { type: INT16 } }'}, "one type"),
