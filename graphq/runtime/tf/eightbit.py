@@ -39,7 +39,7 @@ def _dequantize(codes: Array, low: Array, high: Array, *, mode: str, axis: int, 
 
 def _requantization_range(codes: Array, low: Array, high: Array) -> list[Any]:
     values = Range.of(low, high).dequantize(codes)
-    return [values.min(initial=0), values.max()]
+    return [values.min(initial=0), values.max() if values.size else values.dtype.type(0)]
 
 
 def _requantize(codes: Array, low: Array, high: Array, *ends: Array, **_: Any) -> list[Any]:
