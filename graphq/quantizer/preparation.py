@@ -4,16 +4,14 @@ from graphq.ir import Model, Node
 from graphq.layers import LAYER_OPS, Lookup, find_layers, layer_of
 from graphq.passes.prepare import prepare
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
-from graphq.passes.quantize import normalize_layers
+from graphq.passes.quantize import normalize_layers, unfold_convolutions
 from graphq.passes.quantize.standard_form import StandardizeLayers
-from graphq.passes.quantize.unfolding import unfold_short_convolution
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
 from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
 from graphq.pipeline import PassManager, run_pass
 from graphq.recipe import Settings
-from graphq.rewrite import Rewrite
 
 _OLDEST_OPSET_KEPT = 13
 """The first with a scale for each channel."""
@@ -53,7 +51,7 @@ def prepared(
         excluded = {x.node for x in find_layers(ready) if settings and settings[x.node].exclude}
         changed = run_pass(StandardizeLayers(excluded), ready)
         if unfolds:
-            changed |= run_pass(Rewrite(unfold_short_convolution), ready)
+            changed |= run_pass(unfold_convolutions(), ready)
         PassManager([*([optimize()] if changed else []), normalize_layers()]).apply(ready)
     _restore_names(ready, layer_names)
     ready.make_names_unique()

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from graphq.ir import Model, Value
-from graphq.rewrite import FINITE, NONEMPTY, ROUNDING, Builder, Skip, op, rule, v
+from graphq.pipeline import register
+from graphq.rewrite import FINITE, NONEMPTY, ROUNDING, Builder, Rewrite, Skip, op, rule, v
 
 _MAX_POSITIONS = 8
 _MIN_WEIGHTS_PER_OPERATOR = 2048
@@ -53,6 +54,12 @@ def unfold_short_convolution(
     rows = b.Reshape(windows, [0, len(starts), len(matrix)])
     product = b.MatMul(rows, b.constant(matrix, hint=w.name + _SUFFIX))
     return b.Transpose(product if bias is None else b.Add(product, bias), perm=[0, 2, 1])
+
+
+@register
+def unfold_convolutions() -> Rewrite:
+    """Turn one-dimensional convolutions with large weights and few positions into matrix products."""
+    return Rewrite(unfold_short_convolution, name="unfold-convolutions")
 
 
 def was_unfolded(model: Model) -> bool:

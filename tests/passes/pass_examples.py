@@ -35,6 +35,11 @@ def tied_head():
     return model_of(text, table=table, head=np.ascontiguousarray(table.T))
 
 
+def short_convolution():
+    text = "(float[n,64,3] x) => (float[n,48,2] y) { y = Conv<pads=[1,1], strides=[2]>(x, w, bias) }"
+    return model_of(text, w=normal(48, 64, 3), bias=normal(48))
+
+
 def two_nodes():
     return parse("(float[N,3] x) => (float[N,3] y) { t = Neg(x) y = Relu(t) }")
 
@@ -57,6 +62,7 @@ EXAMPLES = {
     "remove-dead-code": lambda: parse("(float[N,3] x) => (float[N,3] y) { unread = Neg(x) y = Relu(x) }"),
     "remove-redundant-quantization": lambda: PassManager([eightbit(strip_redundant=False)]).run(two_layers()),
     "tie-tables": tied_head,
+    "unfold-convolutions": short_convolution,
     "weights": tied_head,
     "weights4": tied_head,
 }

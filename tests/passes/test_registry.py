@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 import graphq.passes
+from graphq.dialects import tflite
 from graphq.pipeline import Pass, create, registered
 from graphq.rewrite import Rule
 from graphq.runtime.inputs import generate_inputs
@@ -87,8 +88,10 @@ def test_rule_keeps_its_claim(rule, count):
 
 
 def test_no_rule_escapes_the_registry():
-    assert len(defined_rules()) > 50
-    assert [rule for rule in defined_rules() if rule.function not in reachable_rules()] == []
+    """No TensorFlow Lite models are grown, so those rules have tests of their own, in tests/tflite."""
+    growable = [rule for rule in defined_rules() if rule.roots[0].op.domain != tflite.DOMAIN]
+    assert len(growable) > 50
+    assert [rule for rule in growable if rule.function not in reachable_rules()] == []
 
 
 def test_every_example_belongs_to_a_rule():
