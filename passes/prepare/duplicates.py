@@ -1,8 +1,8 @@
 """Computing and storing each thing once."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Hashable, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -20,6 +20,8 @@ _LARGEST_SMALL_CONSTANT = 256
 
 _NEVER_MERGED = ("Constant", "Identity", "QuantizeLinear", "DequantizeLinear")
 """A runtime fuses each layer with quantizers of its own, so their copies are there on purpose."""
+
+_Seen = MutableMapping[Hashable, Sequence[Value]]
 
 
 @register
@@ -46,15 +48,15 @@ class _Merger:
         self._sizes = SizeTracker()
         self._digest = cache(lambda value: hashlib.sha256(value.numpy().tobytes()).digest())
 
-    def merge(self, graph: Graph, outer: dict[Hashable, Sequence[Value]]) -> bool:
-        seen, changed = dict(outer), False
+    def merge(self, graph: Graph, seen: _Seen) -> bool:
+        changed = False
         for value in graph.constants:
             changed |= self._merge_constant(value, seen)
         for node in graph.nodes:
             if node not in graph:
                 continue
             for subgraph in node.subgraphs:
-                changed |= self.merge(subgraph, seen)
+                changed |= self.merge(subgraph, ChainMap({}, seen))
             if node.is_op("Constant"):
                 changed |= self._merge_constant(node.output, seen)
             elif (key := self._size_key(node) or _node_key(node)) is not None:
@@ -66,7 +68,7 @@ class _Merger:
                     changed = True
         return changed
 
-    def _merge_constant(self, value: Value, seen: dict[Hashable, Sequence[Value]]) -> bool:
+    def _merge_constant(self, value: Value, seen: _Seen) -> bool:
         tensor = value.const
         if tensor is None or tensor.dtype.hasobject or self._kinds[tensor.dtype, tensor.shape] < 2:
             return False

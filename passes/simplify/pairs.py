@@ -91,12 +91,23 @@ def _bounds(node: Node) -> list[list[int]]:
 @rule(op.Concat(*v.parts, axis=v.axis), keeps=EXACT, opset=4)
 def merge_concats(b: Builder, parts: list[Value], axis: int) -> Value | Skip:
     """A Concat inside another along the same axis can hand over its parts."""
-    flat: list[Value | None] = []
-    for part in parts:
-        inner = part.made_by("Concat")
-        nests = inner is not None and inner.attrs["axis"] == axis and parts.count(part) == 1
-        flat += inner.inputs if inner and nests and part.sole_user is b.root else [part]
+    if _is_nested(b.root.output):  # merging a chain link by link would take quadratic time
+        return Skip("the outermost Concat takes all the parts at once")
+    flat, pending = [], parts[::-1]
+    while pending:
+        if _is_nested(part := pending.pop()):
+            pending += reversed(producer(part).dependencies)
+        else:
+            flat.append(part)
     return b.Concat(*flat, axis=axis) if flat != parts else Skip("no part is such a Concat, read only here")
+
+
+def _is_nested(value: Value) -> bool:
+    """Whether it is a Concat's result that only another along the same axis reads, and only once."""
+    inner = value.made_by("Concat")
+    if inner is None or (outer := value.sole_user) is None or not outer.is_op("Concat"):
+        return False
+    return outer.attrs["axis"] == inner.attrs["axis"] and outer.inputs.count(value) == 1
 
 
 @rule(op.Relu(op.Relu(v._).named("once")), keeps=EXACT)

@@ -1,7 +1,10 @@
 import pytest
 
 from graphq.passes.simplify import pairs
-from tests.passes.texts import assert_declines, assert_fires
+from graphq.pipeline import PassManager, Profile
+from graphq.rewrite import Rewrite
+from graphq.testing import assert_equivalent
+from tests.passes.texts import assert_declines, assert_fires, parse
 
 CUBE = "(float[N,3,4] x) => (float[?,?,?] y)"
 
@@ -52,6 +55,19 @@ def test_slices_merge_only_along_different_axes():
     )
     assert_fires(pairs.merge_slices, text % -2, "Slice")
     assert_declines(pairs.merge_slices, text % -1, "same axis")
+
+
+def test_a_chain_of_concats_is_merged_in_one_rewrite():
+    links = "  ".join(f"s{i} = Sin(s{i - 1})  t{i} = Concat<axis=0>(t{i - 1}, s{i})" for i in range(1, 30))
+    text = f"(float[2] t0, float[2] s0) => (float[?] t29, float[?] t9) {{ {links} }}"
+    profile = Profile()
+    result = PassManager([Rewrite(pairs.merge_concats)], [profile]).run(parse(text))
+    assert [tally.hits for tally in profile.rules.values()] == [2]
+    assert [x.name for x in result.graph.outputs[0].producer.inputs] == [
+        "t9",
+        *(f"s{i}" for i in range(10, 30)),
+    ]
+    assert_equivalent(parse(text), result)
 
 
 def test_concats_merge_only_along_the_same_axis():
