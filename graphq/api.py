@@ -14,14 +14,21 @@ from graphq.quantizer.job import quantize
 from graphq.runtime.blame import blaming_invalid_model
 from graphq.runtime.samples import read_samples
 from graphq.runtime.tf import fed_by
+from graphq.runtime.validity import check_validity
 
 __all__ = ["calibrate_activations", "compare", "load", "optimize", "quantize", "save"]
 
 
 def optimize(model: ModelSource) -> Model:
-    """A simpler model that gives the same outputs, up to float rounding."""
+    """A simpler model that gives the same outputs, up to float rounding.
+
+    It raises a `CheckError` rather than give a model that is less valid than this one.
+    """
     with blaming_invalid_model(model):
-        return PassManager(["optimize"]).run(model)
+        original = model if isinstance(model, Model) else load(model)
+        result = PassManager(["optimize"]).run(original)
+        check_validity(original, result)
+    return result
 
 
 def compare(

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from graphq import PassManager
+from graphq import PassManager, optimize
 from graphq.dialects.masks import is_additive_mask, is_mask
+from graphq.errors import CheckError
+from graphq.passes.simplify import pairs
 from graphq.rewrite import EXACT, Rewrite, op, rule, v
 from graphq.runtime.inputs import generate_inputs
 from graphq.runtime.validity import new_fault
@@ -78,3 +80,10 @@ def test_generated_inputs_do_not_depend_on_names():
 
     plain, suggestive = generated("a", "n"), generated("mask", "past_length")
     assert plain[0].shape == (1, 2, 0, 4) and all(map(np.array_equal, plain, suggestive))
+
+
+def test_optimize_in_python_gives_no_invalid_model(monkeypatch):
+    wrong = rule(op.Relu(v.x), keeps=EXACT)(lambda b, x: b.Add(x, np.arange(5, dtype=np.float32)))
+    monkeypatch.setattr(pairs, "RULES", (wrong,))
+    with pytest.raises(CheckError, match="Add"):
+        optimize(sketch(CHAIN))
