@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import networkx as nx
 from numpy.typing import ArrayLike
@@ -13,20 +13,17 @@ from numpy.typing import ArrayLike
 from graphq.errors import InputError
 from graphq.ir import checks, retyping
 from graphq.ir.context import Context
+from graphq.ir.links import Links
 from graphq.ir.node import Node, Op, Origin, Value, consumers, graphs_among
 from graphq.ir.ports import Port, needs_types, new_port, ports_for, renamed_ports
 from graphq.ir.tensor import Tensor
 from graphq.ir.types import UNKNOWN, Type
-from graphq.ir.wiring import Vertex, Wiring
+
+T = TypeVar("T")
 
 
 class Graph:
     """Nodes and the values between them.
-
-    The DiGraph is the only record of membership and of who reads what. Its vertices are the nodes,
-    and the values that no node here produces: inputs, stored constants, and values captured from an
-    enclosing graph. A captured value is also an edge into the owning node out there, so ordering,
-    replacement and dead-code removal see through subgraphs.
 
     An edit that would leave the model invalid raises an `InputError`, and changes nothing. Readers,
     copying and the rewrite engine use the unchecked edits further down.
@@ -42,11 +39,9 @@ class Graph:
         self.inputs: tuple[Value, ...] = ()
         self.outputs: tuple[Value, ...] = ()
         self.ports: tuple[Port, ...] = ()
-        self._wiring = Wiring()
-        self._captures: dict[Value, None] = {}
-        self._loop_readers: dict[Value, list[Node]] = {}
-        self._returned: set[Value] = set()
-        self._order: tuple[Node, ...] | None = None
+        self.links = Links(self)
+        """For this package alone."""
+        self._wiring = self.links.wiring
 
     # Reading
 
@@ -57,9 +52,7 @@ class Graph:
     @property
     def nodes(self) -> tuple[Node, ...]:
         """The nodes in an order in which they can run, as near to the file's as that allows."""
-        if self._order is None:
-            self._order = self._wiring.running_order()
-        return self._order
+        return self._wiring.running_order()
 
     def graphs(self) -> Iterator[Graph]:
         """This graph, then every graph nested in it."""
@@ -93,7 +86,7 @@ class Graph:
     @property
     def captures(self) -> list[Value]:
         """The values of enclosing graphs that this one reads."""
-        return list(self._captures)
+        return list(self.links.captures)
 
     def outputs_by_name(self) -> dict[str, Value]:
         """Under the names of their ports, which may differ from their own."""
@@ -106,10 +99,10 @@ class Graph:
 
     def readers(self, value: Value) -> list[Node]:
         """The nodes here that read `value`, which may belong to an enclosing graph."""
-        return list(self._readers(value))
+        return list(self.links.readers(value))
 
     def sole_reader(self, value: Value) -> Node | None:
-        readers = self._readers(value)
+        readers = self.links.readers(value)
         first = next(readers, None)
         return first if next(readers, None) is None else None
 
@@ -118,17 +111,11 @@ class Graph:
         return [later for later in self._wiring.after.get(node, ()) if node in later.controls]
 
     def returns(self, value: Value) -> bool:
-        return value in self._returned
+        return value in self.links.returned
 
     def is_used(self, item: Node | Value) -> bool:
         """Whether anything here reads, returns or waits for a value or a node."""
-        if self._wiring.after.get(item):
-            return True
-        if isinstance(item, Value):
-            return item in self._returned or any(self._readers(item))
-        return not (
-            self._returned.isdisjoint(item.outputs) and self._loop_readers.keys().isdisjoint(item.outputs)
-        )
+        return self.links.is_used(item)
 
     def is_wired(self, node: Node) -> bool:
         """Whether the DiGraph has an edge for each thing that the node depends on."""
@@ -228,7 +215,7 @@ class Graph:
             checks.check_visible(self, old)
         checks.check_visible(self, new)
         spared = set(sparing)
-        for node in self._readers(old):
+        for node in self.links.readers(old):
             if node not in spared and (not node.back_edges or old in node.dependencies):
                 checks.check_acyclic(node, new)
         if self.context.find_fault and retyping.may_retype(old, new):
@@ -241,7 +228,16 @@ class Graph:
     def remove(self, *items: Node | Value) -> None:
         """Remove nodes, stored constants or inputs. Nothing that stays may still use them."""
         checks.check_removable(self, dict.fromkeys(items))
-        self._discard(*(item for item in dict.fromkeys(items) if item in self))
+        read: list[Value | None] = []
+        for item in [item for item in dict.fromkeys(items) if item in self]:
+            if isinstance(item, Node):
+                read += [*item.inputs, *item.dependencies]
+                self.links.discard(item)
+            else:
+                if item.const is None:
+                    self.inputs = tuple(value for value in self.inputs if value is not item)
+                self._wiring.discard(item)
+        self.links.release(read)
 
     def sweep(
         self, values: Iterable[Value | None], removable: Callable[[Node], bool] = lambda _: True
@@ -252,15 +248,18 @@ class Graph:
             value = pending.pop()
             if value is None:
                 continue
-            graph, node = value.graph, value.producer
+            links, node = value.graph.links, value.producer
             if node is None:
-                if value.const is not None and value in graph and not graph.is_used(value):
-                    graph._discard(value)
-            elif node in graph._wiring.after and not graph.is_used(node) and removable(node):
-                pending += node.dependencies
+                if value.const is not None and not links.is_used(value):
+                    links.wiring.discard(value)
+            elif node in links.wiring.after and not links.is_used(node) and removable(node):
+                read = node.dependencies
+                pending += read
                 for control in node.controls:
                     pending += control.outputs
-                graph._discard(node)
+                links.discard(node)
+                if links.captures:
+                    links.release([*node.inputs, *read])
 
     def retyping(self) -> AbstractContextManager[None]:
         """Around edits that change types step by step. They are checked at the end, and not undone."""
@@ -275,9 +274,13 @@ class Graph:
 
     def declare(self, value: Value) -> Value:
         """Add a value that no node produces, under the name that it has."""
-        self.context.names.setdefault(value.name, 0)
-        self._wiring.add((value,))
+        self.declare_all((value,))
         return value
+
+    def declare_all(self, values: Collection[Value]) -> None:
+        for value in values:
+            self.context.names.setdefault(value.name, 0)
+        self._wiring.add(values)
 
     def insert(self, node: Node) -> Node:
         """Add a node under the names that it has."""
@@ -294,27 +297,26 @@ class Graph:
                 names.setdefault(value.name, 0)
             for subgraph in node.subgraphs:
                 subgraph.owner = node
-            self._link(node)
+        self.links.link(nodes)
 
     def return_values(self, values: Iterable[Value], ports: Iterable[Port]) -> None:
         """`set_outputs`, unchecked."""
         before, self.outputs, self.ports = self.outputs, tuple(values), tuple(ports)
-        self._returned = set(self.outputs)
+        self.links.returned = set(self.outputs)
         for value in self.outputs:
             if value.graph is not self:
-                self._vertex(value)
-        self._release(before)
+                self.links.vertex(value)
+        self.links.release(before)
         if self.owner is not None:
             self.owner.refresh_types()
 
     def rewire(self, node: Node, inputs: Iterable[Value | None], controls: Iterable[Node]) -> None:
         """`set_inputs`, unchecked."""
         before = node.inputs
-        self._forget_back_edges(node)
-        self._wiring.disconnect(node)
+        self.links.unlink(node)
         node.inputs, node.controls = tuple(inputs), tuple(controls)
-        self._link(node)
-        self._release(before)
+        self.links.link((node,))
+        self.links.release(before)
         node.refresh_types()
 
     def redirect(self, old: Value, new: Value, spared: Container[Node] = ()) -> None:
@@ -325,81 +327,30 @@ class Graph:
             if node in spared:
                 continue
             for subgraph in node.subgraphs:
-                if old in subgraph._captures:
+                if old in subgraph.links.captures:
                     subgraph.redirect(old, new, spared)
-            self._move_edge(node, old, new)
-        if old in self._returned:
-            self.return_values([new if value is old else value for value in self.outputs], self.ports)
+            self._swap_operand(node, old, new)
+        if old in self.links.returned:
+            self.outputs = _swapped(self.outputs, old, new)
+            self.links.move_return(old, new)
+            if self.owner is not None:
+                self.owner.refresh_types()
 
-    def _discard(self, *items: Node | Value) -> None:
-        read: list[Value | None] = []
-        for item in items:
-            if isinstance(item, Node):
-                read += [*item.inputs, *item.dependencies] if item.subgraphs else item.inputs
-                self._forget_back_edges(item)
-            elif item.const is None:
-                self.inputs = tuple(value for value in self.inputs if value is not item)
-            self._wiring.discard(item)
-        self._order = None
-        self._release(read)
-
-    # Keeping the DiGraph in step
-
-    def _readers(self, value: Value) -> Iterator[Node]:
-        producer = value.producer if value.graph is self else None
-        successors = self._wiring.after.get(producer or value, {})
-        for node in successors:
-            # An edge from a node may stand for another of its results, or for a control input.
-            if producer is None or value in node.inputs or any(value in g._captures for g in node.subgraphs):
-                yield node
-        if value in self._loop_readers:
-            yield from (node for node in dict.fromkeys(self._loop_readers[value]) if node not in successors)
-
-    def _vertex(self, value: Value) -> Vertex:
-        """What stands for a value in the DiGraph. One from outside is captured on the way."""
-        if value.graph is self:
-            return value.producer or value
-        if value not in self._captures:
-            self._captures[value] = None
-            self._wiring.add((value,))
-            if (owner := self.owner) is not None and owner in owner.graph:
-                owner.graph._link(owner)
-        return value
-
-    def _link(self, node: Node) -> None:
-        self._wiring.connect(map(self._vertex, node.dependencies), node)
-        if node.controls:
-            self._wiring.connect(node.controls, node)
-        for index in node.back_edges:
-            self._loop_readers.setdefault(node.input(index), []).append(node)
-        self._order = None
-
-    def _move_edge(self, node: Node, old: Value, new: Value) -> None:
+    def _swap_operand(self, node: Node, old: Value, new: Value) -> None:
         """Where one edge stands for `old` alone, only it moves: the node may have thousands of others."""
-        inputs = tuple([new if value is old else value for value in node.inputs])
+        inputs = _swapped(node.inputs, old, new)
         if node.subgraphs or node.controls or node.back_edges or (old.producer and old.producer.outputs[1:]):
             self.rewire(node, inputs, node.controls)
             return
-        self._wiring.cut(self._vertex(old), node)
-        self._wiring.connect((self._vertex(new),), node)
-        node.inputs, self._order = inputs, None
-        self._release((old,))
+        self.links.move_edge(node, old, new)
+        node.inputs = inputs
+        self.links.release((old,))
         node.refresh_types()
 
-    def _forget_back_edges(self, node: Node) -> None:
-        for index in node.back_edges:
-            value = node.input(index)
-            self._loop_readers[value].remove(node)
-            if not self._loop_readers[value]:
-                del self._loop_readers[value]
 
-    def _release(self, values: Iterable[Value | None]) -> None:
-        """Stop capturing those of the values that nothing here reads any more."""
-        for value in values if self._captures else ():
-            if value is not None and value in self._captures and not self.is_used(value):
-                del self._captures[value]
-                self._wiring.discard(value)
-                if (owner := self.owner) is not None and owner in owner.graph:
-                    owner.graph._wiring.disconnect(owner)
-                    owner.graph._link(owner)
-                    owner.graph._release([value])
+def _swapped(items: tuple[T, ...], old: T, new: T) -> tuple[T, ...]:
+    """There may be thousands, so Python does not loop over them."""
+    swapped, index = list(items), -1
+    for _ in range(items.count(old)):
+        swapped[index := items.index(old, index + 1)] = new
+    return tuple(swapped)

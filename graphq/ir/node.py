@@ -256,8 +256,12 @@ class Node:
 
     def refresh_types(self) -> None:
         """After a change of operands, drop the inferred types that no longer hold, here and downstream."""
-        if all(output._type is None for output in self.outputs):
-            return
+        for output in self.outputs:
+            if output._type is not None:
+                self._drop_stale_types()
+                return
+
+    def _drop_stale_types(self) -> None:
         stale = self.outputs
         if len(self.inputs) <= _MOST_OPERANDS_INFERRED_AGAIN:
             for value in self.dependencies:

@@ -41,24 +41,25 @@ class Tensor:
 class LazyTensor(Tensor):
     """A constant that is produced when needed and not kept, so that weights stream one at a time."""
 
-    __slots__ = ("_produce",)
+    __slots__ = ("_produce", "_remembered")
 
     _REMEMBERED_SIZE = 64
     """Scales, axes and shapes are read again and again, and cost nothing to keep."""
 
     def __init__(self, dtype: DTypeLike, shape: tuple[int, ...], produce: Callable[[], Array]) -> None:
         self.dtype, self.shape, self._produce = np.dtype(dtype), shape, produce
+        self._remembered: Array | None = None
 
     def numpy(self) -> Array:
-        if hasattr(self, "_array"):
-            return self._array
+        if self._remembered is not None:
+            return self._remembered
         array = _read_only(np.asarray(self._produce()))
         if array.size <= self._REMEMBERED_SIZE:
-            self._array = array
+            self._remembered = array
         return array
 
 
 def _read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

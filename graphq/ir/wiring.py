@@ -23,7 +23,11 @@ else:
 
 
 class Wiring(_DiGraph):
-    """A DiGraph with quick edits: networkx's own spend most of their time on attributes, unused here."""
+    """A DiGraph with quick edits: networkx's own spend most of their time on attributes, unused here.
+
+    They write its private dictionaries. So pyproject.toml bounds networkx's version, and a test holds
+    the result against a DiGraph that is edited through the public interface.
+    """
 
     _succ: _Adjacency
     _pred: _Adjacency
@@ -33,6 +37,7 @@ class Wiring(_DiGraph):
         super().__init__()
         del self.__networkx_cache__  # the edits below would leave it stale
         self.after, self.before = self._succ, self._pred
+        self._order: tuple[Node, ...] | None = None
         self._levels: dict[Vertex, int] | None = None
         """They never fall along an edge. Kept only once `leads_to` is used, so rules do not pay for them."""
 
@@ -41,15 +46,16 @@ class Wiring(_DiGraph):
         for vertex in vertices:
             if vertex not in after:
                 after[vertex], before[vertex], attributes[vertex] = {}, {}, {}
+                if type(vertex) is not Value:
+                    self._order = None
 
-    def connect(self, sources: Iterable[Vertex], target: Node) -> None:
-        after, into_target = self.after, self.before[target]
-        for source in sources:
-            if source not in after:
-                self.add((source,))
-            after[source][target] = into_target[source] = {}
-            if self._levels is not None:
-                self._lift(target, self._levels.get(source, 0) + (not after[target]), self._levels)
+    def connect(self, source: Vertex, target: Node) -> None:
+        after, self._order = self.after, None
+        if source not in after:
+            self.add((source,))
+        after[source][target] = self.before[target][source] = {}
+        if self._levels is not None:
+            self._lift(target, self._levels.get(source, 0) + (not after[target]), self._levels)
 
     def leads_to(self, start: Node, end: Node) -> bool:
         """Whether there is a path. Only the levels between the two are searched."""
@@ -76,25 +82,34 @@ class Wiring(_DiGraph):
 
     def cut(self, source: Vertex, target: Node) -> None:
         del self.after[source][target], self.before[target][source]
+        self._order = None
 
     def disconnect(self, target: Node) -> None:
         """Remove every edge into a node."""
         for source in self.before[target]:
             del self.after[source][target]
         self.before[target].clear()
+        self._order = None
 
     def discard(self, vertex: Vertex) -> None:
-        if vertex in self.after:
-            for source in self.before.pop(vertex):
-                del self.after[source][vertex]
-            for target in self.after.pop(vertex):
-                del self.before[target][vertex]
+        after, before = self.after, self.before
+        if vertex in after:
+            for source in before.pop(vertex):
+                del after[source][vertex]
+            for target in after.pop(vertex):
+                del before[target][vertex]
             del self._node[vertex]
+            self._order = None
             if self._levels is not None:
                 self._levels.pop(vertex, None)
 
     def running_order(self) -> tuple[Node, ...]:
         """Unlike networkx's topological sort, this leaves nodes that are in order as they are."""
+        if self._order is None:
+            self._order = self._sorted()
+        return self._order
+
+    def _sorted(self) -> tuple[Node, ...]:
         placed: dict[Any, None] = {vertex: None for vertex in self.before if type(vertex) is Value}
         leaves, ready = len(placed), placed.keys()
         for vertex, sources in self.before.items():

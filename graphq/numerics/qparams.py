@@ -144,7 +144,7 @@ class QParams:
         return (*arrays, self.axis, self.block_size)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, QParams) and self._identity() == other._identity()
+        return other is self or (isinstance(other, QParams) and self._identity() == other._identity())
 
     def __hash__(self) -> int:
         return hash(self._identity())

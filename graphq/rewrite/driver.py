@@ -135,12 +135,14 @@ class _Run:
         for observer in self._observers:
             if not observer.allow_rewrite(rule, node):
                 return None
-        generation = 1 + min([self._generations.pop(each, 0) for each in proposal.matched])
+        generations, generation = self._generations, 1
+        if generations:
+            generation += min([generations.pop(each, 0) for each in proposal.matched])
         self._count(rule, node, generation)
         readers = [reader for value in proposal.old for reader in value.users]
         made = proposal.builder.replace(proposal.old, proposal.new)
         for each in made:
-            self._generations[each] = generation
+            generations[each] = generation
         return made + readers
 
     def _offer_observed(self, rule: Rule, node: Node) -> list[Node] | None:

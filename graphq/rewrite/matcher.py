@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from graphq.dialects import Trait, attribute_defaults, has_trait
 from graphq.dialects.qdq import qparams_of
@@ -28,7 +29,8 @@ from graphq.rewrite.patterns import (
 )
 
 
-class Match(NamedTuple):
+@dataclass(slots=True)
+class Match:
     """Never changed in place, so that backtracking has nothing to undo."""
 
     bindings: Mapping[str | Call, Any]
@@ -157,12 +159,12 @@ class Matcher:
             elif not same(wanted, found):
                 self.fail(match, "{!r} has {}={!r}, not {!r}", node, name, found, wanted)
                 return None
-        others = {name: attr for name, attr in node.attrs.items() if name not in pattern.attributes}
         if pattern.other_attributes:
+            others = {name: attr for name, attr in node.attrs.items() if name not in pattern.attributes}
             captured.append((pattern.other_attributes.name, others))
         else:
-            for name, attr in others.items():
-                if name not in defaults or not same(defaults[name], attr):
+            for name, attr in node.attrs.items():
+                if name not in pattern.attributes and not (name in defaults and same(defaults[name], attr)):
                     self.fail(match, "{!r} has {}={!r}, which the pattern does not mention", node, name, attr)
                     return None
         return self._bind_all(captured, match)

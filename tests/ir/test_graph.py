@@ -191,8 +191,8 @@ def test_depth_needs_no_recursion():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda graph, x: graph._discard(x["a"].producer), "reads %a, which is not defined there"),
-        (lambda graph, x: graph._discard(x["y"].producer), "output 'y' is %y, which is not defined"),
+        (lambda graph, x: graph.links.discard(x["a"].producer), "reads %a, which is not defined there"),
+        (lambda graph, x: graph.links.discard(x["y"].producer), "output 'y' is %y, which is not defined"),
         (lambda graph, x: graph.rewire(x["b"].producer, [x["e"]], ()), "reads %e, which is not defined"),
         (lambda graph, x: graph.rewire(x["a"].producer, [x["y"]], ()), "cycle"),
         (lambda graph, x: graph.redirect(x["y"], x["c"]), r"declared as float32\[2,3\] but is bool"),

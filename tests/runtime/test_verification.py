@@ -51,7 +51,7 @@ class LoseNode(Pass):
     keeps = LOSSY
 
     def apply(self, model):
-        model.graph._discard(model.graph.nodes[0])
+        model.graph.links.discard(model.graph.nodes[0])
         return True
 
 

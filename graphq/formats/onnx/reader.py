@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import AttributeProto
@@ -33,6 +34,9 @@ from graphq.ir.cloning import bulk_allocation
 
 _CONSTANT = Op("", "Constant")
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
+
+_Scope: TypeAlias = MutableMapping[str, Value | None]
+"""What each name stands for. The empty one is an omitted operand."""
 
 
 def from_proto(
@@ -96,16 +100,14 @@ class _Reader:
         _check_text(self._context.names)
         return graph
 
-    def _subgraph(self, proto: onnx.GraphProto, outer: Mapping[str, Value]) -> Graph:
+    def _subgraph(self, proto: onnx.GraphProto, outer: _Scope) -> Graph:
         self._depth += 1
         limits.check_nesting(self._depth)
         graph = self._graph(proto, outer, {})
         self._depth -= 1
         return graph
 
-    def _graph(
-        self, proto: onnx.GraphProto, outer: Mapping[str, Value], left_in_file: Mapping[int, Region]
-    ) -> Graph:
+    def _graph(self, proto: onnx.GraphProto, outer: _Scope, left_in_file: Mapping[int, Region]) -> Graph:
         _check_text([proto.name])
         graph = Graph(self._context, proto.name)
         stored = {
@@ -118,8 +120,9 @@ class _Reader:
             if self._inputs_override or info.name not in stored:
                 local[info.name] = graph.add_input(info.name)
                 local[info.name].default = stored.pop(info.name, None)
-        for name, tensor in stored.items():
-            local[name] = graph.declare(Value(graph, name, const=tensor))
+        constants = {name: Value(graph, name, const=tensor) for name, tensor in stored.items()}
+        graph.declare_all(constants.values())
+        local |= constants
         for sparse in proto.sparse_initializer:
             local[sparse.values.name] = graph.declare(Value(graph, sparse.values.name))
         scope = self._add_nodes(graph, proto.node, local, outer)
@@ -148,27 +151,27 @@ class _Reader:
         graph: Graph,
         protos: Sequence[onnx.NodeProto],
         local: dict[str, Value],
-        outer: Mapping[str, Value],
-    ) -> Mapping[str, Value]:
+        outer: _Scope,
+    ) -> _Scope:
         """Results come first, so that the nodes may be stored in any order."""
         self._node_count += len(protos)
         limits.check_node_count(self._node_count)
         # A slice of a repeated field is made in one call, where iterating over it ends in an exception.
-        protos = protos[:]
-        results = [tuple([Value(graph, name) for name in proto.output[:]]) for proto in protos]
-        for outputs in results:
-            for value in outputs:
-                if value.name and local.setdefault(value.name, value) is not value:
-                    raise InputError(f"the tensor {value.name!r} is defined twice")
-        scope = {**outer, **local} if outer else local
+        protos, results = protos[:], []
+        for proto in protos:
+            outputs = []
+            for name in proto.output[:]:
+                outputs.append(value := Value(graph, name))
+                if name and local.setdefault(name, value) is not value:
+                    raise InputError(f"the tensor {name!r} is defined twice")
+            results.append(tuple(outputs))
+        scope: _Scope = ChainMap({**local}, outer) if outer else {**local, "": None}
         graph.insert_all([self._node(graph, x, y, scope) for x, y in zip(protos, results, strict=True)])
         return scope
 
-    def _node(
-        self, graph: Graph, proto: onnx.NodeProto, outputs: tuple[Value, ...], scope: Mapping[str, Value]
-    ) -> Node:
+    def _node(self, graph: Graph, proto: onnx.NodeProto, outputs: tuple[Value, ...], scope: _Scope) -> Node:
         try:
-            inputs = tuple([scope[name] if name else None for name in proto.input[:]])
+            inputs = tuple(map(scope.__getitem__, proto.input[:]))
         except KeyError as missing:
             raise InputError(
                 f"{proto.op_type} node {proto.name!r} reads {missing}, which nothing defines"
@@ -184,7 +187,7 @@ class _Reader:
             outputs[0].const = constant_contents(attrs)
         return node
 
-    def _attribute(self, proto: AttributeProto, scope: Mapping[str, Value]) -> Any:
+    def _attribute(self, proto: AttributeProto, scope: _Scope) -> Any:
         if not proto.ref_attr_name:
             match proto.type:
                 case AttributeProto.TENSOR:
@@ -217,11 +220,12 @@ def _declare(value: Value, info: onnx.ValueInfoProto) -> None:
     value.declared, value.source = decode_type(info.type), info
 
 
-def _add_outputs(graph: Graph, ports: Sequence[Port], scope: Mapping[str, Value]) -> None:
+def _add_outputs(graph: Graph, ports: Sequence[Port], scope: _Scope) -> None:
+    values = []
     for port in ports:
-        if port.name not in scope:
+        if (value := scope.get(port.name)) is None:
             raise InputError(f"nothing defines the output {port.name!r}")
-        value = scope[port.name]
+        values.append(value)
         if value.producer is not None and value.graph is graph:
             value.declared = port.declared.refined_by(value.declared)
-    graph.return_values([scope[port.name] for port in ports], ports)
+    graph.return_values(values, ports)

@@ -1,5 +1,6 @@
 """Tensors that stay in their proto, or in their file, until they are needed."""
 
+import math
 import sys
 from functools import cache, partial
 from typing import Any
@@ -28,28 +29,28 @@ class StoredTensor(LazyTensor):
     def __init__(self, proto: TensorProto, files: ExternalFiles, region: Region | None = None) -> None:
         dtype, shape = numpy_dtype(proto.data_type), tuple(proto.dims[:])
         limits.check_tensor_size(proto.name, shape, dtype.itemsize)
-        self.dtype, self.shape = dtype, shape
+        length = _raw_length(dtype, shape)
         if proto.data_location == TensorProto.EXTERNAL:
-            region = _locate(proto, files, raw_length(self))
+            region = _locate(proto, files, length)
             proto = without(proto, "external_data", "raw_data")
             proto.data_location = TensorProto.DEFAULT
         # Not a bound method: that cycle would keep the whole file's proto alive until the next collection.
-        super().__init__(dtype, shape, partial(_decode, proto, region))
+        super().__init__(dtype, shape, partial(_decode, proto, region, dtype, shape))
         self.proto, self.region = proto, region
-        if not self._is_complete():
+        if not self._is_complete(length):
             raise InputError(f"tensor {proto.name!r} does not hold the {self.size} values of its shape")
 
     @property
     def is_raw(self) -> bool:
         return self.region is not None or self.proto.HasField("raw_data")
 
-    def _is_complete(self) -> bool:
+    def _is_complete(self, length: int) -> bool:
         if self.is_raw:
-            length = len(self.proto.raw_data) if self.region is None else self.region.length
-            return length == raw_length(self) and not (self.dtype.hasobject and self.size)
+            held = len(self.proto.raw_data) if self.region is None else self.region.length
+            return held == length and not (self.dtype.hasobject and self.size)
         held = len(getattr(self.proto, helper.tensor_dtype_to_field(self.proto.data_type)))
         if _bits(self.dtype) < 8:
-            return held in (self.size, raw_length(self))
+            return held in (self.size, length)
         return held == self.size * (2 if self.dtype.kind == "c" else 1)
 
 
@@ -68,7 +69,11 @@ def description(tensor: Tensor) -> TensorProto:
 
 
 def raw_length(tensor: Tensor) -> int:
-    return -(-tensor.size * _bits(tensor.dtype) // 8)
+    return _raw_length(tensor.dtype, tensor.shape)
+
+
+def _raw_length(dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
+    return -(-math.prod(shape) * _bits(dtype) // 8)
 
 
 def raw_bytes(tensor: Tensor) -> bytes | bytearray | memoryview:
@@ -109,6 +114,7 @@ def _bits(dtype: np.dtype[Any]) -> int:
     )
 
 
+@cache
 def _is_laid_out_alike(dtype: np.dtype[Any]) -> bool:
     return _bits(dtype) >= 8 and sys.byteorder == "little"
 
@@ -120,12 +126,11 @@ def _inline(proto: TensorProto, region: Region | None) -> TensorProto:
     return proto
 
 
-def _decode(proto: TensorProto, region: Region | None) -> Array:
-    dtype = numpy_dtype(proto.data_type)
+def _decode(proto: TensorProto, region: Region | None, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     try:
         if (region is not None or proto.HasField("raw_data")) and _is_laid_out_alike(dtype):
             raw = proto.raw_data if region is None else region.read()
-            return np.frombuffer(raw, dtype).reshape(proto.dims[:])
+            return np.ndarray(shape, dtype, raw)
         return numpy_helper.to_array(_inline(proto, region))
     except InputError:
         raise

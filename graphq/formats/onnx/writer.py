@@ -24,6 +24,8 @@ from graphq.formats.onnx.tensors import encode_tensor
 from graphq.ir import Function, Graph, Model, Node, Tensor, Type, Value
 
 StoreTensor = Callable[[Tensor], onnx.TensorProto]
+_Taken = dict[str, None]
+"""The names in scope, innermost last."""
 
 _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS = 4
 _FIRST_IR_VERSION_WITH_FUNCTIONS = 8
@@ -44,7 +46,7 @@ def to_proto(model: Model, store: StoreTensor = encode_tensor) -> onnx.ModelProt
     if model.functions:
         proto.ir_version = max(proto.ir_version, _FIRST_IR_VERSION_WITH_FUNCTIONS)
     writer = _Writer(store, lists_constants=proto.ir_version < _FIRST_IR_VERSION_WITH_PLAIN_INITIALIZERS)
-    writer.graph(model.graph, proto.graph, set())
+    writer.graph(model.graph, proto.graph, {})
     for function in model.functions:
         writer.function(function, proto.functions.add())
     return proto
@@ -101,21 +103,30 @@ def _info(name: str, known: Type, source: onnx.ValueInfoProto | None) -> onnx.Va
     return info
 
 
+class _Names(dict[Value | None, str]):
+    def __missing__(self, value: Value | None) -> str:
+        """An omitted operand, or a sparse initializer, which the graph's source still holds."""
+        return "" if value is None else value.name
+
+
 class _Writer:
     def __init__(self, store: StoreTensor, lists_constants: bool) -> None:
         self._store = store
         self._lists_constants = lists_constants
-        self._names: dict[Value | None, str] = {None: ""}
+        self._names = _Names()
 
-    def graph(self, graph: Graph, proto: onnx.GraphProto, outer: set[str]) -> None:
+    def graph(self, graph: Graph, proto: onnx.GraphProto, taken: _Taken) -> None:
         source: GraphSource = graph.source or _NO_SOURCE
         proto.CopyFrom(source.rest)
         proto.name = graph.name or "graph"
         constants = graph.constants
         # An old subgraph could hold constants only as nodes: an input would change its signature.
         as_nodes = self._lists_constants and graph.owner is not None
-        sparse = {tensor.values.name for tensor in proto.sparse_initializer}
-        returned = self._body(graph, proto, outer | sparse, constants, as_nodes)
+        outer_names = len(taken)
+        taken |= dict.fromkeys(tensor.values.name for tensor in proto.sparse_initializer)
+        returned = self._body(graph, proto, taken, constants, as_nodes)
+        while len(taken) > outer_names:  # a sibling may use them again
+            taken.popitem()
         for value in _in_order(
             graph.inputs if as_nodes else (*graph.inputs, *constants), source.initializers
         ):
@@ -140,7 +151,7 @@ class _Writer:
             proto.CopyFrom(function.source)
         proto.domain, proto.name = function.op
         _set_opsets(proto, graph.context.opsets)
-        proto.output.extend(self._body(graph, proto, set(), graph.constants, constants_as_nodes=True))
+        proto.output.extend(self._body(graph, proto, {}, graph.constants, constants_as_nodes=True))
         proto.input.extend(self._names[value] for value in graph.inputs)
         self._describe(graph, graph.inputs, proto)
 
@@ -148,20 +159,19 @@ class _Writer:
         self,
         graph: Graph,
         proto: onnx.GraphProto | onnx.FunctionProto,
-        outer: set[str],
+        taken: _Taken,
         constants: list[Value],
         constants_as_nodes: bool,
     ) -> list[str]:
         """Write the nodes, and give the names under which the outputs are returned."""
-        taken = set(outer)
         results = [value for node in graph.nodes for value in node.outputs]
         returned = self._assign_names(graph, [*constants, *results], taken)
         for value in constants if constants_as_nodes else ():
             contents = _attribute("value", value.const, None, self._store)
             proto.node.add(op_type="Constant", output=[self._names[value]], attribute=[contents])
-        node_names: set[str] = set()
+        node_names, add_node = _Taken(), proto.node.add
         for node in graph.nodes:
-            written = proto.node.add()
+            written = add_node()
             self._node(node, written, taken)
             if node.name:  # ONNX Runtime refuses a repeated node name
                 written.name = _claim(node.name, node_names)
@@ -170,7 +180,7 @@ class _Writer:
                 proto.node.add(op_type="Identity", input=[self._names[value]], output=[name])
         return returned
 
-    def _assign_names(self, graph: Graph, values: list[Value], taken: set[str]) -> list[str]:
+    def _assign_names(self, graph: Graph, values: list[Value], taken: _Taken) -> list[str]:
         """The interface gets its names first. A clash among the others is settled with a suffix."""
         names = self._names
         for value in graph.inputs:
@@ -185,13 +195,13 @@ class _Writer:
                     names.setdefault(value, by_port[port.name])
         for value in values:
             if value not in names:
-                names[value] = value.name and _claim(value.name, taken)
+                name = value.name
+                names[value] = name and _claim(name, taken)
         return [by_port[port.name] for port in graph.ports]
 
-    def _node(self, node: Node, proto: onnx.NodeProto, taken: set[str]) -> None:
+    def _node(self, node: Node, proto: onnx.NodeProto, taken: _Taken) -> None:
         source, names = node.source, self._names
-        inputs = [names.get(value) or self._unlisted(value) for value in node.inputs]
-        outputs = [names[value] for value in node.outputs]
+        inputs, outputs = [*map(names.__getitem__, node.inputs)], [*map(names.__getitem__, node.outputs)]
         if source is not None and (not (node.attrs or source.attribute) or _has_plain_attributes(node)):
             proto.CopyFrom(source)
         else:
@@ -206,11 +216,7 @@ class _Writer:
         if proto.output[:] != outputs:
             proto.output[:] = outputs
 
-    def _unlisted(self, value: Value | None) -> str:
-        """An omitted operand, or a sparse initializer, which the graph's source still holds."""
-        return "" if value is None else value.name
-
-    def _attributes(self, node: Node, proto: onnx.NodeProto, taken: set[str]) -> None:
+    def _attributes(self, node: Node, proto: onnx.NodeProto, taken: _Taken) -> None:
         known = _schema_of(node)
         read = {} if node.source is None else {each.name: each for each in node.source.attribute}
         for name, attr in node.attrs.items():
@@ -238,7 +244,8 @@ class _Writer:
         values = [*leaves, *(value for node in graph.nodes for value in node.outputs)]
         names = self._names
         infos = {names[x]: _info(names[x], x.declared, x.source) for x in values if x.source is not None}
-        for value in filter(_needs_stated_type, values):
+        made = (value for node in graph.nodes if node.origin for value in node.outputs)
+        for value in filter(_needs_stated_type, made):
             infos[names[value]] = _info(names[value], Type(value.dtype, value.shape), None)
         entries = (graph.source or _NO_SOURCE).value_info
         named: dict[str, Value] = {}
@@ -254,17 +261,17 @@ class _Writer:
 
 
 def _needs_stated_type(value: Value) -> bool:
-    """Other tools cannot infer what a declared operator gives, or a function that may hold one."""
+    """Other tools cannot infer what a new declared operator gives, or a function that may hold one."""
     node = value.producer
-    if node is None or node.origin is None or value.source is not None or is_standard(node.op):
+    if node is None or value.source is not None or is_standard(node.op):
         return False
     is_opaque = node.op in DECLARED or node.graph.context.callee(node) is not None
     return is_opaque and bool(value.name) and not value.is_output and value.dtype is not None
 
 
-def _claim(wanted: str, taken: set[str]) -> str:
+def _claim(wanted: str, taken: _Taken) -> str:
     name, suffix = wanted, len(taken)
     while name in taken:
         name, suffix = f"{wanted}_{suffix}", suffix + 1
-    taken.add(name)
+    taken[name] = None
     return name
