@@ -6,6 +6,7 @@ from graphq.calibrate.growth import dynamic_axes
 from graphq.calibrate.watch import Watch
 from graphq.ir import Model
 from graphq.layers import Layer, Linear, Lookup
+from graphq.plan.npu import quantizable_values
 from graphq.plan.regions import integer_regions
 from graphq.plan.selection import computes_in_integers, schemes_in_play
 from graphq.recipe import Settings
@@ -25,6 +26,8 @@ def watch_for(model: Model, layers: Sequence[Layer], settings: Settings, samples
     values = []
     if any(scheme.needs_ranges for scheme in in_play) and settings.mode != "dynamic":
         values = [*(layer.input for layer in layers), *integer_regions(model, layers, settings).values()]
+    if settings.target.is_npu:
+        values += quantizable_values(model)
     in_integers = computes_in_integers(settings)
     linear = [layer.window for layer in layers if isinstance(layer, Linear)]
     # A subgraph's values come without their shapes, which a convolution's patches need.

@@ -108,6 +108,15 @@ class Planner:
         last = [max(entry.steps, key=entry.steps.__getitem__) for entry in self.table]
         return self.cheapest().changed_to(last, Reason.FLOOR)
 
+    def widest(self) -> Plan | None:
+        """On an NPU, 16 bits throughout. That is tried before any layer falls back to float."""
+        if not self._context.settings.target.is_npu:
+            return None
+        steps = ({x: step for x, step in entry.steps.items() if x.scheme.for_npu} for entry in self.table)
+        first = self.cheapest()
+        last = [max(x, key=x.__getitem__, default=y) for x, y in zip(steps, first.candidates, strict=True)]
+        return first.changed_to(last, Reason.FLOOR)
+
     def most_precise(self) -> Plan:
         """Everything in float, but for the one candidate that has the least error."""
         plan = self.in_float()

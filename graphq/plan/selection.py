@@ -17,6 +17,8 @@ from graphq.schemes import Group, Reason, Scheme, schemes
 
 _LARGE_CONSTANT = 4096
 _FEW_CHANNELS = 1 / 16
+_STEPS_OFF_AN_NPU = 1000
+"""A float layer may split the graph there, so any number of others get 16 bits first."""
 
 
 class Selection(NamedTuple):
@@ -61,15 +63,15 @@ def allowed_schemes(nodes: Sequence[Node], settings: Settings) -> dict[Scheme, i
         return {known[name]: 0}
     if mode == "auto" and any(map(settings.asks_for_activations, nodes)):
         mode = "static"
-    return {scheme: scheme.steps[mode] for scheme in known.values() if mode in scheme.steps}
+    allowed = {x: x.steps[mode] for x in known.values() if mode in x.steps and _suits(x, settings)}
+    return allowed | {known["float"]: _STEPS_OFF_AN_NPU} if settings.target.is_npu else allowed
 
 
 def schemes_in_play(settings: Settings) -> list[Scheme]:
     """Those of the mode, whatever the recipe pins, and those that it pins."""
     pinned = {override.scheme for override in settings.recipe.layers}
-    return [
-        x for x in schemes(settings.target.format).values() if settings.mode in x.steps or x.name in pinned
-    ]
+    known = schemes(settings.target.format).values()
+    return [x for x in known if (settings.mode in x.steps and _suits(x, settings)) or x.name in pinned]
 
 
 def computes_in_integers(settings: Settings) -> bool:
@@ -84,6 +86,10 @@ def has_integer_weight(node: Node) -> bool:
 def dequantizer_of(value: Value) -> Node | None:
     """The DequantizeLinear whose result this value is, perhaps rearranged."""
     return _origin(value).made_by("DequantizeLinear")
+
+
+def _suits(scheme: Scheme, settings: Settings) -> bool:
+    return scheme.name == "float" or scheme.for_npu == settings.target.is_npu
 
 
 def _is_quantizer(node: Node) -> bool:

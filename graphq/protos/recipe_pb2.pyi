@@ -199,7 +199,7 @@ class Weights(_message.Message):
     def __init__(self, type: _Optional[_Union[Type, str]] = ..., symmetric: bool = ..., granularity: _Optional[_Union[Weights.Granularity, str]] = ..., rounding: _Optional[_Union[Weights.Rounding, str]] = ..., correct_bias: bool = ..., fold_at_load: bool = ..., block_size: _Optional[int] = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("version", "base", "activations", "weights", "layer_ops", "types", "symmetric_only", "saturates", "quantize_results", "float_bias", "operators", "whole_blocks", "lowering", "speeds", "domains")
+    __slots__ = ("version", "base", "activations", "weights", "layer_ops", "types", "symmetric_only", "saturates", "quantize_results", "float_bias", "operators", "whole_blocks", "lowering", "speeds", "domains", "quantized_ops")
     class Operators(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         QDQ: _ClassVar[Target.Operators]
@@ -223,6 +223,7 @@ class Target(_message.Message):
     LOWERING_FIELD_NUMBER: _ClassVar[int]
     SPEEDS_FIELD_NUMBER: _ClassVar[int]
     DOMAINS_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZED_OPS_FIELD_NUMBER: _ClassVar[int]
     version: int
     base: str
     activations: Activations
@@ -238,7 +239,8 @@ class Target(_message.Message):
     lowering: str
     speeds: Speeds
     domains: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layer_ops: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Type, str]]] = ..., symmetric_only: bool = ..., saturates: bool = ..., quantize_results: bool = ..., float_bias: bool = ..., operators: _Optional[_Union[Target.Operators, str]] = ..., whole_blocks: bool = ..., lowering: _Optional[str] = ..., speeds: _Optional[_Union[Speeds, _Mapping]] = ..., domains: _Optional[_Iterable[str]] = ...) -> None: ...
+    quantized_ops: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layer_ops: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Type, str]]] = ..., symmetric_only: bool = ..., saturates: bool = ..., quantize_results: bool = ..., float_bias: bool = ..., operators: _Optional[_Union[Target.Operators, str]] = ..., whole_blocks: bool = ..., lowering: _Optional[str] = ..., speeds: _Optional[_Union[Speeds, _Mapping]] = ..., domains: _Optional[_Iterable[str]] = ..., quantized_ops: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Speeds(_message.Message):
     __slots__ = ("float_product", "integer_product", "element", "operator_start")

@@ -37,7 +37,8 @@ def describe(
     report.layers |= dict.fromkeys(given, ("the model's own ranges",))
     report.recipe = recipe_text(settings.recipe, emitter.pins(plan.candidates))
     report.warnings += _warnings(model, emitter.tensors(plan.candidates), settings)
-    if any(x.scheme.computes_in_integers and x.scheme.opset(model, settings) > 13 for x in plan.candidates):
+    integers = (x.scheme for x in plan.candidates if x.scheme.computes_in_integers and not x.scheme.for_npu)
+    if any(scheme.opset(model, settings) > 13 for scheme in integers):
         report.notes.append("ONNX Runtime has no 16-bit kernels, so those layers run slowly in it.")
     return report
 

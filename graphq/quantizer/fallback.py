@@ -56,24 +56,31 @@ class Fallback:
             return first
         failed, margin_db = _Trial(first, comparison.headroom_db), 0.0
         while (found := self._tighten(failed, margin_db)).headroom_db >= margin_db:
-            for plan in dict.fromkeys([self._planner.with_overhead(found.plan), found.plan]):
+            plans = [self._planner.with_overhead(found.plan), found.plan]
+            if (widest := self._planner.widest()) and len(found.plan.quantized) < len(widest.quantized):
+                plans.insert(0, widest)
+            for plan in dict.fromkeys(plans):
                 if (headroom := self._confirmation.compare(self.build(plan.candidates)).headroom_db) >= 0:
                     return plan
             # The search's samples flatter the model, so more is asked of them.
             margin_db = found.headroom_db + min(max(-headroom, _MIN_STEP_DB), _MAX_STEP_DB)
             failed = found
-        return found.plan
+        widest = self._planner.widest()
+        is_met = widest and not self._confirmation.compare(self.build(widest.candidates)).shortfall
+        return widest if widest and is_met else found.plan
 
     def _tighten(self, failed: _Trial, goal_db: float) -> _Trial:
         """The cheapest plan found that has this headroom on the search's samples, or else the last tried."""
         planner, passed, last, start = self._planner, None, failed, failed
-        refinements, is_traced = 0, False
+        refinements, is_traced, widest = 0, False, planner.widest()
         for _ in progress(range(_MAX_TRIALS), "Falling back to meet the floor"):
             step_db = min(max(goal_db + _AIM_DB - last.headroom_db, -_MAX_STEP_DB), _MAX_STEP_DB)
             limit, high = planner.error(last.plan) / _power(step_db), planner.error(failed.plan)
             if passed is None:
                 plan = planner.cheapest(min(limit, high / _power(_MIN_STEP_DB)))
                 plan = plan if plan.quantized else planner.most_precise()
+                if widest and len(plan.quantized) < len(widest.quantized) and planner.error(widest) < high:
+                    plan = widest
             else:
                 low = planner.error(passed.plan)
                 plan = planner.cheapest(limit if low < limit < high else math.sqrt(low * high))

@@ -18,6 +18,7 @@ from graphq.formats.samples.recipes import merge_preprocessing
 from graphq.ir import Model
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
+from graphq.quantizer.npu import NpuJob, fit_to_npu
 from graphq.quantizer.onnx import quantize_onnx
 from graphq.quantizer.report import Result
 from graphq.quantizer.tflite import LiteJob, fit_to_litert, require_floats, require_lite_mode
@@ -92,8 +93,10 @@ def quantize(
 
             check_provider(provider)
         wanted = _recipe(recipe, mode, target, integer_io, calibrated=data is not None or stats is not None)
-        if load_target(name := wanted.target or DEFAULT_TARGET).format != original.format:
-            raise InputError(f"the target {name} does not run {kind}")
+        if (back_end := load_target(wanted.target or DEFAULT_TARGET)).format != original.format:
+            raise InputError(f"the target {back_end.name} does not run {kind}")
+        if back_end.is_npu:
+            fit_to_npu(wanted, has_samples=data is not None, has_statistics=stats is not None)
         if is_lite:
             fit_to_litert(wanted)
         if stats is not None and wanted.mode not in (Recipe.AUTO, Recipe.STATIC):
@@ -112,7 +115,7 @@ def quantize(
             statistics=statistics,
             provider=provider,
             client=client,
-            job_type=LiteJob if is_lite else None,
+            job_type=LiteJob if is_lite else NpuJob if back_end.is_npu else None,
         )
         if needed := oldest_onnxruntime(result.model):
             result.report.oldest_onnxruntime, result.report.oldest_onnxruntime_reason = needed

@@ -3,8 +3,10 @@
 from graphq.ir import Model, Node
 from graphq.layers import LAYER_OPS, Lookup, find_layers, layer_of
 from graphq.passes.prepare import prepare
+from graphq.passes.prepare.duplicates import MergeCommonSubexpressions
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
 from graphq.passes.quantize import normalize_layers, unfold_convolutions
+from graphq.passes.quantize.npu_forms import affine_to_gemm, batch_norm_to_affine, product_to_gemm
 from graphq.passes.quantize.standard_form import StandardizeLayers
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
@@ -12,6 +14,8 @@ from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
 from graphq.pipeline import PassManager, run_pass
 from graphq.recipe import Settings
+from graphq.rewrite import Rewrite
+from graphq.schemes import npu
 
 _OLDEST_OPSET_KEPT = 13
 """The first with a scale for each channel."""
@@ -60,6 +64,17 @@ def prepared(
 
 def prepared_for_litert(model: Model, *, all_integer: bool = False) -> Model:
     return PassManager([prepare_for_litert(all_integer=all_integer)]).run(model)
+
+
+def prepared_for_npu(model: Model, settings: Settings | None = None) -> Model:
+    """The opset is raised first, so that a Gelu or a normalization is fused and gets one quantizer."""
+    ready = prepared(PassManager([prepare(npu.OPSET)]).run(model), settings)
+    layer_names = {node.name for node in ready.graph.all_nodes() if _is_layer(node)}
+    merge = MergeCommonSubexpressions(weights=False)
+    PassManager([Rewrite(affine_to_gemm), Rewrite(product_to_gemm, batch_norm_to_affine), merge]).apply(ready)
+    _restore_names(ready, layer_names)
+    ready.make_names_unique()
+    return ready
 
 
 def _restore_names(model: Model, layer_names: set[str]) -> None:

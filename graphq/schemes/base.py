@@ -132,6 +132,8 @@ class Scheme(ABC):
     name: ClassVar[str]
     format: ClassVar[str] = "onnx"
     """Of the models whose operators it emits."""
+    for_npu: ClassVar[bool] = False
+    """Whether it is for targets that quantize every operator. The modes give those no other scheme."""
     steps: ClassVar[Mapping[str, int]] = {}
     """The modes that may choose it, each with how many steps of fallback away it lies; float lies 3 away."""
     needs_ranges: ClassVar[bool] = False

@@ -11,7 +11,7 @@ from graphq.ir import Node, Value
 from graphq.layers import Layer, token_scaled
 from graphq.numerics import QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
-from graphq.protos.recipe_pb2 import Activations
+from graphq.protos.recipe_pb2 import Activations, Type
 from graphq.schemes.base import Context
 
 _RANGE_ROWS = 4096
@@ -57,11 +57,12 @@ def input_qparams(layer: Layer, transform: InputTransform, context: Context) -> 
     return _qparams(seen, wanted, context)
 
 
-def result_qparams(value: Value, context: Context) -> QParams | None:
+def result_qparams(value: Value, context: Context, stored: Type | None = None) -> QParams | None:
     """For a value of an integer region. Its readers' settings decide, as those are about what they read."""
     maker = result_maker(value)
     own = context.settings.shared_by([maker] if maker else [])
     wanted = context.settings.shared_by(value.users).activations
+    wanted.type = stored or wanted.type
     if own.HasField("result_range"):
         wanted.range.CopyFrom(own.result_range)
     return _qparams(_distribution(value, context), wanted, context)

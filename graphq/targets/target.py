@@ -39,6 +39,11 @@ class Target:
         return self.spec.operators == recipe_pb2.Target.INTEGER
 
     @property
+    def is_npu(self) -> bool:
+        """Whether every operator runs between quantizers, and not only the layers."""
+        return bool(self.spec.quantized_ops)
+
+    @property
     def knows_its_speed(self) -> bool:
         """Whether the auto mode can go by ONNX Runtime's timings, or by the target's own speeds."""
         return self.spec.HasField("speeds") or not (self.keeps_qdq or self.is_integer_only)
@@ -65,7 +70,7 @@ class Target:
     def lowering(self, *, integer_io: bool = False) -> list[Pass]:
         """The passes that turn a graph with quantizers into what the back end runs."""
         spec, passes = self.spec, []
-        if self.is_integer_only or integer_io:
+        if self.is_integer_only or (integer_io and not self.is_npu):
             passes.append(create("move-integers"))
         passes.append(create("remove-requantize"))
         if not self.keeps_qdq:
@@ -73,7 +78,8 @@ class Target:
                 passes.append(create("avoid-saturation"))
             options = {"only_unfused": not self.is_integer_only, "x86_safe": spec.saturates}
             passes.append(create("lower-to-integers", **options))
-        passes.append(create("merge-common-subexpressions", weights=False))
+        if not self.is_npu:  # QNN gives a constant one scale, however many DequantizeLinears read it
+            passes.append(create("merge-common-subexpressions", weights=False))
         return [*passes, *parse_pipeline(spec.lowering)] if spec.lowering else passes
 
 
@@ -104,7 +110,7 @@ def load_target(name: str) -> Target:
     if own.base not in texts.keys() - {name}:
         raise InputError(f"{name}: its base {own.base!r} is no built-in target{suggest(own.base, texts)}")
     base = load_target(own.base)
-    for field in ("layer_ops", "types", "domains"):
+    for field in ("layer_ops", "types", "domains", "quantized_ops"):
         if getattr(own, field):
             del getattr(base.spec, field)[:]
     base.spec.MergeFrom(own)

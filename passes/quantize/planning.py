@@ -7,6 +7,7 @@ from graphq.ir import Model
 from graphq.passes.prepare import UpgradeOpset
 from graphq.pipeline import run_pass
 from graphq.plan import Emitter, Plan, Planner
+from graphq.plan.npu import NpuEmitter
 from graphq.plan.observing import watch_for
 from graphq.plan.selection import schemes_in_play, select_layers
 from graphq.recipe import Settings
@@ -29,4 +30,6 @@ def plan_model(model: Model, data: SampleSource | None, settings: Settings) -> t
     watch = watch_for(model, selection.layers, settings, len(samples))
     context = Context(settings, observe(model, samples, watch) if samples else Observations(), samples)
     planner = Planner(model, selection.groups, context)
-    return planner.with_overhead(planner.cheapest()), Emitter(model, context)
+    return planner.with_overhead(planner.cheapest()), (NpuEmitter if settings.target.is_npu else Emitter)(
+        model, context
+    )
