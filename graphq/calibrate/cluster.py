@@ -1,18 +1,24 @@
 """Calibration on a Dask cluster. Importing this module needs the `dask` extra."""
 
+import inspect
 import io
 import math
+import pickle
 import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphq.calibrate.observations import Observations
 from graphq.calibrate.statistics import Statistics
 from graphq.calibrate.watch import Watch
+from graphq.dialects import declare
+from graphq.dialects.declared import DECLARED
+from graphq.dialects.traits import TRAITS
 from graphq.errors import GraphqError, InputError, needing_extra
 from graphq.formats.models import load
 from graphq.formats.onnx import write_with_side_file
@@ -20,8 +26,10 @@ from graphq.ir import Array, Model
 from graphq.layers import Window
 from graphq.progress import progress
 from graphq.runtime import Feed, Session
+from graphq.runtime.declared import has_declared
 
 with needing_extra("dask"):
+    import cloudpickle
     import distributed
 
 _MAX_SHARES = 1024
@@ -69,6 +77,7 @@ class _Tapped(distributed.WorkerPlugin):
         file, side_file = io.BytesIO(), io.BytesIO()
         write_with_side_file(model, file, side_file, _WEIGHTS)
         self._files = {_MODEL: file.getvalue(), _WEIGHTS: side_file.getvalue()}
+        self._operators = _pickled_operators() if has_declared(model) else None
         self.watch, self._provider = watch, provider
         self._session: Session | None = None
 
@@ -79,6 +88,8 @@ class _Tapped(distributed.WorkerPlugin):
         """Opened by the first task, so that a refusal reaches the caller and the worker stays responsive."""
         with self._lock:
             if self._session is None:
+                if self._operators is not None:
+                    _declare_operators(self._operators)
                 with tempfile.TemporaryDirectory(prefix="graphq-") as folder:
                     for name, content in self._files.items():
                         Path(folder, name).write_bytes(content)
@@ -86,6 +97,30 @@ class _Tapped(distributed.WorkerPlugin):
                     self._session = self.watch.open(model, self._provider, threads=1)
                 self._files = {}
             return self._session
+
+
+def _pickled_operators() -> bytes:
+    """A file of rules is no module that a worker could import, so its code travels too."""
+    for declaration in DECLARED.values():
+        module = inspect.getmodule(declaration.function)
+        if module is not None and module.__spec__ is None:
+            cloudpickle.register_pickle_by_value(module)
+    try:
+        pickled: bytes = cloudpickle.dumps(
+            [(replace(x, generator=None), TRAITS[op]) for op, x in DECLARED.items()]
+        )
+    except (pickle.PicklingError, TypeError) as error:
+        raise GraphqError(f"the declared operators cannot be sent to the workers: {error}") from error
+    return pickled
+
+
+def _declare_operators(pickled: bytes) -> None:
+    try:
+        operators = pickle.loads(pickled)
+    except ImportError as error:
+        raise GraphqError(f"every worker needs what the declared operators import: {error}") from error
+    for declaration, traits in operators:
+        declare(declaration, traits)
 
 
 def _observe_share(

@@ -3,12 +3,14 @@ import pickle
 import socket
 
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 
-from graphq import GraphqError
+from graphq import GraphqError, load
 from graphq.calibrate.collection import collect_statistics
 from graphq.cli import main
+from graphq.cli.rule_files import read_rules
 from graphq.runtime.samples import read_samples
 from tests.calibrate.models import branching, feeds
 
@@ -47,6 +49,32 @@ def test_the_command_writes_the_same_file_with_a_scheduler(client, tmp_path, req
         done = CliRunner().invoke(main, [*command, "-o", str(tmp_path / name), *options])
         assert done.exit_code == 0, done.output
     assert (tmp_path / "spread").read_bytes() == (tmp_path / "local").read_bytes()
+
+
+OPERATORS = """
+import numpy as np
+from graphq.operators import composite, kernel
+
+def halved(x):
+    return x / 2
+
+@kernel("cluster", types=lambda x: x)
+def Half(x):
+    return halved(x)
+
+@composite("cluster")
+def Quarter(b, x):
+    return b["cluster"].Half(b["cluster"].Half(x))
+"""
+
+
+def test_workers_get_the_operators_of_a_file(client, tmp_path):
+    (tmp_path / "operators.py").write_text(OPERATORS)
+    read_rules([str(tmp_path / "operators.py")])
+    text = "g (float[N] x) => (float[N] y) { t = cluster.Quarter(x)  y = Neg(t) }"
+    model = load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "cluster": 1]> {text}'))
+    found = collect_statistics(model, [{"x": np.float32([-4, 8])}], client=client)
+    assert (found["y"].low, found["y"].high) == (-2, 1)
 
 
 def test_a_scheduler_that_is_not_there(monkeypatch):
