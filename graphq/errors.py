@@ -30,6 +30,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def one_line(text: object) -> str:
+    """For names that are shown without quotes: a newline in one must not start a line of its own."""
+    return str(text).replace("\n", "\\n")
+
+
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
     """Around the imports of an optional part: a missing package becomes a message that names the extra."""

@@ -16,6 +16,7 @@ from graphq.debug.causes import Cause
 from graphq.debug.layers import LayerFinding
 from graphq.debug.tables import write_csv
 from graphq.debug.wording import change_rows, decibels, kernel_summary, listed, milliseconds, outcome
+from graphq.errors import one_line
 from graphq.evaluate import Comparison
 from graphq.runtime.timing import Latency
 
@@ -66,8 +67,8 @@ def print_findings(findings: Findings, top: int) -> None:
         console.print(f"\n{which} by their own error, on {findings.layer_samples} of the samples:\n")
         headings = ["Layer", "Operator", "Own", "Accumulated", "Due to", "Kernel"]
         console.print(terminal.table(headings, map(_row, layers)))
-    if findings.unpaired:
-        console.print(f"\nNot paired with a float layer, so not measured: {', '.join(findings.unpaired)}")
+    if names := ", ".join(findings.unpaired):
+        console.print(f"\nNot paired with a float layer, so not measured: {one_line(names)}")
     for cause in findings.causes:
         _print_cause(cause)
     if not findings.causes:
@@ -123,7 +124,7 @@ def _print_cause(cause: Cause) -> None:
     console = terminal.console()
     console.print(f"\n{cause.title}", style="bold")
     _print_paragraph(cause.explanation)
-    console.print(f"  In {listed(cause.layers)}.", soft_wrap=True)
+    console.print(f"  In {one_line(listed(cause.layers))}.", soft_wrap=True)
 
 
 def _print_paragraph(text: str) -> None:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphq.cli.plain_text import escaped
+from graphq.errors import one_line
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for heading in headings:
         made.add_column(heading, overflow="fold")
     for row in rows:
-        made.add_row(*map(str, row))
+        made.add_row(*map(one_line, row))
     return made
 
 

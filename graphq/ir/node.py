@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from graphq.errors import GraphqError
+from graphq.errors import GraphqError, one_line
 from graphq.ir.tensor import Array, Tensor
 from graphq.ir.types import UNKNOWN, Shape, Type
 
@@ -25,7 +25,7 @@ class Op(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.domain}.{self.name}" if self.domain else self.name
+        return one_line(f"{self.domain}.{self.name}" if self.domain else self.name)
 
 
 class Origin:
@@ -179,7 +179,7 @@ class Value:
         return self.const.numpy()
 
     def __repr__(self) -> str:
-        return f"%{self.name}"
+        return f"%{one_line(self.name)}"
 
 
 class Node:

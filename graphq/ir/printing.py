@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphq.errors import one_line
 from graphq.ir.graph import Graph
 from graphq.ir.node import Node, Origin, Value
 from graphq.ir.tensor import Tensor
@@ -29,7 +30,7 @@ def to_text(model: Model, *, origins: bool = False) -> str:
     lines += _graph_lines(model.graph, f"graph {_quoted(model.graph.name)}", origins)
     for function in model.functions:
         lines += _graph_lines(function.graph, f"function {function.op}", origins)
-    return "\n".join(lines)
+    return "\n".join(map(one_line, lines))
 
 
 def node_text(node: Node, *, origins: bool = False) -> str:
@@ -37,7 +38,7 @@ def node_text(node: Node, *, origins: bool = False) -> str:
     operands = [_reference(value) for value in node.inputs]
     operands += [f"^{_quoted(control.label)}" for control in node.controls]
     operands += [f"{name}={_literal(attr)}" for name, attr in node.attrs.items() if not _graphs(attr)]
-    call = f"{node.op}({', '.join(operands)})"
+    call = one_line(f"{node.op}({', '.join(operands)})")
     line = f"{_definitions(node.outputs)} = {call}" if node.outputs else f"^{_quoted(node.label)} = {call}"
     return f"{line}  # {_origin_text(node.origin)}" if origins and node.origin else line
 

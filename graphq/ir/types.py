@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphq.errors import one_line
+
 Dim: TypeAlias = int | str | None
 """A size, a symbol (equal symbols are equal sizes), or unknown."""
 
@@ -42,7 +44,7 @@ class Type(NamedTuple):
         name = "?" if self.dtype is None else "string" if self.dtype.hasobject else self.dtype.name
         if self.shape is None:
             return name
-        return f"{name}[{','.join('?' if dim is None else str(dim) for dim in self.shape)}]"
+        return f"{name}[{','.join('?' if dim is None else one_line(dim) for dim in self.shape)}]"
 
 
 UNKNOWN = Type()

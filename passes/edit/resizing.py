@@ -6,7 +6,7 @@ from numbers import Integral
 
 import onnx
 
-from graphq.errors import InputError, suggest
+from graphq.errors import InputError, one_line, suggest
 from graphq.ir import Dim, Graph, Model, Node, Shape, Type, Value
 from graphq.ir.types import UNKNOWN
 from graphq.numerics import LOSSY
@@ -61,7 +61,7 @@ class SetShapes(Pass):
         given = {}
         for name, dims in self.shapes.items():
             if name not in inputs:
-                listed = f"; its inputs are {', '.join(inputs)}"
+                listed = f"; its inputs are {one_line(', '.join(inputs))}"
                 raise InputError(f"the model has no input {name!r}{suggest(name, inputs) or listed}")
             if not isinstance(dims, list | tuple):
                 raise InputError(f"the shape of {name!r} must be a list of sizes and symbols, not {dims!r}")
@@ -84,7 +84,8 @@ class SetShapes(Pass):
         known = sorted({*interface_symbols(model), *written})
         for name in self.dims:
             if name not in known:
-                listed = f"; it has {', '.join(known)}" if known else "; none is named, so set a whole shape"
+                names = one_line(", ".join(known))
+                listed = f"; it has {names}" if known else "; none is named, so set a whole shape"
                 raise InputError(f"the model has no dimension {name!r}{suggest(name, known) or listed}")
         implied: dict[str, set[Dim]] = {}
         for value, shape in given.items():

@@ -122,6 +122,24 @@ def test_names_stay_text(command, encoding):
     assert "\\x1b]0;title" in printed and not set(printed) & set("\x1b\x07\x9b")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "show n.onnx",
+        "edit n.onnx -o o.onnx --opset 21",
+        "edit n.onnx -o o.onnx --dim z=1",
+        "compare n.onnx n.onnx --data d.npy",
+    ],
+)
+def test_a_name_starts_no_line(command):
+    model, name = parse(LAYER), "a\nforged"
+    model.graph.node[0].output[0] = model.graph.output[0].name = name
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    onnx.save(model, "n.onnx")
+    printed = run(command).output
+    assert printed.count("a\\nforged") == printed.count("forged") > 0
+
+
 def test_a_message_stays_text():
     assert "\\x1b[2J" in run("show \x1b[2J").stderr
 

@@ -5,7 +5,7 @@ import math
 import onnx
 
 from graphq.dialects.onnx import schema
-from graphq.errors import suggest
+from graphq.errors import one_line, suggest
 from graphq.formats.onnx.inference.schemas import schema_fault
 from graphq.ir import Node
 
@@ -16,7 +16,7 @@ def node_fault(node: Node) -> str | None:
     if reason is None:
         _ = [value.type for value in node.outputs]
         if fault := schema_fault(node) or _count_fault(node):
-            operands = ", ".join(f"{value.name}: {value.type}" for value in node.inputs if value)
+            operands = ", ".join(f"{one_line(value.name)}: {value.type}" for value in node.inputs if value)
             reason = f"cannot take ({operands}): {fault}"
     return reason and f"{node.op} node {node.label!r} {reason}"
 
