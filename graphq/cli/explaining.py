@@ -15,7 +15,8 @@ class Explainer(Observer):
         known = {rule.name for rule in _rules(steps)}
         self._name = name if name in known else name.replace("-", "_")
         if self._name not in known:
-            raise InputError(f"no rule called {name!r} is in the pipeline{suggest(name, sorted(known))}")
+            advice = suggest(name, sorted(known)) or "; name its pass with --passes, or its file with --rules"
+            raise InputError(f"no rule called {name!r} is in the pipeline{advice}")
         self._fired = 0
         self._explanations: list[str] = []
 

@@ -66,8 +66,8 @@ def fixed_operand_type(op: Op, index: int, count: int) -> np.dtype[Any] | None:
 
 
 def result_count(op: Op, attrs: Mapping[str, Any]) -> int:
-    """How many results a new node has by default. ONNX lets a node leave out all but the first."""
-    return tf.result_count(op, attrs) if op.domain == tf.DOMAIN else 1
+    """How many results a new node has by default: the fewest that it can have."""
+    return tf.result_count(op, attrs) if op.domain == tf.DOMAIN else onnx.result_count(op, attrs)
 
 
 def names_its_results(op: Op) -> bool:

@@ -61,6 +61,13 @@ def schema(op: Op, version: int) -> onnx.defs.OpSchema | None:
         return None
 
 
+def result_count(op: Op, attrs: Mapping[str, Any]) -> int:
+    if op == Op("", "Split"):
+        return int(attrs.get("num_outputs") or len(attrs.get("split", ())) or 1)
+    newest = schema(op, onnx.defs.onnx_opset_version())
+    return max(newest.min_output, 1) if newest else 1
+
+
 @cache
 def attribute_defaults(op: Op, version: int) -> Mapping[str, Any]:
     found = schema(op, version)

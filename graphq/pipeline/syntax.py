@@ -48,6 +48,8 @@ def _value(tree: ast.expr) -> Any:
             return {"true": True, "false": False, "none": None}.get(word, word.replace(_HYPHEN, "-"))
         case ast.List(items):
             return [_value(item) for item in items]
+        case ast.Dict(keys, items) if all(isinstance(key, ast.Name | ast.Constant) for key in keys):
+            return {_value(key): _value(item) for key, item in zip(keys, items, strict=True) if key}
     try:
         return ast.literal_eval(tree)
     except (ValueError, TypeError) as error:

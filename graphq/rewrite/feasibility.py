@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cache
+from inspect import Parameter
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from onnx.defs import OpSchema
 
-from graphq.errors import InputError
+from graphq.dialects import tf
+from graphq.dialects.declared import DECLARED, Declaration
+from graphq.errors import InputError, suggest
 from graphq.rewrite.guards import Guard, Size, check_together
 from graphq.rewrite.patterns import (
     Call,
@@ -81,6 +84,8 @@ def check_feasible(patterns: Sequence[Pattern], opsets: range | None, rule: str)
 
 def _obstacle(call: Call, opsets: range) -> str | None:
     """Why no node in these opsets fits the call, said of the newest. Runtimes may know more operators."""
+    if call.op in DECLARED and call.op.domain != tf.DOMAIN:
+        return _declared_obstacle(call, DECLARED[call.op])
     reason, until = None, opsets.stop
     for schema in reversed(versions(call.op)):
         if max(schema.since_version, opsets.start) < until:
@@ -88,6 +93,18 @@ def _obstacle(call: Call, opsets: range) -> str | None:
                 return None
             reason, until = reason or f"{call.op} {found}", schema.since_version
     return reason
+
+
+def _declared_obstacle(call: Call, declaration: Declaration) -> str | None:
+    kinds = {parameter.kind for parameter in declaration.parameters}
+    needed = sum(not _may_be_omitted(operand) for operand in call.operands)
+    if needed > len(declaration.operands) and Parameter.VAR_POSITIONAL not in kinds:
+        names = ", ".join(operand.name for operand in declaration.operands)
+        return f"{call.op} takes the operands ({names}), but is given {len(call.operands)}"
+    for name in () if Parameter.VAR_KEYWORD in kinds else call.attributes:
+        if name not in declaration.attributes:
+            return f"{call.op} has no attribute {name!r}{suggest(name, declaration.attributes)}"
+    return None
 
 
 def _operand_obstacle(call: Call, schema: OpSchema) -> str | None:

@@ -81,6 +81,8 @@ class Matcher:
             return self.fail(
                 match, "{!r} is not the constant {}: its shape is {}, not {}", value, pattern, *shapes
             )
+        if self._failures is not None and value is not None and value.const and value.const.size == 1:
+            return self.fail(match, "{!r} is not the constant {}: it is {!s}", value, pattern, value.numpy())
         return self.fail(match, "{!r} is not the constant {}", value, pattern)
 
     def _approximate(self, pattern: Approximate, value: Value | None, match: Match) -> Iterable[Match]:

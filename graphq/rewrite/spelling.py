@@ -38,6 +38,18 @@ def check_operator(name: str) -> None:
         raise _unknown(name, next(iter(difflib.get_close_matches(name, known, n=1)), None), "b")
 
 
+def operator_names(given: Iterable[str | Op] | str | Op) -> list[str]:
+    """A user's list of operators, such as "Conv", "acme.Gelu" and "acme.*". A slip would choose nothing."""
+    names = [str(each) for each in ([given] if isinstance(given, str | Op) else given)]
+    for name in names:
+        if name.split() != [name] or "," in name:
+            raise InputError(f"{name!r} is not one operator; list them, as in ['Conv', 'Relu']")
+        if name.isidentifier() and name not in standard_operators():
+            advice = suggest(name, standard_operators()) or f"; give its domain too, as in 'acme.{name}'"
+            raise InputError(f"ONNX has no operator {name!r}{advice}")
+    return names
+
+
 def check_node(node: Node) -> None:
     """Refuse an operator in a form that the model's opset, or its declaration, does not have."""
     if declaration := declaration_of(node):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from graphq.errors import InputError
 from graphq.formats import load
+from graphq.formats.onnx.messages import numpy_dtype
 from graphq.ir import Dim, Graph, Model, Node, Op, Port, Type, Value, checks
 from graphq.passes.edit.interface import interface_types, port_for
 from graphq.rewrite.builder import Builder, Input
@@ -35,14 +37,14 @@ class ModelBuilder(Builder):
         self._model.source = None  # so that the IR version follows from the opset
         self._build_in(self._model.graph)
 
-    def input(self, name: str, dtype: DTypeLike, shape: Sequence[Dim] | None) -> Value:
+    def input(self, name: str, dtype: DTypeLike | int, shape: Sequence[Dim] | None) -> Value:
         """Add an input. Its shape holds sizes, symbols, and None for any size."""
         if shape is not None and (isinstance(shape, str) or not all(map(_is_dim, shape))):
             raise InputError(f"the shape of {name!r} must list sizes, symbols and None, unlike {shape!r}")
         if any(value.name == name and value.producer for value in self.graph.all_values()):
             raise InputError(f"the name {name!r} is taken")
-        dtype = np.dtype(object if dtype in (str, "string") else dtype)
-        return self.graph.add_input(name, Type(dtype, None if shape is None else tuple(shape)))
+        dims = None if shape is None else tuple(int(x) if isinstance(x, Integral) else x for x in shape)
+        return self.graph.add_input(name, Type(_element_type(dtype), dims))
 
     def model(self, **outputs: Value) -> Model:
         """The model that returns these values under these names. The builder can go on after this."""
@@ -94,4 +96,14 @@ class ModelBuilder(Builder):
 
 
 def _is_dim(dim: object) -> bool:
-    return dim is None or isinstance(dim, str) or (isinstance(dim, int) and dim >= 0)
+    return dim is None or isinstance(dim, str) or (isinstance(dim, Integral) and int(dim) >= 0)
+
+
+def _element_type(given: DTypeLike | int) -> np.dtype[Any]:
+    """NumPy's name for it, or ONNX's number."""
+    if isinstance(given, int):
+        return numpy_dtype(given)
+    try:
+        return np.dtype(object if given in (str, "string") else given)
+    except TypeError:
+        raise InputError(f"{given!r} is no element type; give one such as 'float32'") from None

@@ -10,6 +10,7 @@ from graphq.passes.partition import Partition
 from graphq.passes.partition.regions import Takes
 from graphq.passes.prepare import DowngradeOpset, UpgradeOpset
 from graphq.pipeline import PassManager
+from graphq.rewrite.spelling import operator_names
 
 
 def cut(
@@ -50,10 +51,13 @@ def set_opset(model: ModelSource, version: int) -> Model:
 
 def partition(model: ModelSource, takes: Takes, *, domain: str = "backend", min_nodes: int = 1) -> Model:
     """The model with each region of nodes that a back end takes as a local function of `domain`."""
-    return PassManager([Partition(takes if callable(takes) else _listed(takes), domain, min_nodes)]).run(
-        model
-    )
+    step = Partition(takes if callable(takes) else operator_names(takes), domain, min_nodes)
+    return PassManager([step]).run(model)
 
 
 def _listed(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputError(f"expected a name, not {name!r}; a value's is its `.name`")
+    return listed

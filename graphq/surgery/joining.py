@@ -60,7 +60,10 @@ def _connections(
                 f"feed which of the second's inputs ({', '.join(inputs)})"
             )
     feeds: dict[Value, str] = {}
-    for output, name in given.items() if isinstance(given, Mapping) else given:
+    for pair in given.items() if isinstance(given, Mapping) else given:
+        if isinstance(pair, str) or len(pair) != 2:
+            raise InputError(f'connections map outputs to inputs, as in {{"y": "x"}}, unlike {given!r}')
+        output, name = pair
         if output not in outputs:
             raise InputError(f"the first model has no output {output!r}{suggest(output, outputs)}")
         if name not in inputs:
@@ -92,23 +95,37 @@ def _uses(model: Model, domain: str) -> bool:
 
 
 def _align_shapes(model: Model, tail: Model, twins: Mapping[Value, Value]) -> None:
-    """The second model's symbols become the sizes that feed them. A namesake by chance is renamed."""
+    """The second model's symbols become the sizes that feed them. A namesake by chance is renamed.
+
+    Where the second takes only one size, the first model's symbol becomes that size.
+    """
+    pairs = _meeting_sizes(model, twins)
+    if fixed := {fed: size for size, fed in pairs if isinstance(size, int) and isinstance(fed, str)}:
+        SetShapes(dims=fixed).apply(model)
     ours, theirs = interface_symbols(model), interface_symbols(tail)
     dims: dict[str, Dim] = {}
+    for symbol, dim in _meeting_sizes(model, twins):
+        if isinstance(symbol, str) and dims.get(symbol) is None:
+            dims[symbol] = dim
+    fresh_name = Context(names=dict.fromkeys(ours | theirs, 0)).fresh_name
+    changes = {
+        name: dims.get(name) or (fresh_name(name) if name in ours else name) for name in sorted(theirs)
+    }
+    SetShapes(dims=changes).apply(tail)
+    _meeting_sizes(model, twins)  # one symbol may have been fed two sizes
+
+
+def _meeting_sizes(model: Model, twins: Mapping[Value, Value]) -> list[tuple[Dim, Dim]]:
+    """Each size of the second model's connected inputs, with the one that feeds it. They must agree."""
+    ours, pairs = interface_symbols(model), list[tuple[Dim, Dim]]()
     for formal, actual in twins.items():
         given = Type(actual.dtype, public_shape(actual.shape, ours))
         if formal.declared.conflicts_with(given):
             raise InputError(
                 f"the second model's input {formal.name!r} is {formal.declared}, but would be fed {given}"
             )
-        for symbol, dim in zip(formal.declared.shape or (), given.shape or (), strict=False):
-            if isinstance(symbol, str) and dims.get(symbol) is None:
-                dims[symbol] = dim
-    fresh_name = Context(names=dict.fromkeys(ours | theirs, 0)).fresh_name
-    changes = {
-        name: dims.get(name) or (fresh_name(name) if name in ours else name) for name in sorted(theirs)
-    }
-    SetShapes(dims=changes).apply(tail)
+        pairs += zip(formal.declared.shape or (), given.shape or (), strict=False)
+    return pairs
 
 
 def _graft(model: Model, tail: Model, twins: dict[Value, Value]) -> None:

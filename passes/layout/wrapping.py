@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 import onnx
 
 from graphq.errors import InputError
-from graphq.formats.onnx.messages import decode_plain_attribute
+from graphq.formats.onnx.messages import canonical_domain, decode_plain_attribute
 from graphq.formats.onnx.writer import encode_attributes
 from graphq.ir import Context, Function, Graph, Model, Node, Op, Port
 from graphq.numerics import EXACT
@@ -15,7 +16,7 @@ from graphq.pipeline import Pass
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import prune
 from graphq.rewrite.outlining import unused_ops
-from graphq.rewrite.spelling import check_operator
+from graphq.rewrite.spelling import operator_names
 
 CHANNELS_FIRST = (
     "AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DepthToSpace",
@@ -36,10 +37,9 @@ class WrapChannelsFirst(Pass):
     keeps = EXACT
 
     def __post_init__(self) -> None:
-        if not self.domain:
-            raise InputError("channels-last operators need a domain with a name")
-        for name in filter(str.isidentifier, self.ops):
-            check_operator(name)
+        if not canonical_domain(self.domain):
+            raise InputError("channels-last operators need a domain of your own")
+        self.ops = operator_names(self.ops)
 
     def apply(self, model: Model) -> bool:
         if model.format != "onnx" or not any(map(self._rank, model.graph.all_nodes())):
@@ -57,7 +57,7 @@ class WrapChannelsFirst(Pass):
     def _rank(self, node: Node) -> int | None:
         """That of a node to wrap, and None for any other."""
         overload = getattr(node.source, "overload", "")
-        if str(node.op) not in self.ops or node.subgraphs or overload:
+        if node.subgraphs or overload or not any(fnmatchcase(str(node.op), x) for x in self.ops):
             return None
         data, has_one_result = node.optional_input(0), not any(value.name for value in node.outputs[1:])
         rank = data.rank if data and has_one_result and node.output.rank == data.rank else None

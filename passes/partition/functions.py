@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from graphq.errors import InputError
+from graphq.formats.onnx.messages import canonical_domain
 from graphq.ir import Graph, Model, Node, Op
 from graphq.numerics import EXACT
 from graphq.passes.partition.regions import find_stages, node_test
@@ -31,8 +32,8 @@ class Partition(Pass):
 
     def apply(self, model: Model) -> bool:
         accepts = node_test(self.takes)
-        if not self.domain or model.format != "onnx":
-            raise InputError("regions become functions only in an ONNX model, and in a domain with a name")
+        if not canonical_domain(self.domain) or model.format != "onnx":
+            raise InputError("regions become functions only in an ONNX model, and in a domain of your own")
 
         def is_taken(node: Node) -> bool:
             is_region = node.op.domain == self.domain and node.op.name.partition("_")[0] == _STEM

@@ -13,7 +13,7 @@ from graphq.dialects import is_pure
 from graphq.errors import InputError
 from graphq.ir import Graph, Node, Value
 from graphq.rewrite.outlining import can_outline, in_running_order
-from graphq.rewrite.spelling import check_operator
+from graphq.rewrite.spelling import operator_names
 
 Takes: TypeAlias = Callable[[Node], bool] | Iterable[str]
 """A test of a node, or operators such as "Conv", "acme.Gelu" and "acme.*"."""
@@ -29,7 +29,7 @@ class Stage(NamedTuple):
 
 def node_test(takes: Takes) -> Callable[[Node], bool]:
     """Whether the back end takes a node, along with all that is nested in it."""
-    accepts = takes if callable(takes) else _by_operator([takes] if isinstance(takes, str) else list(takes))
+    accepts = takes if callable(takes) else _by_operator(operator_names(takes))
 
     def test(node: Node) -> bool:
         inner = (x for subgraph in node.subgraphs for x in subgraph.nodes if not x.is_op("Constant"))
@@ -87,6 +87,4 @@ def _constant_nodes(graph: Graph) -> set[Node]:
 def _by_operator(names: list[str]) -> Callable[[Node], bool]:
     if not names:
         raise InputError("say which nodes the back end takes, as in partition(takes=[Conv, Relu])")
-    for name in filter(str.isidentifier, names):
-        check_operator(name)
     return lambda node: any(fnmatchcase(str(node.op), name) for name in names)

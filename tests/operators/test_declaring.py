@@ -137,7 +137,7 @@ def test_check_rule_uses_its_generator():
         return x @ w.T
 
     pattern = op["acme"].Dots(v.x, v.w)
-    check_rule(rule(pattern, keeps=ROUNDING)(lambda b, x, w: b.Gemm(x, w, transB=1)), count=8)
+    check_rule(rule(pattern, keeps=ROUNDING)(lambda b, x, w: b.MatMul(x, b.Transpose(w))), count=8)
 
 
 def test_a_rule_is_held_to_its_signature():
@@ -229,3 +229,12 @@ def test_each_command_loads_a_file_of_operators(tmp_path, monkeypatch):
     [output] = json.loads(run("compare m.onnx q.onnx --data data.npz --json"))["outputs"]
     assert 25 < output["sqnr_db"] < 80
     assert len(json.loads(run("debug m.onnx q.onnx --data data.npz --json"))["layers"]) >= 2
+
+
+def test_a_pattern_that_a_declared_operator_cannot_match_is_refused():
+    kernel("acme", "Leak", types=elementwise)(lambda x, alpha=0.5: np.maximum(x, alpha * x))
+    rule(op["acme"].Leak(v.x, alpha=v.a), keeps=ROUNDING)(lambda b, **_: None)
+    with pytest.raises(InputError, match=r"takes the operands \(x\), but is given 2"):
+        rule(op["acme"].Leak(v.x, v.y), keeps=ROUNDING)(lambda b, **_: None)
+    with pytest.raises(InputError, match="did you mean 'alpha'"):
+        rule(op["acme"].Leak(v.x, alpa=v.a), keeps=ROUNDING)(lambda b, **_: None)

@@ -46,6 +46,11 @@ def test_a_pipeline_is_read_from_text():
     assert second.passes == (TrimEdges(-2, 1e-3, True, "far-right", ["a", "b-c, d"]),)
 
 
+def test_a_bare_word_is_a_string_in_a_mapping_too():
+    [step] = parse_pipeline("set-shapes(dims={batch: 1}, shapes={'x.1': [n, none]})")
+    assert (step.dims, step.shapes) == ({"batch": 1}, {"x.1": ["n", None]})
+
+
 def test_one_item_is_a_list_of_one():
     assert create("trim-edges", sparing="conv").sparing == ["conv"]
 

@@ -150,6 +150,7 @@ def test_the_command_makes_every_edit_at_once(tmp_path):
         ("--rename x=hidden", "cannot rename 'x' to 'hidden': that name is taken"),
         ("--rename x=a --rename y=a", "that name is taken"),
         ("--rename x=", "not empty"),
+        ("--outputs hidden --rename y=z", "cannot rename 'y': the cut removes it"),
         ("--rename x", "--rename takes OLD=NEW"),
         ("--dim N1=2", "no dimension 'N1'; did you mean 'N'?"),
         ("--dim N=-2", "'-2' is neither a size nor a name"),
@@ -170,3 +171,21 @@ def test_a_bad_edit_is_named_and_nothing_is_written(tmp_path, flags, message):
 
 def test_a_value_in_a_subgraph_is_refused(tmp_path):
     assert "'e' lies inside If node 'y'" in edit(tmp_path, "--outputs e", branches().to_onnx()).output
+
+
+def test_a_layer_that_is_cut_off_does_not_refuse_a_shape(tmp_path):
+    proto = parse(IMAGE % ("1,144", "Reshape(c, flat)"))
+    assert edit(tmp_path, "--shape x=1,2,16,16", proto).exit_code == 2
+    assert edit(tmp_path, "--shape x=1,2,16,16 --outputs c", proto).exit_code == 0
+    assert signature(load(tmp_path / "out.onnx")) == "x: float32[1,2,16,16] -> c: float32[1,4,14,14]"
+
+
+def test_one_flag_takes_several_pairs(tmp_path):
+    assert edit(tmp_path, "--shape x=2,3,mask=2,4 --rename x=a,y=b --outputs y").exit_code == 0
+    assert signature(load(tmp_path / "out.onnx")) == "a: float32[2,3], mask: float32[2,4] -> b: float32[2,4]"
+
+
+def test_a_cut_takes_names():
+    model = load(parse(NET))
+    with pytest.raises(InputError, match="expected a name, not %y"):
+        cut(model, outputs=model.graph.outputs[0])

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from graphq.errors import InputError
@@ -36,12 +37,31 @@ def test_opsets_names_symbols_and_functions_are_reconciled():
         ("float[N,4] a", {"y": "aa"}, "no input 'aa'; did you mean 'a'"),
         ("float[N,4] a", {"best": "a"}, r"'a' is float32\[N,4\], but would be fed int64\[N\]"),
         ("float[N,4] a", None, r"say which of the first model's outputs \(y, best\)"),
+        ("float[N,4] a", ("y", "a"), "connections map outputs to inputs"),
         ("float[N,4] a", {}, "both models have an input or an output 'y'"),
     ],
 )
 def test_a_bad_join_is_refused(second, connections, message):
     with pytest.raises(InputError, match=message):
         join(parse(NET), parse(f"({second}) => (float[N,4] y) {{ y = Neg(a) }}"), connections)
+
+
+def test_a_fixed_size_of_the_second_model_fixes_the_first():
+    model = join(parse(NET), parse("(float[2,4] y) => (float[2,4] z) { z = Neg(y) }"))
+    assert signature(model) == "x: float32[2,3], mask: float32[2,4] -> best: int64[2], z: float32[2,4]"
+
+
+def test_one_symbol_cannot_be_fed_two_sizes():
+    first = parse("(float[2] p, float[3] q) => (float[2] a, float[3] b) { a = Neg(p)  b = Neg(q) }")
+    with pytest.raises(InputError, match=r"'b' is float32\[2\], but would be fed float32\[3\]"):
+        join(first, parse("(float[N] a, float[N] b) => (float[?] y) { y = Concat<axis=0>(a, b) }"))
+
+
+def test_a_node_gets_the_results_that_it_must_have():
+    b, feed = ModelBuilder(), {"x": np.float32([1, 4, 3, 2])}
+    x = b.input("x", onnx.TensorProto.FLOAT, np.array([4]))
+    results = run(b.model(top=b.TopK(x, [1]), half=b.Split(x, num_outputs=2)), feed)
+    assert {name: array.tolist() for name, array in results.items()} == {"top": [4], "half": [1, 4]}
 
 
 def test_a_model_is_built_from_nothing():
@@ -63,6 +83,7 @@ def test_a_wrong_node_is_refused_as_it_is_built():
     x = b.input("x", "float32", [2, 3])
     for build, message in [
         (lambda: b.MatMul(x, normal(4, 4)), "Incompatible dimensions"),
+        (lambda: b.input("z", "flaot", [1]), "no element type"),
         (lambda: b.Gelu(x), "is not in opset 17"),
         (lambda: other.Relu(x), "another model"),
         (lambda: b.model(x=b.Relu(x)), "'x' is taken"),

@@ -63,6 +63,10 @@ def test_control_flow_is_taken_whole_or_entered(takes, expected):
 def test_a_slip_in_an_operator_is_refused():
     with pytest.raises(InputError, match="did you mean 'Relu'"):
         partition(parse(DIAMOND), ["Rellu"])
+    with pytest.raises(InputError, match="not one operator"):
+        partition(parse(DIAMOND), "Relu,Neg")
+    with pytest.raises(InputError, match="a domain of your own"):
+        partition(parse(DIAMOND), "Relu", domain="ai.onnx")
 
 
 def random_model(seed):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from graphq.cli.options import operators_option
-from graphq.errors import InputError
+from graphq.errors import InputError, one_line
 
 if TYPE_CHECKING:
     from graphq.ir import Dim, Model
@@ -62,11 +62,16 @@ def edit(
         inner = set(fed).difference(value.name for value in model.graph.inputs)
         later = {name: shapes.pop(name) for name in fed if name in inner and name in shapes}
         if dims or shapes:
+            if returned:  # a layer that is cut off must not refuse the new sizes
+                kept = [*returned, *added, *fed, *(value.name for value in model.graph.inputs)]
+                model = surgery.cut(model, outputs=kept)
             model = surgery.set_shapes(model, shapes, dims=dims)
         if fed or returned or added:
             model = surgery.cut(model, fed, returned, add_outputs=added)
         if later:
             model = surgery.set_shapes(model, later)
+        for name in sorted(names.keys() & (_all_names(original) - _all_names(model))):
+            raise InputError(f"cannot rename {name!r}: the cut removes it")
         model = surgery.rename(model, names) if names else model
         model = model if opset is None else surgery.set_opset(model, opset)
         check_validity(original, model)
@@ -76,13 +81,23 @@ def edit(
 
 def _pairs(flag: str, form: str, texts: Iterable[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
-    for text in texts:
+    for text in (piece for whole in texts for piece in _pieces(whole)):
         name, equals, value = (part.strip() for part in text.rpartition("="))
         if not equals or not name:
             raise InputError(f"{flag} takes {form}, not {text!r}")
         if pairs.setdefault(name, value) != value:
             raise InputError(f"{flag} is given twice for {name!r}")
     return pairs
+
+
+def _pieces(text: str) -> list[str]:
+    """Commas may separate pairs too, as in a=1,3,b=2."""
+    pieces = re.split(r",(?=[^,]*=)", text)
+    return pieces if all("=" in piece for piece in pieces) else [text]
+
+
+def _all_names(model: Model) -> set[str]:
+    return {*model.values(), *model.graph.outputs_by_name()}
 
 
 def _size(text: str, subject: str) -> int | str:
@@ -117,7 +132,7 @@ def _show(original: Model, model: Model) -> None:
     }
     for title, lines in sides.items():
         more = [f"and {len(lines) - _MAX_LISTED} more"] if len(lines) > _MAX_LISTED else []
-        click.echo("\n  ".join([f"{title}:", *lines[:_MAX_LISTED], *more]))
+        click.echo("\n  ".join([f"{title}:", *map(one_line, lines[:_MAX_LISTED]), *more]))
     if original.opsets.get("") != model.opsets.get(""):
         click.echo(f"opset: {original.opsets.get('')} -> {model.opsets['']}")
     click.echo(f"nodes: {len(original.graph.all_nodes())} -> {len(graph.all_nodes())}")
