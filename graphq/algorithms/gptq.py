@@ -85,3 +85,24 @@ def _round_in_turn(matrix: Array, feedback: Array, qparams_of: Callable[[slice],
             values[now] = qparams.round(targets[offset : offset + step] + feedback[now, done] @ errors[done])
             errors[now] = matrix[now] - qparams.dequantize(values[now])
     return values
+
+
+def grouped_gptq(matrices: Array, rows: Array, qparams: QParams) -> Array:
+    """The same for many small matrices [group, inputs, outputs] at once, such as a depthwise kernel's.
+
+    `rows` is [rows, group x inputs], and the qparams are for a matrix [1, group x outputs].
+    """
+    groups, inputs, outputs = matrices.shape
+    by_group = rows.reshape(len(rows), groups, inputs).transpose(1, 2, 0)
+    gram = (by_group @ by_group.swapaxes(1, 2)).astype(np.float64)
+    energy = np.einsum("gii->gi", gram)
+    energy += (_MIN_DAMPING + _SHRINKAGE * inputs / len(rows)) * energy.mean(1, keepdims=True) + 1e-30
+    upper = np.linalg.cholesky(gram[:, ::-1, ::-1])[:, ::-1, ::-1]
+    feedback = (upper / np.einsum("gii->gi", upper)[:, None]).astype(np.float32)
+    values, errors = np.empty(matrices.shape, qparams.dtype), np.zeros(matrices.shape, np.float32)
+    for index in range(inputs):
+        target = matrices[:, index] + np.einsum("gj,gjo->go", feedback[:, :index, index], errors[:, :index])
+        rounded = qparams.quantize(target.reshape(1, -1))
+        values[:, index] = rounded.reshape(groups, outputs)
+        errors[:, index] = matrices[:, index] - qparams.dequantize(rounded).reshape(groups, outputs)
+    return values

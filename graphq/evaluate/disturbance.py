@@ -1,6 +1,6 @@
 """How much a model's outputs suffer from noise at inner values, measured in one session for many of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,11 +12,8 @@ from graphq.evaluate.comparer import Comparer
 from graphq.evaluate.draws import pin_draws
 from graphq.evaluate.floor import Floor
 from graphq.evaluate.runner import Runner
-from graphq.ir import Graph, Model, Op, Port, Type, Value
-from graphq.progress import progress
+from graphq.ir import Array, Graph, Model, Op, Port, Type, Value
 from graphq.runtime import Feed
-
-_NOWHERE = -1
 
 
 class Disturbance(NamedTuple):
@@ -31,53 +28,61 @@ class Disturbance(NamedTuple):
     keeps_zeros: bool = False
 
 
-def output_errors(
-    model: Model,
-    samples: Sequence[Feed],
-    probes: Sequence[Sequence[Disturbance]],
-    floor: Floor | None = None,
-    provider: str | None = None,
-) -> list[float]:
-    """For each probe alone, the worst output's error as a share of what the floor allows."""
-    noisy, floor = pin_draws(model).copy(), floor or Floor()
-    # Agreement on one sample is mostly luck, so it counts only where nothing else shows the error.
-    comparers = Comparer(model, replace(floor, min_agreement=0)), Comparer(model, floor)
-    values, nodes = noisy.values(), {node.label: node for node in noisy.graph.all_nodes()}
-    choice = noisy.graph.add_input(noisy.graph.context.fresh_name("probe"), Type(np.dtype(np.int64), ()))
-    numbered = [(index, noise) for index, probe in enumerate(probes) for noise in probe]
+class NoisyModel:
+    """A model in which each probe, a set of disturbances, can be switched on."""
+
+    def __init__(
+        self,
+        model: Model,
+        samples: Sequence[Feed],
+        probes: Sequence[Sequence[Disturbance]],
+        floor: Floor | None = None,
+        provider: str | None = None,
+    ) -> None:
+        model, floor = _with_logits(model), floor or Floor()
+        # Agreement on one sample is mostly luck, so it counts only where nothing else shows the error.
+        self._comparers = Comparer(model, replace(floor, min_agreement=0)), Comparer(model, floor)
+        noisy = pin_draws(model).copy()
+        self._switches = _add_probes(noisy, probes)
+        self._runner, self._samples = Runner(noisy, provider), samples
+        self._clean: dict[int, dict[str, Array]] = {}
+
+    def error(self, probes: Collection[int], sample: int) -> float:
+        """With these probes on, the worst output's error as a share of what the floor allows."""
+        if sample not in self._clean:
+            self._clean[sample] = self._run((), sample)
+        pairs = [(self._clean[sample], self._run(probes, sample))]
+        return next(filter(None, (comparer.error_share(pairs) for comparer in self._comparers)), 0)
+
+    def _run(self, probes: Collection[int], sample: int) -> dict[str, Array]:
+        switches = {name: np.array(index in probes) for index, name in enumerate(self._switches)}
+        return self._runner.run({**self._samples[sample], **switches})
+
+
+def _add_probes(model: Model, probes: Sequence[Sequence[Disturbance]]) -> list[str]:
+    """Returns the name of each one's switch, a new input."""
+    values, nodes = model.values(), {node.label: node for node in model.graph.all_nodes()}
+    names = [model.graph.context.fresh_name("probe") for _ in probes]
+    switches = [model.graph.add_input(name, Type(np.dtype(bool), ())) for name in names]
+    switched = _scaled_noise if model.format == "tflite" else _branching_noise
+    noises = [(switch, noise) for switch, probe in zip(switches, probes, strict=True) for noise in probe]
     # Those for some readers come first, so that the noise for all readers goes in before them.
-    for seed, (index, noise) in enumerate(sorted(numbered, key=lambda x: not x[1].readers), 1):
+    for seed, (switch, noise) in enumerate(sorted(noises, key=lambda x: not x[1].readers), 1):
         value, readers = values[noise.value], [nodes[name] for name in noise.readers]
-        graph = readers[0].graph if readers else value.graph
-        switched = _scaled_noise if model.format == "tflite" else _branching_noise
-        earlier = [] if readers else value.users
-        switch = switched(graph, value, noise, seed, (choice, graph.constant(np.int64(index))))
+        graph, earlier = readers[0].graph if readers else value.graph, value.users
+        noisy = switched(graph, value, noise, seed, switch)
         for reader in readers:
-            graph.set_inputs(reader, [switch if x is value else x for x in reader.inputs])
+            graph.set_inputs(reader, [noisy if x is value else x for x in reader.inputs])
         if not readers:
-            graph.replace(value, switch, sparing={*value.users} - {*earlier})
-    runner, totals = Runner(noisy, provider), np.zeros(len(probes))
-    runs = [(feed, index) for feed in range(len(samples)) for index in range(_NOWHERE, len(probes))]
-    clean = {}
-    for feed, index in progress(runs, "Measuring each layer's sensitivity"):
-        outputs = runner.run({**samples[feed], choice.name: np.array(index, np.int64)})
-        if index == _NOWHERE:
-            clean = outputs
-        else:
-            totals[index] += next(filter(None, (x.error_share([(clean, outputs)]) for x in comparers)), 0)
-    return list(totals / len(samples))
+            graph.replace(value, noisy, sparing={*value.users} - {*earlier})
+    return names
 
 
-def _branching_noise(
-    graph: Graph, value: Value, noise: Disturbance, seed: int, if_equal: Sequence[Value]
-) -> Value:
-    chosen = _add(graph, "Equal", *if_equal)
-    return _add(graph, "If", chosen, then_branch=_branch(value, noise, seed), else_branch=_branch(value))
+def _branching_noise(graph: Graph, value: Value, noise: Disturbance, seed: int, switch: Value) -> Value:
+    return _add(graph, "If", switch, then_branch=_branch(value, noise, seed), else_branch=_branch(value))
 
 
-def _scaled_noise(
-    graph: Graph, value: Value, noise: Disturbance, seed: int, if_equal: Sequence[Value]
-) -> Value:
+def _scaled_noise(graph: Graph, value: Value, noise: Disturbance, seed: int, switch: Value) -> Value:
     """In TensorFlow Lite's operators: stored noise, times 0 or 1."""
 
     def add(op: str, *operands: Value) -> Value:
@@ -87,10 +92,20 @@ def _scaled_noise(
     drawn = graph.constant(
         (np.random.default_rng(seed).uniform(-1, 1, shape) * noise.amplitude).astype(np.float32)
     )
-    scaled = add("MUL", drawn, add("CAST", add("EQUAL", *if_equal)))
+    scaled = add("MUL", drawn, add("CAST", switch))
     if noise.relative or noise.keeps_zeros:
         scaled = add("MUL", scaled, value if noise.relative else add("SIGN", value))
     return add("ADD", value, scaled)
+
+
+def _with_logits(model: Model) -> Model:
+    """Confident probabilities hide a small error on most samples, and magnify it on a few."""
+    model = model.copy()
+    outputs = model.graph.outputs
+    logits = [softmax.input(0) if (softmax := x.made_by("LogSoftmax", "Softmax")) else x for x in outputs]
+    if len({*logits}) == len(logits):
+        model.graph.set_outputs(logits, model.graph.ports)
+    return model
 
 
 def _branch(value: Value, noise: Disturbance | None = None, seed: int = 0) -> Graph:

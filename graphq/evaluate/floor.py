@@ -22,7 +22,7 @@ class Defaults(NamedTuple):
     """Of audio, in dB."""
 
 
-EIGHT_BITS = Defaults(min_sqnr=20, min_agreement=0.95, max_divergence=0.08, max_spectral_distance=3)
+EIGHT_BITS = Defaults(min_sqnr=20, min_agreement=0.95, max_divergence=0.08, max_spectral_distance=2.5)
 FOUR_BITS = Defaults(min_sqnr=12, min_agreement=0.85, max_divergence=0.2, max_spectral_distance=5)
 
 

@@ -32,6 +32,9 @@ _MIN_WORDS_WITHOUT_TABLE = 8192
 _MAX_ENTROPY = {"scores": 0.5, "language": 0.75}
 """As a share of that of a blind guess. A layer's result that is flatter may be no choice at all."""
 
+_MAX_ROW_DIVERGENCE = 0.5
+"""A row that diverges more has changed its choice. Agreement counts it, so it must not rule the mean too."""
+
 _BLOCK_SIZE = 1 << 16
 """Scores are measured about this many at a time, so that the temporaries stay in the cache."""
 
@@ -46,6 +49,7 @@ class ScoreMeter(SignalMeter):
         self._is_raw = maker in LINEAR_OPS
         self._use = "scores"
         self._margins, self._divergence, self._centred_noise = Margins(), Ratio(), Ratio()
+        self._capped = Ratio()
         self._changed = self._rows = 0
         self._entropy = 0.0
 
@@ -59,8 +63,9 @@ class ScoreMeter(SignalMeter):
             self._use = "language"
         rows = (row_blocks(np.moveaxis(x, axis, -1)) for x in (expected, actual))
         blocks = list(zip(*rows, strict=True))
-        divergence = sum(self._add_choices(*block) for block in blocks)
-        self._divergence.add(max(divergence, 0), expected.size // size)
+        divergences = np.concatenate([self._add_choices(*block) for block in blocks])
+        self._divergence.add(max(float(divergences.sum()), 0), len(divergences))
+        self._capped.add(max(float(np.minimum(divergences, _MAX_ROW_DIVERGENCE).sum()), 0), len(divergences))
         # Softmax ignores what a row has in common, and a language model's rows share a lot.
         centred = (_centred(*block) for block in blocks)
         self.add_error(centred if self._is_raw and is_sequence else blocks)
@@ -78,7 +83,7 @@ class ScoreMeter(SignalMeter):
         elif kind == "language":
             yield divergence_criterion(self._divergence, floor.defaults.max_divergence)
         else:
-            yield divergence_criterion(self._divergence, floor.defaults.max_divergence / 2)
+            yield divergence_criterion(self._capped, floor.defaults.max_divergence / 2)
         if self._rows and (kind == "scores" or floor.min_agreement is not None):
             yield agreement_criterion(self._changed, self._rows, floor.agreement, self._margins.prediction())
         elif self._centred_noise.errors and kind == "signal":
@@ -113,8 +118,8 @@ class ScoreMeter(SignalMeter):
                 return axis
         return None
 
-    def _add_choices(self, expected: Array, actual: Array) -> float:
-        """Returns the sum of the rows' divergences."""
+    def _add_choices(self, expected: Array, actual: Array) -> Array:
+        """Returns each row's divergence."""
         if self._maker == "Softmax":
             expected, actual = (
                 np.log(np.maximum(x, _least(x), dtype=np.float32)) for x in (expected, actual)
@@ -127,8 +132,8 @@ class ScoreMeter(SignalMeter):
         with np.errstate(invalid="ignore", over="ignore"):
             log_p, log_q = log_softmax(expected), log_softmax(actual)
             p = np.exp(log_p)
-            self._entropy -= _sum_of_products(p, log_p) / math.log(expected.shape[-1])
-            return _sum_of_products(p, log_p - log_q)
+            self._entropy -= float(_row_products(p, log_p).sum()) / math.log(expected.shape[-1])
+            return _row_products(p, log_p - log_q)
 
 
 def _least(probabilities: Array) -> float:
@@ -136,10 +141,10 @@ def _least(probabilities: Array) -> float:
     return float(probabilities.min(initial=1e-3, where=probabilities > 0)) / 2 or 1e-45
 
 
-def _sum_of_products(a: Array, b: Array) -> float:
+def _row_products(a: Array, b: Array) -> Array:
     terms = a * b
-    total = float(terms.sum())
-    return float(np.nansum(terms)) if math.isnan(total) else total
+    totals: Array = terms.sum(-1)
+    return np.nansum(terms, -1) if np.isnan(totals).any() else totals
 
 
 def row_blocks(scores: Array) -> list[Array]:

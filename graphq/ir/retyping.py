@@ -36,7 +36,7 @@ def edit_checked(graph: Graph, readers: Sequence[Node], edit: Callable[[], None]
     returned = {each: each.outputs for each in _graphs(graph, readers)}
     types = {value: value.type for node in readers for value in node.outputs}
     edit()
-    changed = [value for value, known in types.items() if value.type != known]
+    changed = [value for value, known in types.items() if _fixed(value.type) != _fixed(known)]
     affected = _with_descendants(readers, changed)
     if faults := _faults(graph, affected):
         for node, (inputs, controls) in operands.items():
@@ -74,6 +74,12 @@ def port_fault(value: Value, port: Port) -> str | None:
     if declared is None or value.dtype is None or value.dtype == declared:
         return None
     return f"the output {port.name!r} is declared as {port.declared}, and cannot be {value.type}"
+
+
+def _fixed(known: Type) -> Type:
+    """Without its symbols, which are named after the operands that they come from, and break nothing."""
+    shape, elements = (x and tuple(n if isinstance(n, int) else None for n in x) for x in known[1:])
+    return Type(known.dtype, shape, elements)
 
 
 def _with_descendants(nodes: Iterable[Node], changed: Sequence[Value]) -> list[Node]:

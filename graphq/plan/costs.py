@@ -15,6 +15,7 @@ from graphq.ir.context import Context as GraphContext
 from graphq.layers import Layer, Linear, find_layers
 from graphq.pipeline import PassManager
 from graphq.plan.emitter import Emitter
+from graphq.progress import showing_progress
 from graphq.protos.recipe_pb2 import Activations, Range, Recipe, Speeds, Weights
 from graphq.recipe import Settings
 from graphq.runtime import CannotRun
@@ -69,7 +70,9 @@ class MeasuredCosts(EstimatedCosts):
 
         def measure() -> list[float]:
             x = np.random.default_rng(0).uniform(-1, 1, shape).astype(layer.input.dtype)
-            timed = kernel_seconds([self._lowered(_alone(layer, shape), kind) for kind in kinds], {"x": x})
+            with showing_progress(None):
+                models = [self._lowered(_alone(layer, shape), kind) for kind in kinds]
+            timed = kernel_seconds(models, {"x": x})
             return [sum(map(self._net, nodes)) for nodes in timed]
 
         with suppress(CannotRun):

@@ -17,6 +17,7 @@ from graphq.recipe import exact_pattern
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import put_after, set_operand
 from graphq.schemes import Candidate, Context, Group
+from graphq.schemes.activations import GATES, has_fused_kernel, lower_gate
 from graphq.schemes.ranges import result_qparams
 
 _NAME = "insert-quantizers"
@@ -40,8 +41,13 @@ class Emitter:
         """Edit a copy of the planned model, or as the emitter's last job that model itself."""
         tensors, fitted = self.tensors(candidates), self._fit(candidates)
         values, layers = model.values(), {layer.name: layer for layer in find_layers(model)}
+        gates = [x for name in tensors if (x := values[name].made_by(*GATES)) and x.input(0).name in tensors]
+        gates = [node for node in gates if has_fused_kernel(node, self._context.settings)]
+        operands = [node.input(0).name for node in gates]
         for name, qparams in tensors.items():
             _quantize_result(values[name], qparams)
+        for node, name in zip(gates, operands, strict=True):
+            lower_gate(node, tensors[name], _NAME)
         integers = {
             x.name for each in candidates if each.scheme.computes_in_integers for x in each.group.layers
         }

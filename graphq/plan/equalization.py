@@ -31,7 +31,7 @@ _HOMOGENEOUS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "LeakyRelu"
 _MIN_GAIN_DB = 0.3
 _NAME = "equalize-channels"
 
-_MIN_SAMPLES, _MAX_SAMPLES, _ENOUGH_ELEMENTS = 16, 128, 2_000_000
+_MIN_SAMPLES, _MAX_SAMPLES, _ENOUGH_ELEMENTS = 8, 128, 1_000_000
 """Ranges are calibrated afterwards, so these need only show the channels' proportions."""
 
 _ROWS = 1024

@@ -141,6 +141,10 @@ class Planner:
     def error(self, plan: Plan) -> float:
         return sum(self.errors(plan).values())
 
+    def refine(self) -> None:
+        """Measure more, before a fallback relies on the estimates."""
+        self._sensitivities.refine()
+
     def correct(self, plan: Plan, errors: Mapping[Group, float]) -> None:
         """Replace the estimates for the plan's groups with measured errors."""
         for candidate in plan.quantized:

@@ -9,14 +9,19 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from graphq.dialects import Trait, attribute, node_traits
 from graphq.ir import Model, Node, Value
 from graphq.layers import LAYER_OPS, Conv, Layer, Linear, find_layers
 from graphq.plan.tflite_regions import quantized_values
 from graphq.recipe import Settings
+from graphq.schemes.activations import GATES, has_fused_kernel
 from graphq.schemes.ranges import after_activation
 
 _MOSTLY = 0.75
 _COMBINING = ("Add", "Concat", "AveragePool")
+_FUSED = (*GATES, "GlobalAveragePool", "LeakyRelu", "Mul", "Sigmoid")
+"""Only ONNX Runtime's own kernels make these worth their rounding."""
+
 _SELECTING = ("MaxPool", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -50,19 +55,20 @@ def _between(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[
     results: dict[Node, dict[Value, Value]] = {}
     quantized: dict[Value, Value] = {}
     for node in model.graph.all_nodes():
-        if node in convolutions or _continues(node, _COMBINING, node.inputs, quantized, settings):
+        computing = _FUSED if node.is_op(*_FUSED) and has_fused_kernel(node, settings) else _COMBINING
+        if node in convolutions or _continues(node, computing, node.inputs, quantized, settings):
             source = after_activation(node.output)
             # A symmetric range has negative values, so there the activation must stay.
             result = node.output if settings[node].activations.symmetric else source
             if not _is_quantized(source):
                 results[node] = {result: source}
-        elif _continues(node, _SELECTING, node.inputs[:1], quantized, settings):
+        elif _continues(node, _selecting(node), node.inputs[:1], quantized, settings):
             outputs = node.outputs if node.is_op("Split") else node.outputs[:1]
             results[node] = dict.fromkeys(outputs, quantized[node.input(0)])
         quantized |= results.get(node, {})
     # Quantizing a result that no later layer reads would only add error.
     region: dict[Value, Value] = {}
-    always = set() if _is_mostly_products(model) else convolutions
+    always = set() if is_mostly_products(model) else convolutions
     for node, values in reversed(results.items()):
         if node in always or _any_user(values, readers.__contains__):
             readers.add(node)
@@ -70,7 +76,15 @@ def _between(model: Model, layers: Sequence[Layer], settings: Settings) -> dict[
     return dict(reversed(region.items()))
 
 
-def _is_mostly_products(model: Model) -> bool:
+def _selecting(node: Node) -> Sequence[str]:
+    """The operators whose results are some of their operand's values. Only some kinds of Resize are."""
+    if not node.is_op("Resize") or Trait.CHANNELS_FIRST_ONLY in node_traits(node):
+        return _SELECTING
+    extrapolates = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    return ("Resize",) if attribute(node, "mode") == "nearest" and not extrapolates else ()
+
+
+def is_mostly_products(model: Model) -> bool:
     """Then the few convolutions can afford a slower kernel, which gives the residual stream floats."""
     layers = (layer for layer in find_layers(model) if layer.node.is_op(*LAYER_OPS))
     sizes = [(x.weight.tensor.size, isinstance(x, Linear) and (x.input.rank or 0) > 2) for x in layers]

@@ -1,12 +1,13 @@
 """How much of each group's local error reaches the outputs."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-
-import numpy as np
+from statistics import median
+from typing import TypeAlias
 
 from graphq.evaluate import Floor
-from graphq.evaluate.disturbance import output_errors
+from graphq.evaluate.disturbance import NoisyModel
 from graphq.evaluate.split import spread_over
 from graphq.ir import Model
 from graphq.plan.candidates import Entry
@@ -16,16 +17,19 @@ from graphq.schemes import Candidate, Context, Group
 from graphq.schemes.base import Probe
 from graphq.schemes.survey import input_shape
 
-_MAX_PROBES = 64
+Batch: TypeAlias = tuple[int, ...]
+"""Probes that are switched on together, by their positions."""
+
 _MAX_SAMPLES = 16
-_PRODUCTS = 2e11
-"""For all the runs together, a few seconds' worth. A large model gets one sample whatever that takes."""
+_MIN_RUNS, _MAX_RUNS_PER_GROUP = 24, 4
+_PRODUCTS = 1e11
+"""For all the runs together: a few seconds' worth."""
 
 _MIN_SENSITIVITY = 0.25
-"""As a share of the median, on one sample: a run of a model with few outputs may spare a layer by chance."""
+"""As a share of the median, after one run."""
 
 _MIN_CORRECTION = 1e-3
-_NEGLIGIBLE_ERROR, _MAX_ERROR = 0.005, 1e6
+_NEGLIGIBLE_ERROR, _MAX_ERROR = 0.01, 1e6
 _MAX_ADDITIVE_ERROR = 5
 """As a share of what the floor allows. Past it the outputs are too wrong for errors to add."""
 
@@ -43,12 +47,16 @@ class Sensitivities:
         self._probes = {x: x.probe or entry.probe for entry in table for x in entry.steps}
         layers = (layer for entry in table for layer in entry.group.layers)
         products = sum(x.positions(input_shape(x, context)) * x.weight.tensor.size for x in layers)
-        self._runs = _PRODUCTS / (products + 1)
-        first = {entry.group: next((x.probe for x in entry.steps if x.probe), entry.probe) for entry in table}
+        self._runs = max(round(_PRODUCTS / (products + 1)), _MIN_RUNS)
+        self._first = first = {
+            entry.group: next((x.probe for x in entry.steps if x.probe), entry.probe) for entry in table
+        }
         by_group = self._measure(first)
         self._found = {probe: by_group[x.group] for x, probe in self._probes.items()}
-        # A scheme's own probe speaks for the others too, unless that makes their error matter.
-        own = (x for x, probe in self._probes.items() if probe is not first[x.group])
+
+    def refine(self) -> None:
+        """So far one probe spoke for all of a group's candidates. Where it matters, run their own."""
+        own = (x for x, probe in self._probes.items() if probe is not self._first[x.group])
         second = {x.group: self._probes[x] for x in own if self.error(x) > _NEGLIGIBLE_ERROR}
         self._found |= {second[group]: found for group, found in self._measure(second).items()}
 
@@ -62,19 +70,55 @@ class Sensitivities:
             self._found[probe] = max(error / candidate.local_error, self._found[probe] * _MIN_CORRECTION)
 
     def _measure(self, probes: Mapping[Group, Probe]) -> dict[Group, float]:
-        batches = _batches(probes)
-        count = int(np.clip(self._runs / (len(batches) + 1), 1, _MAX_SAMPLES))
-        if batches and (samples := spread_over(self._context.samples, count)):
-            noises = [[noise for group in batch for noise in probes[group].disturbances] for batch in batches]
+        if probes and (samples := spread_over(self._context.samples, _MAX_SAMPLES)):
             with suppress(CannotRun):  # the shape of some value depends on the noise
-                errors = np.minimum(
-                    output_errors(self._model, samples, noises, self._floor, self._provider), _MAX_ERROR
-                )
-                found = errors / [sum(probes[group].local_error for group in batch) or 1 for batch in batches]
-                if found.any():
-                    found = np.maximum(found, _MIN_SENSITIVITY / len(samples) * np.median(found[found > 0]))
-                    return {x: float(each) for batch, each in zip(batches, found, strict=True) for x in batch}
+                noises = [probe.disturbances for probe in probes.values()]
+                noisy = NoisyModel(self._model, samples, noises, self._floor, self._provider)
+                runs = min(self._runs, _MAX_RUNS_PER_GROUP * len(probes))
+                found = probe_adaptively(noisy.error, _batches(list(probes), runs // 2), runs, len(samples))
+                if any(map(any, found.values())):
+                    return _per_local_error(found, probes)
         return dict.fromkeys(probes, 10 ** (self._floor.sqnr / 10))
+
+
+def probe_adaptively(
+    error: Callable[[Batch, int], float], batches: Sequence[Batch], runs: int, samples: int
+) -> dict[Batch, list[float]]:
+    """The errors of batches of probes, each on one or more samples, from about this many runs.
+
+    Runs go where the error is largest: a batch is halved, and a single probe is run on one more sample.
+    """
+    found: dict[Batch, list[float]] = {}
+    waiting = list(batches)
+    for _ in progress(range(runs), "Measuring each layer's sensitivity"):
+        if not waiting:
+            doubts = {x: e / math.sqrt(len(found[x])) for x, e in _means(found).items()}
+            if not (open_ := [x for x in found if len(x) > 1 or len(found[x]) < samples]):
+                break
+            worst = max(open_, key=lambda x: doubts[x] * math.sqrt(len(x)))
+            waiting = [worst] if len(worst) == 1 else [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
+            if len(worst) > 1:
+                del found[worst]
+        errors = found.setdefault(batch := waiting.pop(), [])
+        errors.append(min(error(batch, len(errors)), _MAX_ERROR))
+    return found | {batch: [min(error(batch, 0), _MAX_ERROR)] for batch in waiting if batch not in found}
+
+
+def _means(found: Mapping[Batch, Sequence[float]]) -> dict[Batch, float]:
+    """Few runs of a model with few outputs may spare a layer by chance, so none is far below the median."""
+    means = {batch: sum(errors) / len(errors) for batch, errors in found.items()}
+    typical = median([mean / len(batch) for batch, mean in means.items() if mean] or [0])
+    return {x: max(mean, _MIN_SENSITIVITY * typical * len(x) / len(found[x])) for x, mean in means.items()}
+
+
+def _per_local_error(
+    found: Mapping[Batch, Sequence[float]], probes: Mapping[Group, Probe]
+) -> dict[Group, float]:
+    groups, sensitivities = list(probes), dict[Group, float]()
+    for batch, error in _means(found).items():
+        local_error = sum(probes[groups[index]].local_error for index in batch) or 1
+        sensitivities |= {groups[index]: error / local_error for index in batch}
+    return sensitivities
 
 
 def attribute_error(
@@ -101,13 +145,11 @@ def attribute_error(
     return shares
 
 
-def _batches(groups: Collection[Group]) -> list[list[Group]]:
-    """In a deep model, neighbours of one shape are probed together: they tend to play one role."""
-    size = -(-len(groups) // _MAX_PROBES)
-    batches: dict[object, list[list[Group]]] = {}
-    for group in groups:
-        alike = batches.setdefault(tuple(layer.weight.shape for layer in group.layers), [])
-        if not alike or len(alike[-1]) == size:
-            alike.append([])
-        alike[-1].append(group)
-    return [batch for alike in batches.values() for batch in alike]
+def _batches(groups: Sequence[Group], most: int) -> list[Batch]:
+    """Layers of one shape tend to play one role. If there are too many shapes, neighbours go together."""
+    alike: dict[object, list[int]] = {}
+    for index, group in enumerate(groups):
+        alike.setdefault(tuple(layer.weight.shape for layer in group.layers), []).append(index)
+    parts = list(alike.values()) if len(alike) <= most else [list(range(len(groups)))]
+    size = -(-len(groups) // max(most - len(parts) + 1, 1))
+    return [tuple(part[start : start + size]) for part in parts for start in range(0, len(part), size)]

@@ -13,6 +13,7 @@ from graphq.progress import progress, showing_progress
 from graphq.schemes import Candidate, Group
 
 _MIN_STEP_DB, _MAX_STEP_DB = 1, 15
+_MAX_DOUBT_DB = 4
 _AIM_DB = 0.75
 """A trial aims this far above the floor, and one that lands within twice this ends the search."""
 
@@ -54,7 +55,11 @@ class Fallback:
             or any(x.kind == "empty" for x in comparison)
         ):
             return first
+        self._planner.refine()
         failed, margin_db = _Trial(first, comparison.headroom_db), 0.0
+        if failed.headroom_db > -_MAX_DOUBT_DB:  # so near the floor, the search's own samples may pass
+            failed = _Trial(first, self._search.compare(self.build(first.candidates)).headroom_db)
+            margin_db = max(failed.headroom_db - comparison.headroom_db, 0)
         while (found := self._tighten(failed, margin_db)).headroom_db >= margin_db:
             plans = [self._planner.with_overhead(found.plan), found.plan]
             if (widest := self._planner.widest()) and len(found.plan.quantized) < len(widest.quantized):
@@ -63,7 +68,7 @@ class Fallback:
                 if (headroom := self._confirmation.compare(self.build(plan.candidates)).headroom_db) >= 0:
                     return plan
             # The search's samples flatter the model, so more is asked of them.
-            margin_db = found.headroom_db + min(max(-headroom, _MIN_STEP_DB), _MAX_STEP_DB)
+            margin_db = found.headroom_db + min(max(-headroom, _MIN_STEP_DB), _MAX_DOUBT_DB)
             failed = found
         widest = self._planner.widest()
         is_met = widest and not self._confirmation.compare(self.build(widest.candidates)).shortfall

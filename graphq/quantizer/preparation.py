@@ -1,7 +1,7 @@
 """The float model that statistics, recipes and plans refer to."""
 
 from graphq.ir import Model, Node
-from graphq.layers import LAYER_OPS, Lookup, find_layers, layer_of
+from graphq.layers import LAYER_OPS, Conv, Lookup, find_layers, layer_of
 from graphq.passes.prepare import prepare
 from graphq.passes.prepare.duplicates import MergeCommonSubexpressions
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
@@ -13,6 +13,7 @@ from graphq.passes.speed import HoistSlices
 from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
 from graphq.pipeline import PassManager, run_pass
+from graphq.plan.regions import is_mostly_products
 from graphq.recipe import Settings
 from graphq.rewrite import Rewrite
 from graphq.schemes import npu
@@ -22,6 +23,8 @@ _OLDEST_OPSET_KEPT = 13
 
 _OPSET_FOR_OLD_MODELS = 17
 """The first with LayerNormalization, into which outliers can be folded."""
+
+_OPSET_WITH_GELU = 20
 
 
 def prepared(
@@ -37,6 +40,8 @@ def prepared(
     if model.format != "onnx":
         return model.copy()
     opset = model.opsets.get("", 0)
+    if for_integers and _has_gelu_between_convolutions(model):
+        opset = max(opset, _OPSET_WITH_GELU)
     passes = [
         prepare(opset if opset >= _OLDEST_OPSET_KEPT else _OPSET_FOR_OLD_MODELS),
         TieTables(),  # before the optimizer might fold a scale into one of the two copies
@@ -75,6 +80,19 @@ def prepared_for_npu(model: Model, settings: Settings | None = None) -> Model:
     _restore_names(ready, layer_names)
     ready.make_names_unique()
     return ready
+
+
+def _has_gelu_between_convolutions(model: Model) -> bool:
+    """As one operator it can stay in an integer region."""
+    scaled = (node.input(0).made_by("Div", "Mul") for node in model.graph.all_nodes() if node.is_op("Erf"))
+    sources = [
+        node.input(0).made_by("Add", "BatchNormalization", "Conv", "Identity") for node in scaled if node
+    ]
+    return (
+        any(sources)
+        and any(isinstance(x, Conv) for x in find_layers(model))
+        and not is_mostly_products(model)
+    )
 
 
 def _restore_names(model: Model, layer_names: set[str]) -> None:

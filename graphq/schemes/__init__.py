@@ -1,6 +1,6 @@
 """The ways to run a layer, one file each."""
 
-from graphq.schemes import contrib, dynamic, float16, npu, static, tflite, weights, weights4  # noqa: F401  # they register themselves
+from graphq.schemes import contrib, dynamic, float16, npu, planar, static, tflite, weights, weights4  # noqa: F401  # they register themselves
 from graphq.schemes.base import (
     Candidate,
     Context,

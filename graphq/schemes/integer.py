@@ -148,12 +148,24 @@ def searched_options(site: Site, survey: Survey, *, per_token: bool) -> list[Opt
     profile = survey.context.observations.statistics.channels.get(site.value.name)
     if not may_transform(site) or profile is None or site.rows is None:
         return None
-    may_scale = all(layer.weight.is_private for layer in site.layers)  # or the weight would be stored twice
-    wanted = site.wanted.activations
+    wanted, shared = site.wanted.activations, [x for x in site.layers if not x.weight.is_private]
+    may_scale = all(_is_tied(layer, survey.group) for layer in shared)  # or the weight would be stored twice
+    if shared:
+        wanted.float_channels = 0
     options = search(
         site.weights, profile.extremes, site.rows, wanted, per_token=per_token, may_scale=may_scale
     )
     return [Option(transform, noise / site.rows.signal) for transform, noise in options]
+
+
+def _is_tied(layer: Layer, group: Group) -> bool:
+    """Whether only lookups share its weight. They can undo a scale in the rows that they take."""
+    weight = layer.weight
+    others = [x for x in group.layers if x is not layer and x.weight.stored is weight.stored]
+    tables = (
+        isinstance(x, Lookup) and x.weight.stored_channel_axis == weight.stored_channel_axis for x in others
+    )
+    return bool(others) and all(tables) and layer.has_channel_scales
 
 
 def may_transform(site: Site) -> bool:
@@ -218,6 +230,8 @@ def _fit_weight(
     rows = None if rows is None else transform.apply(rows)
     values, used_gptq = round_weight(layer, weight, qparams, wanted, rows, saturates=saturates)
     stored = replace(QuantizedWeight.of(layer.weight, values, qparams, context.spool), used_gptq=used_gptq)
+    if scale is not None and len(readers) > 1:
+        stored = replace(stored, input_scale=(1 / scale).astype(np.float32))
     fitted = {x.name: FittedLayer(transforms.get(x.name, transform), inputs.get(x), stored) for x in readers}
     # The error's mean is no constant once it is multiplied by each token's scale.
     if window and wanted.correct_bias and not (transform.tokens or token_scaled(layer.input)):

@@ -12,6 +12,7 @@ from graphq.layers import Layer, token_scaled
 from graphq.numerics import QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
 from graphq.protos.recipe_pb2 import Activations, Type
+from graphq.schemes.activations import relevant_range
 from graphq.schemes.base import Context
 
 _RANGE_ROWS = 4096
@@ -65,7 +66,9 @@ def result_qparams(value: Value, context: Context, stored: Type | None = None) -
     wanted.type = stored or wanted.type
     if own.HasField("result_range"):
         wanted.range.CopyFrom(own.result_range)
-    return _qparams(_distribution(value, context), wanted, context)
+    if value.made_by("HardSigmoid") and not wanted.HasField("range") and not wanted.symmetric:
+        wanted.range.min, wanted.range.max = 0, 1
+    return _qparams(_distribution(value, context), wanted, context, relevant_range(value, context.settings))
 
 
 def result_maker(value: Value) -> Node | None:
@@ -91,7 +94,12 @@ def _distribution(value: Value, context: Context) -> Distribution | None:
     return None if seen is None or seen.empty or value.name in statistics.growing else seen
 
 
-def _qparams(seen: Distribution | None, wanted: Activations, context: Context) -> QParams | None:
+def _qparams(
+    seen: Distribution | None,
+    wanted: Activations,
+    context: Context,
+    within: tuple[float, float] = (-np.inf, np.inf),
+) -> QParams | None:
     dtype, symmetric = storage_dtype(wanted), wanted.symmetric
     if wanted.HasField("range"):
         low, high = wanted.range.min, wanted.range.max
@@ -100,4 +108,5 @@ def _qparams(seen: Distribution | None, wanted: Activations, context: Context) -
     else:
         method = Activations.Calibration.Name(wanted.calibration).lower()
         low, high = choose_range(seen, method, dtype=dtype, symmetric=symmetric, percentile=wanted.percentile)
+        low, high = max(low, within[0]), min(high, within[1])
     return context.settings.target.supported(QParams.from_range(low, high, dtype, symmetric=symmetric))

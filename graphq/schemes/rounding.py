@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from graphq.algorithms.gptq import PRODUCT_SPAN, gptq
+from graphq.algorithms.gptq import PRODUCT_SPAN, gptq, grouped_gptq
 from graphq.algorithms.noise import storage_dtype
 from graphq.files import naming
 from graphq.formats.samples.arrays import Spool
@@ -105,21 +105,18 @@ def round_weight(
         return without_saturation(values, layer.pair_axis) if saturates else values
 
     pinned = wanted.rounding if wanted.HasField("rounding") else None
-    if (
-        rows is None
-        or len(rows) < MIN_ROWS
-        or pinned == Weights.NEAREST
-        or len(layer.to_matrices(weight)) > 1
-    ):
+    if rows is None or len(rows) < MIN_ROWS or pinned == Weights.NEAREST:
         return safe(qparams.quantize(weight)), False
     # The last rows come from other samples than the first, so they can judge the result.
     split = len(rows) - min(_JUDGING_ROWS, len(rows) // 8)
-    matrix, by_column = layer.to_matrices(weight)[0], replace(qparams, axis=None if qparams.per_tensor else 1)
-    fitted = gptq(
-        matrix, rows[:split], by_column, _CONVOLUTION_SPAN if isinstance(layer, Conv) else PRODUCT_SPAN
-    )
-    if pinned == Weights.COMPENSATED or _beats_nearest(matrix, fitted, by_column, rows[split:]):
-        return safe(np.ascontiguousarray(layer.from_matrices(fitted[None]))), True
+    matrices, by_column = layer.to_matrices(weight), replace(qparams, axis=None if qparams.per_tensor else 1)
+    if len(matrices) > 1:
+        fitted = grouped_gptq(matrices, rows[:split], by_column)
+    else:
+        span = _CONVOLUTION_SPAN if isinstance(layer, Conv) else PRODUCT_SPAN
+        fitted = gptq(matrices[0], rows[:split], by_column, span)[None]
+    if pinned == Weights.COMPENSATED or _beats_nearest(matrices, fitted, by_column, rows[split:]):
+        return safe(np.ascontiguousarray(layer.from_matrices(fitted))), True
     return safe(qparams.quantize(weight)), False
 
 
@@ -129,11 +126,18 @@ def bias_correction(layer: Layer, error: Array, rows: Array) -> Array:
     return np.ravel(rows.mean(0).reshape(len(matrices), 1, -1) @ matrices)
 
 
-def _beats_nearest(matrix: Array, values: Array, qparams: QParams, rows: Array) -> bool:
+def _beats_nearest(matrices: Array, values: Array, qparams: QParams, rows: Array) -> bool:
     """In the layer's result, on some of its channels and apart from their means."""
-    some = slice(None, None, -(-matrix.shape[1] // _JUDGING_COLUMNS))
+    groups, inputs, outputs = matrices.shape
+    some = np.arange(0, groups * outputs, -(-groups * outputs // _JUDGING_COLUMNS))
     if not qparams.per_tensor:
         qparams = replace(qparams, scale=qparams.scale[some], zero_point=qparams.zero_point[some])
-    exact = matrix[:, some]
-    fitted, nearest = (rows @ (exact - x) for x in (qparams.dequantize(values[:, some]), qparams.snap(exact)))
-    return bool(fitted.var(0).sum() < nearest.var(0).sum())
+    exact, fitted = (x[some // outputs, :, some % outputs].T for x in (matrices, values))
+
+    def noise(rounded: Array) -> float:
+        if groups == 1:
+            return float((rows @ (exact - rounded)).var(0).sum())
+        met = rows.reshape(len(rows), groups, inputs)[:, some // outputs]
+        return float(np.einsum("rci,ic->rc", met, exact - rounded).var(0).sum())
+
+    return noise(qparams.dequantize(fitted)) < noise(qparams.snap(exact))

@@ -12,6 +12,7 @@ from graphq.evaluate.disturbance import Disturbance
 from graphq.layers import Conv, Layer
 from graphq.numerics import QParams
 from graphq.protos.recipe_pb2 import Activations
+from graphq.schemes.activations import relevant_range
 from graphq.schemes.base import Candidate, Context, Probe, Reason, register_scheme
 from graphq.schemes.integer import IntegerScheme, may_transform, plain_error, searched_options
 from graphq.schemes.ranges import after_activation, has_range, input_qparams
@@ -70,6 +71,7 @@ def rounding_noises(site: Site, context: Context) -> list[Disturbance]:
     for layer in site.layers if context.settings.target.spec.quantize_results else ():
         result = after_activation(layer.node.output)
         if (seen := context.observations.statistics.get(result.name)) is not None and not seen.empty:
-            step = step_of(min(seen.low, 0), max(seen.high, 0), site.wanted.activations)
+            low, high = np.clip([seen.low, seen.high], *relevant_range(result, context.settings))
+            step = step_of(min(low, 0), max(high, 0), site.wanted.activations)
             noises.append(Disturbance(result.name, step / 2, keeps_zeros=True))
     return noises

@@ -28,6 +28,14 @@ def pool_in_float(b: Builder, x: Value) -> Value | Skip:
     return b.like(b.root, b.Sum(x)).output
 
 
+@rule(op.QuantizeLinear(op.MaxPool(v.x, **v._).named("pooled"), *v.rest, **v._), keeps=EXACT)
+def quantize_after_pooling(b: Builder, x: Value, pooled: Value, rest: list[Value | None]) -> Value | Skip:
+    """Q(MaxPool(x)) = Q(Sum(MaxPool(x))), so that the runtime leaves a pool of floats in its fast layout."""
+    if dequantizer_behind(x) is not None:
+        return Skip("the operand is quantized")
+    return b.like(b.root, b.Sum(pooled), *rest).output
+
+
 @rule(op.Resize(v.x, *v._, **v._), keeps=EXACT, opset=11)
 def resize_channels_first(b: Builder, x: Value) -> Value | Skip:
     """Resize(x) = Resize(Reshape(Flatten(x))), through which the runtime moves no change of layout."""
@@ -66,13 +74,14 @@ def _follows_integer_layer(value: Value) -> bool:
 
 @register
 def avoid_faulty_fusions() -> Rewrite:
-    """Keep ONNX Runtime from running a pool, a Resize or a bias in a quantized form that fails or is wrong.
+    """Keep ONNX Runtime from running a pool, a Resize or a bias in a quantized form that is wrong or slow.
 
     Such a node gets a copy of its operand, which the runtime does not see through. No value changes.
     """
     return Rewrite(
         drop_unit_dilations,
         pool_in_float,
+        quantize_after_pooling,
         resize_channels_first,
         broadcast_bias_apart,
         name="avoid-faulty-fusions",

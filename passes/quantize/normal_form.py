@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from graphq.dialects.onnx import integers
 from graphq.ir import Value
 from graphq.layers import layer_of
 from graphq.pipeline import register
-from graphq.rewrite import ROUNDING, Builder, Rewrite, Skip, op, rule, v
+from graphq.rewrite import NONEMPTY, ROUNDING, Builder, Rewrite, Skip, op, rule, v
 
 
 @rule(
@@ -61,7 +62,16 @@ def widen_half_layer(b: Builder, operands: list[Value | None], attrs: dict[str, 
     return b.Cast(layer.output, to=onnx.TensorProto.FLOAT16)
 
 
+@rule(op.ReduceMean(v.x.dtype(np.float32), *v._, keepdims=1, **v._), keeps=ROUNDING, assumes=NONEMPTY)
+def pool_globally(b: Builder, x: Value) -> Value | Skip:
+    """The mean over all axes but the first two is a GlobalAveragePool, which has an integer kernel."""
+    axes, rank = integers(b.root, "axes"), x.rank or 0
+    if rank < 4 or axes is None or sorted(axis % rank for axis in axes) != list(range(2, rank)):
+        return Skip("the mean is not over an image's positions")
+    return b.GlobalAveragePool(x)
+
+
 @register
 def normalize_layers() -> Rewrite:
     """Put layers in the form that integer kernels take: float32, no factors, and a vector for a bias."""
-    return Rewrite(widen_half_layer, normalize_gemm, name="normalize-layers")
+    return Rewrite(widen_half_layer, normalize_gemm, pool_globally, name="normalize-layers")

@@ -7,7 +7,7 @@ import pytest
 
 import graphq
 from graphq.evaluate import Floor
-from graphq.evaluate.disturbance import Disturbance, output_errors
+from graphq.evaluate.disturbance import Disturbance, NoisyModel
 from graphq.formats import to_bytes
 from tests.quantizer.models import NO_FLOOR, build, encoder, ops, random_weight, samples, sentences, sqnr
 
@@ -107,7 +107,7 @@ def test_random_operators_play_no_part_in_the_choice():
     proto.graph.node[-1].output[0] = "sum"
     proto.graph.node.add(op_type="RandomNormalLike", input=["sum"], output=["noise"])
     proto.graph.node.add(op_type="Add", input=["sum", "noise"], output=["y"])
-    assert output_errors(graphq.load(proto), data[:1], [[Disturbance("a", 0)]]) == [0]
+    assert NoisyModel(graphq.load(proto), data, [[Disturbance("a", 0)]]).error([0], 0) == 0
     assert scaled(quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == ["second"]
 
 
@@ -132,7 +132,23 @@ def test_noise_is_followed_to_the_output_from_inside_a_branch_too():
         Three=np.float32([3]),
     )
     probes = [[Disturbance("x", 0.3, [name])] for name in ("outer", "inner", "idle")]
-    found = output_errors(
-        graphq.load(proto), [{"x": np.ones((64, 64), np.float32)}], probes, Floor(min_sqnr=0)
-    )
+    noisy = NoisyModel(graphq.load(proto), [{"x": np.ones((64, 64), np.float32)}], probes, Floor(min_sqnr=0))
+    found = [noisy.error([index], 0) for index in range(3)]
     assert found == pytest.approx([gain**2 * 0.3**2 / 3 / 5**2 for gain in (2, 3, 0)], rel=0.05)
+
+
+def test_a_head_that_shares_its_table_is_smoothed_and_the_table_stored_once():
+    gain = np.where(np.arange(64) % 32, 1, 30).astype(np.float32)
+    proto = build(
+        """(int64[N,T] ids) => (float[N,T,512] y) {
+            x = Gather(Table, ids)  h = MatMul(x, W)  n = LayerNormalization(h, Gain, Shift)
+            t = Transpose(Table)  [head] y = MatMul(n, t)
+        }""",
+        Table=random_weight((512, 64)) / np.sqrt(gain), W=(64, 64), Gain=gain, Shift=(64,),
+    )  # fmt: skip
+    data, unseen = (samples(proto, 16, x, ids=lambda rng, shape: rng.integers(0, 512, shape)) for x in (0, 1))
+    plain = quantize(proto, data, recipe="activations { move_outliers: false }", **NO_FLOOR).model
+    result = quantize(proto, data, **NO_FLOOR)
+    assert "SmoothQuant" in result.report.layers["head"]
+    assert result.model.weight_bytes < 1.1 * plain.weight_bytes
+    assert sqnr(proto, result.model, unseen) > sqnr(proto, plain, unseen) + 1

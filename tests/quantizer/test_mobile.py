@@ -1,0 +1,91 @@
+"""Integer regions stay unbroken through the activations and gates of mobile networks."""
+
+import numpy as np
+import pytest
+
+import graphq
+from graphq.algorithms.gptq import grouped_gptq
+from graphq.formats import to_bytes
+from graphq.numerics import QParams
+from graphq.plan.costs import EstimatedCosts
+from tests.quantizer.models import build, kernels, random_weight, run, samples, sqnr
+
+BETWEEN = {
+    "HardSwish": "b = HardSwish(a)",
+    "HardSigmoid": "b = HardSigmoid<alpha=0.3, beta=0.4>(a)",
+    "SiLU": "s = Sigmoid(a)  b = Mul(a, s)",
+    "LeakyRelu": "b = LeakyRelu<alpha=0.1>(a)",
+    "Gelu": "d = Div(a, root)  e = Erf(d)  f = Add(e, one)  g = Mul(a, f)  b = Mul(g, half)",
+    "squeeze-and-excite": "m = ReduceMean<axes=[2,3]>(a)  e = Conv(m, V)  g = HardSigmoid(e)  b = Mul(a, g)",
+    "Resize": 'b = Resize(a, "", twice)',
+}
+
+
+def between_convolutions(nodes):
+    return build(
+        f"""(float[N,8,8,8] x) => (float[N,16,?,?] y)
+        <float root = {{1.4142135}}, float one = {{1}}, float half = {{0.5}}, float[4] twice = {{1,1,2,2}}> {{
+            [first] a = Conv<pads=[1,1,1,1]>(x, W1)  {nodes}  [last] y = Conv(b, W2)
+        }}""",
+        W1=2 * random_weight((16, 8, 3, 3)), W2=(16, 16, 1, 1), V=(16, 16, 1, 1),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("nodes", BETWEEN.values(), ids=BETWEEN)
+def test_nothing_is_dequantized_between_the_convolutions(nodes):
+    proto = between_convolutions(nodes)
+    result = graphq.quantize(proto, samples(proto), mode="static")
+    running = kernels(result.model)
+    assert running["QuantizeLinear"] == running["DequantizeLinear"] == 1 and not running["Conv"]
+    assert sqnr(proto, result.model, samples(proto, seed=1)) > 30
+
+
+def test_gelu_in_integers_is_within_a_hundredth():
+    proto = build(
+        "(float[1,1,1,N] x) => (float[1,1,1,N] y) { a = Conv(x, W)  b = Gelu(a)  y = Conv(b, W) }",
+        opset=20,
+        W=np.ones((1, 1, 1, 1), np.float32),
+    )
+    feeds = [{"x": np.linspace(-9, 2.5, 2000, dtype=np.float32).reshape(1, 1, 1, -1)}] * 4
+    recipe = 'layers { op_type: "Conv" scheme: "static" } activations { calibration: MINMAX }'
+    model = graphq.quantize(proto, feeds, recipe=recipe, target="onnxruntime-vnni").model  # an exact weight
+    assert kernels(model)["QLinearSigmoid"] == 1
+    error = (run(model, feeds[:1])[0] - run(proto, feeds[:1])[0]).reshape(-1, 40)
+    assert np.abs(error.mean(1)).max() < 0.012  # averaged over a few steps, to leave the rounding out
+
+
+def test_a_pool_of_floats_is_not_pulled_behind_the_next_quantizer():
+    proto = between_convolutions("b = MaxPool<kernel_shape=[2,2]>(a)")
+    recipe = 'mode: STATIC layers { name: "first" scheme: "weights" }'
+    model = graphq.quantize(proto, samples(proto), recipe=recipe).model
+    order = [node.op_type for node in graphq.runtime.onnxruntime.optimized_graph(model).node]
+    assert order.index("MaxPool") < order.index("QuantizeLinear")
+
+
+def test_grouped_gptq_beats_rounding_to_the_nearest_on_correlated_taps():
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((32, 9, 1)).astype(np.float32)
+    rows = (random.standard_normal((2000, 32, 1)) + 0.2 * random.standard_normal((2000, 32, 9))).astype("f")
+    qparams = QParams.from_range(np.full(32, -4.0), np.full(32, 4.0), np.int8, symmetric=True, axis=1)
+    fitted = grouped_gptq(weights, rows[:1000].reshape(1000, -1), qparams) * qparams.scale[0]
+    nearest = np.rint(weights / qparams.scale[0]) * qparams.scale[0]
+    errors = [np.einsum("rgi,gio->rg", rows[1000:], x - weights).var() for x in (fitted, nearest)]
+    assert errors[0] < errors[1] / 3
+
+
+@pytest.mark.parametrize("attrs", ["pads=[2,1], dilations=[2]", 'auto_pad="SAME_UPPER", strides=[2]'])
+def test_a_convolution_of_one_dimension_runs_in_two_if_that_is_faster(attrs, monkeypatch):
+    def timed(self, layer, shape, kinds):
+        return {kind: 1.0 if kind == "weights-2d" else 2.0 for kind in kinds}
+
+    monkeypatch.setattr(EstimatedCosts, "kernels", timed)
+    proto = build(
+        f"(float[N,16,300] x) => (float[N,32,?] y) {{ [wave] y = Conv<{attrs}>(x, W, B) }}",
+        W=(32, 16, 3),
+        B=(32,),
+    )
+    result = graphq.quantize(proto, samples(proto))
+    assert result.report.decisions["wave"].scheme == "weights-2d"
+    assert sqnr(proto, result.model, samples(proto, seed=1)) > 40
+    again = graphq.quantize(proto, samples(proto), recipe=result.report.recipe)
+    assert to_bytes(again.model) == to_bytes(result.model)
