@@ -91,6 +91,11 @@ def take_int8_to_start_at_zero(b, x, grid):
     return None if grid.zero_point.any() else b.Q(x, grid)
 
 
+@wrong(Q(op.Relu(v.x), v.grid), steps(1))
+def allow_a_zero_point_of_two(b, x, grid):
+    return b.Q(x, grid) if grid.dtype == np.uint8 and (grid.zero_point <= 2).all() else None
+
+
 @wrong(op.Transpose(DQ(v.q, v.grid), perm=v.perm))
 def forget_the_channel_axis(b, q, grid, perm):
     return b.DQ(b.Transpose(q, perm=perm), grid)

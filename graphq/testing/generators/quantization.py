@@ -109,7 +109,10 @@ def _zero_points(site: Site, shape: Sizes, codes: np.dtype[Any]) -> Array:
     if codes.itemsize > 2:
         return np.zeros(shape, codes)
     least, greatest = code_range(codes)
-    options = (0, least, (least + greatest + 1) // 2, least, 3, 10, greatest - 27, greatest)
+    options = [0, least, (least + greatest + 1) // 2, least, 3, 10, greatest - 27, greatest]
+    if site.chance(0.25):  # just off an end, or where the rule draws a line
+        offsets = (1, 2, *(int(x) for x in site.grower.hints.numbers if x.is_integer()))
+        options = [x for n in offsets for x in (least + n, n, greatest - n) if least <= x <= greatest]
     if shape and site.chance(0.4):
         return np.random.default_rng(site.seed()).choice(options, shape).astype(codes)
     return np.full(shape, site.choose(options), codes)
