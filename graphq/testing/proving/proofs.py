@@ -12,7 +12,8 @@ import onnx
 from graphq.formats import load
 from graphq.ir import Type
 from graphq.numerics import LOSSY
-from graphq.rewrite import Rule
+from graphq.pipeline import PassManager
+from graphq.rewrite import Rewrite, Rule
 from graphq.runtime import CannotRun
 from graphq.runtime.equivalence import Baseline
 from graphq.runtime.hard_sizes import open_axes, resized
@@ -26,6 +27,8 @@ from graphq.testing.rules import check_rule
 _MAX_UNDECIDED = 3
 """After one model is undecided there is no proof, but another may still give a counterexample."""
 
+_NOTHING_FREE = "have only constants and shapes to rewrite"
+
 
 def prove_on(rule: Rule, examples: Sequence[Example]) -> Proof:
     """There is a proof only if every example that is within the limits has one."""
@@ -34,21 +37,32 @@ def prove_on(rule: Rule, examples: Sequence[Example]) -> Proof:
         return Proof(False, reason="LOSSY claims nothing about the numbers")
     proved: set[Hashable] = set()
     cases, reasons, left_out = [], [], Counter[str]()
+    made_in_proofs, made_in_tests = set[str](), dict[str, str]()
     distinct = {
         (x.proto.SerializeToString(deterministic=True), *map(repr, x.feed.values())): x for x in examples
     }
     for example in sorted(distinct.values(), key=lambda x: sum(array.size for array in x.feed.values())):
         try:
             cases.append(_prove_at_some_size(rule, example, proved))
+            made_in_proofs |= _operators_made(rule, example)
         except OutOfScope as kind:
             left_out[str(kind)] += 1
+            if str(kind) != _NOTHING_FREE:
+                made_in_tests |= dict.fromkeys(_operators_made(rule, example), str(kind))
         except Undecided as reason:
             reasons.append(str(reason))
             if len(reasons) == _MAX_UNDECIDED:
                 break
     if reasons or not cases:
         return Proof(False, reason=reasons[0] if reasons else f"its models {' or '.join(left_out)}")
+    if name := min(made_in_tests.keys() - made_in_proofs, default=None):  # a branch that no proof covers
+        return Proof(False, reason=f"it makes {name} nodes only in models that {made_in_tests[name]}")
     return Proof(True, describe(rule, cases, left_out), cases=cases)
+
+
+def _operators_made(rule: Rule, example: Example) -> set[str]:
+    rewritten = PassManager([Rewrite(rule)]).run(load(example.proto))
+    return {str(node.op) for node in rewritten.graph.all_nodes() if node.origin}
 
 
 def _prove_at_some_size(rule: Rule, example: Example, proved: set[Hashable]) -> Case:
@@ -98,7 +112,7 @@ def _prove_model(rule: Rule, example: Example, proved: set[Hashable]) -> Case:
         instance.fixed |= instance.free_constants
         _settle(rule, instance, proved)
     if not instance.varies:
-        raise OutOfScope("have only constants and shapes to rewrite")
+        raise OutOfScope(_NOTHING_FREE)
     types = {name: Type(x.dtype, x.shape) for name, x in (instance.inputs | instance.constants).items()}
     inputs, free, fixed = (
         {name: types[name] for name in sorted(names)}

@@ -292,6 +292,18 @@ def test_a_model_with_nothing_free_is_a_test_and_no_proof():
     assert not proof and "only constants and shapes" in proof.reason
 
 
+def test_a_branch_that_only_models_beyond_the_limits_take_is_not_proved():
+    def spoil_long_rows(b, x):
+        return spoiled(b, x, 1234.567) if x.shape[0] > 100 else x
+
+    def prove_at(*sizes):
+        texts = (model(f"float[{n}] x -> float[{n}] y", TWO_NEGATIONS) for n in sizes)
+        return prove_on(as_rule(NEGATIONS, spoil_long_rows), list(map(given_example, texts)))
+
+    assert "sizes up to 2" in prove_at(2).scope
+    assert prove_at(2, 300).reason == "it makes Add nodes only in models that are too large"
+
+
 def test_running_out_of_work_is_no_proof(monkeypatch):
     solve = solver.solve
     monkeypatch.setattr("graphq.testing.proving.bits.solve", lambda script, _: solve(script, 100))
