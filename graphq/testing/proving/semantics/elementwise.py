@@ -174,6 +174,8 @@ def clip(call: Call, x: Array, low: Array | None = None, high: Array | None = No
     """A limit that is left out is the type's last finite number."""
     dtype = call.dtype()
     ends = (np.finfo(dtype).min, np.finfo(dtype).max) if dtype.kind == "f" else code_range(dtype)
+    if dtype == np.float16 and call.opset < 12:  # ONNX Runtime clips these in float32
+        ends = (-math.inf, math.inf)
     least, most = (
         constant(call.attribute(name, end), dtype) if limit is None else limit.item()
         for name, limit, end in zip(("min", "max"), (low, high), ends, strict=True)
