@@ -8,6 +8,7 @@ from onnx import TensorProto
 from graphq.formats.onnx.inference.symbols import broadcast
 from graphq.ir import Value
 from graphq.passes.fuse.blocks import path_through
+from graphq.passes.fuse.columns import width
 from graphq.passes.fuse.masks import as_mask
 from graphq.passes.fuse.scores import is_positive_number
 from graphq.passes.fuse.sizes import FLOATS, dims, size, swap_last_axes, vector
@@ -80,6 +81,8 @@ def fuse_attention(
         return Skip("something else reads the scores or the weights, or the bias enlarges them")
     if q.dtype != values.dtype or softmax.dtype not in (q.dtype, np.float32):
         return Skip("the operands differ in type, or the Softmax is in neither theirs nor float32")
+    if rank == 3 and width(values) < 2:  # a width of 1 becomes unknown where the batch is expanded
+        return Skip("ONNX would infer an empty result from values of three axes and an unknown width")
     softcap = cap.numpy().item() if cap else None
     scale = math.prod(_factor(x) for x in scalings.values() if x) * (softcap or 1)
     if not np.finfo(np.float32).tiny < scale < float(np.finfo(np.float32).max):

@@ -119,6 +119,17 @@ def test_what_attention_cannot_do_stays(text, reason):
     assert reason in explain(attention.fuse_attention, result)
 
 
+@pytest.mark.parametrize("width", ["W", "1", "4"])
+def test_three_axes_keep_a_width_that_onnx_can_infer(width):
+    text = f"""<ir_version: 11, opset_import: ["": 23]>
+        g (float[B,S,4] q, float[C,4,S] k, float[D,S,{width}] u) => (float[?,S,{width}] y)
+        {{ s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, u) }}"""
+    result = PassManager([fuse_attention()]).run(onnx.parser.parse_model(text))
+    inferred = onnx.shape_inference.infer_shapes(result.to_onnx(), strict_mode=True)
+    last = inferred.graph.output[0].type.tensor_type.shape.dim[-1]
+    assert (last.dim_param or str(last.dim_value), counts(result)["Attention"]) == (width, width == "4")
+
+
 def test_a_block_in_a_branch_is_fused():
     text = model("""n = ReduceSumSquare<keepdims=0>(gains)  go = Greater(n, zero)  y = If(go) <
         then_branch = t () => (a) {
