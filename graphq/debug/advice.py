@@ -12,6 +12,7 @@ from graphq.calibrate.fingerprint import fingerprint
 from graphq.debug.interface import find_interface
 from graphq.debug.schemes import Treatment
 from graphq.evaluate import Comparison
+from graphq.formats import load, to_bytes
 from graphq.formats.text_protos import VERSION
 from graphq.ir import Model
 from graphq.plan.tflite_regions import float_operators
@@ -78,7 +79,7 @@ def advise(
         )
     except BudgetError as error:
         result = error.closest
-    if fingerprint(result.model) == fingerprint(quantized):
+    if _identity(result.model) == _identity(quantized):
         return Advice()
     report, changes = result.report, []
     pins = {name: pin for pin in load_recipe(report.recipe).layers for name in pin.name}
@@ -87,6 +88,11 @@ def advise(
         if pin is not None and (advised := _treatment(pin)) != current:
             changes.append(Change(name, current, advised, decision.reason, recipe_line(pin)))
     return Advice(report.recipe, tuple(changes), report.comparison, report.latency, is_new=True)
+
+
+def _identity(model: Model) -> object:
+    """A .tflite model has its scales in its tensors' types, which a fingerprint leaves out."""
+    return to_bytes(load(to_bytes(model))) if model.format == "tflite" else fingerprint(model)
 
 
 def _has_16_bit_activations(model: Model) -> bool:

@@ -12,6 +12,7 @@ from graphq.debug.meters import LayerMeter, channel_peaks, unevenness
 from graphq.dialects.masks import masked_values
 from graphq.ir import Model
 from graphq.layers import layer_of, token_scaled
+from graphq.numerics.metrics import MASK_MAGNITUDE
 
 _RUINED_DB = 6
 _FAULTY_DB, _FAULTY_FOUR_BITS_DB = 20, 10
@@ -22,6 +23,8 @@ _OUTLYING_TOKEN = 8
 _UNEVEN_PARTS = 16
 _UNUSED_RANGE = 4
 """The last four are ratios: 16 leaves the typical value four bits of the eight."""
+
+_FLOAT_NOISE = 1e-6
 
 _MAX_TINY_WEIGHT = 1024
 """Dequantizing so few elements on every call costs no more than starting an operator."""
@@ -50,7 +53,17 @@ class _Suspect:
 
     @property
     def is_faulty(self) -> bool:
-        return self.sqnr_db < (_FAULTY_FOUR_BITS_DB if self.layer.scheme == "weights4" else _FAULTY_DB)
+        limit = _FAULTY_FOUR_BITS_DB if self.layer.scheme == "weights4" else _FAULTY_DB
+        return self.sqnr_db < limit and not self._gives_zeros
+
+    @property
+    def _gives_zeros(self) -> bool:
+        """But for float32's rounding, as does the mean of centred values in Keras's layer norm."""
+        layer = self.meter.probe.layer
+        scales = [x.grid.scale.max() for x in layer.inputs if x.grid]
+        if layer.weight or not scales or not layer.result.grid:
+            return False
+        return bool(layer.result.grid.scale.max() < _FLOAT_NOISE * min(scales))
 
     @property
     def is_treated(self) -> bool:
@@ -235,7 +248,7 @@ class _Case:
 
     def _quantizes_mask(self, suspect: _Suspect) -> bool:
         meter, original = suspect.meter, suspect.meter.probe.original
-        if any(tensor.holds_mask for tensor in meter.tensors):
+        if any(x.holds_mask or (x.bounds and x.bounds[0] <= -MASK_MAGNITUDE / 2) for x in meter.tensors):
             return True
         if original is None:
             return False

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 import graphq
 from graphq.cli import main
 from graphq.debug import Converter, QuantizationDebugger, QuantizationDebugOptions, diagnose
+from graphq.debug.advice import Advice, advise
 from graphq.debug.wording import count_kernels
 from graphq.errors import InputError
 from graphq.formats import to_bytes
@@ -60,6 +61,12 @@ def test_the_advice_for_an_all_integer_model_keeps_its_types(target, dtype, inte
     ends = [] if integer_io else [("QUANTIZE", "float32", dtype), ("DEQUANTIZE", dtype, "float32")]
     assert [x for x in operators(advised) if "float32" in x] == ends and operators(advised)[1][-1] == dtype
     assert not advice.changes and advice.comparison.sqnr_db > 25
+
+
+def test_the_planners_own_model_gets_no_advice():
+    original, feeds = graphq.load(convolutional()), [{"image": x[None]} for x in IMAGES]
+    content = to_bytes(graphq.quantize(original, feeds, mode="static").model)
+    assert advise(original, graphq.load(content), {}, feeds, None, None) == Advice()
 
 
 def test_a_concatenation_of_uneven_parts_is_blamed():

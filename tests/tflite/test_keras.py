@@ -24,12 +24,10 @@ def tf():
 
 
 def mobilenet(tf):
-    """Its first five blocks, which have every kind of operator. Batch norm takes the samples' statistics."""
-    whole = tf.keras.applications.MobileNetV3Small(
-        (32, 32, 3), 0.35, weights=None, include_top=False, include_preprocessing=False
+    """Untrained, so batch norm takes the samples' statistics."""
+    model = tf.keras.applications.MobileNetV3Small(
+        (32, 32, 3), weights=None, classes=10, classifier_activation=None, include_preprocessing=False
     )
-    features = tf.keras.layers.GlobalAveragePooling2D()(whole.get_layer("expanded_conv_4_add").output)
-    model = tf.keras.Model(whole.input, tf.keras.layers.Dense(10)(features))
     for layer in model.layers:
         layer.momentum = 0
     model(PICTURES, training=True)
@@ -48,14 +46,35 @@ def transformer(tf):
 @pytest.mark.parametrize("build", [mobilenet, transformer])
 def test_a_converted_model_quantizes_and_runs(tf, build):
     model, samples = build(tf)
-    original = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    original = converter.convert()
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    seen = np.delete(samples, np.s_[3::4], 0)  # graphq holds the others out
+    converter.representative_dataset = lambda: ([x[None]] for x in seen)
+    in_tensorflow = sqnr(original, converter.convert(), seen)
     for mode in ("auto", "dynamic", "weights", "static"):
         floor = {"min_sqnr": 0} if mode == "static" else {}
         result = graphq.quantize(original, samples, mode=mode, min_agreement=0, **floor)
         content = to_bytes(result.model)
-        assert result.report.layers and sqnr(original, content, samples[:8]) > (12 if floor else 20), mode
+        least = in_tensorflow - 3 if floor else 18
+        assert result.report.layers and sqnr(original, content, seen) > least, mode
     assert {name for name, *types in operators(content) if "float32" in types} <= {"QUANTIZE", "DEQUANTIZE"}
-    assert not diagnose(original, content, samples[:4]).unpaired
+    findings = diagnose(original, content, samples[:4])
+    assert not findings.unpaired and "clipping" not in [cause.kind for cause in findings.causes]
+
+
+def test_an_attention_mask_survives_graphq_and_is_blamed_in_tensorflows_model(tf):
+    layers = tf.keras.layers
+    x, kept = layers.Input((8, 16), name="x"), layers.Input((1, 8), dtype="bool", name="kept")
+    model = tf.keras.Model([x, kept], layers.MultiHeadAttention(2, 8)(x, x, attention_mask=kept))
+    full = [{"x": x[None], "kept": np.ones((1, 1, 8), bool)} for x in floats(32, 8, 16)]
+    padded = [{**feed, "kept": np.arange(8)[None, None] < 6} for feed in full]
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    original = converter.convert()
+    ours = graphq.quantize(original, full, mode="static", min_sqnr=0, min_agreement=0).model
+    assert graphq.compare(original, ours, padded).sqnr_db > 20
+    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: padded
+    assert [cause.kind for cause in diagnose(original, converter.convert(), padded).causes] == ["mask"]
 
 
 def test_the_figures_are_those_of_tensorflows_debugger(tf):
