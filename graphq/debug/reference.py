@@ -4,7 +4,8 @@ from graphq.errors import InputError
 from graphq.ir import Model
 from graphq.passes.prepare import prepare
 from graphq.passes.probes.tflite import is_made_by_graphq
-from graphq.passes.quantize.unfolding import was_unfolded
+from graphq.passes.quantize.unfolding import unfold_convolutions, was_unfolded
+from graphq.passes.quantize.upsampling import split_transposed_convolutions, was_split
 from graphq.pipeline import PassManager
 from graphq.quantizer.preparation import prepared, prepared_for_litert
 
@@ -16,8 +17,9 @@ def float_form(original: Model, quantized: Model) -> Model:
             return original
         has_lookups = any(node.op.name == "EMBEDDING_LOOKUP" for node in quantized.graph.nodes)
         return prepared_for_litert(original, all_integer=not has_lookups)
-    if was_unfolded(quantized):
-        return prepared(original, unfolds=True)
+    traces = {unfold_convolutions: was_unfolded, split_transposed_convolutions: was_split}
+    if rewrites := [rewrite() for rewrite, left_trace in traces.items() if left_trace(quantized)]:
+        return prepared(original, rewrites=rewrites)
     if is_made_by_graphq(quantized):
         return prepared(original, for_integers=_has_quantizers(quantized))
     named = original.copy()

@@ -8,7 +8,7 @@ from graphq.runtime import Feed
 
 _MIN_STRIDE = 4
 _MAX_HELD_OUT = 32
-_MAX_SEARCH_SAMPLES = 16
+_MIN_SEARCH_SAMPLES, _MAX_SEARCH_SAMPLES = 4, 16
 
 
 class Split(NamedTuple):
@@ -40,7 +40,8 @@ def split_samples(
     rest = _Selection(samples, [i for i in range(count) if not every or (i + 1) % every])
     if not calibrates:
         return Split((), spread_over(few or rest, _MAX_SEARCH_SAMPLES), rest, bool(few), 0)
-    return Split(rest, spread_over(rest, _MAX_SEARCH_SAMPLES), few or rest, bool(few), every)
+    searched = min(max(len(few or rest), _MIN_SEARCH_SAMPLES), _MAX_SEARCH_SAMPLES)
+    return Split(rest, spread_over(rest, searched), few or rest, bool(few), every)
 
 
 def spread_over(samples: Sequence[Feed], count: int) -> Sequence[Feed]:

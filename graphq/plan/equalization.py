@@ -118,6 +118,9 @@ def _carried(node: Node) -> list[Value]:
         return [node.input(0)]
     if node.is_op("Flatten") and node.attrs.get("axis", 1) == 1:
         return [node.input(0)] if node.input(0).made_by("GlobalAveragePool", "GlobalMaxPool") else []
+    if node.is_op("Mul"):  # by a gate, as in squeeze-and-excite
+        gated = [x for x in node.inputs if x and not x.made_by("HardSigmoid", "Sigmoid")]
+        return gated if len(gated) == 1 and gated[0].rank == node.output.rank and gated[0].producer else []
     if node.is_op("Add") and node.input(0).rank == node.input(1).rank:  # or channels would meet another axis
         return [node.input(0), node.input(1)]
     return []

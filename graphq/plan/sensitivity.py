@@ -12,7 +12,7 @@ from graphq.evaluate.split import spread_over
 from graphq.ir import Model
 from graphq.plan.candidates import Entry
 from graphq.progress import progress
-from graphq.runtime import CannotRun
+from graphq.runtime import CannotRun, Feed
 from graphq.schemes import Candidate, Context, Group
 from graphq.schemes.base import Probe
 from graphq.schemes.survey import input_shape
@@ -70,7 +70,7 @@ class Sensitivities:
             self._found[probe] = max(error / candidate.local_error, self._found[probe] * _MIN_CORRECTION)
 
     def _measure(self, probes: Mapping[Group, Probe]) -> dict[Group, float]:
-        if probes and (samples := spread_over(self._context.samples, _MAX_SAMPLES)):
+        if probes and (samples := _short_first(spread_over(self._context.samples, _MAX_SAMPLES))):
             with suppress(CannotRun):  # the shape of some value depends on the noise
                 noises = [probe.disturbances for probe in probes.values()]
                 noisy = NoisyModel(self._model, samples, noises, self._floor, self._provider)
@@ -79,6 +79,12 @@ class Sensitivities:
                 if any(map(any, found.values())):
                     return _per_local_error(found, probes)
         return dict.fromkeys(probes, 10 ** (self._floor.sqnr / 10))
+
+
+def _short_first(samples: Sequence[Feed]) -> list[Feed]:
+    """Most runs are on the first sample. It should be quick, but the very shortest may be unlike the rest."""
+    ordered = sorted(samples, key=lambda feed: sum(getattr(x, "size", 0) for x in feed.values()))
+    return ordered[len(ordered) // 4 :] + ordered[: len(ordered) // 4]
 
 
 def probe_adaptively(

@@ -14,8 +14,9 @@ from graphq.formats.samples import SampleSource
 from graphq.formats.samples.language import Language
 from graphq.ir import Model
 from graphq.passes.qdq import IntegerIO
+from graphq.passes.quantize import split_transposed_convolutions, unfold_convolutions
 from graphq.passes.quantize.planning import upgrade_for
-from graphq.pipeline import PassManager, run_pass
+from graphq.pipeline import Pass, PassManager, run_pass
 from graphq.plan import Emitter, Plan, Planner
 from graphq.plan.costs import EstimatedCosts, MeasuredCosts
 from graphq.plan.equalization import equalize
@@ -58,17 +59,27 @@ def quantize_onnx(
     samples: Sequence[Feed] = () if data is None else read_samples(data, original)
     if computes_in_integers(settings):
         samples = without_padding(original, samples)
-    unfolds = statistics is None and _prefers_products(settings)  # statistics are of the convolutions
+    # Statistics are of the layers as they are.
+    rewrites = [] if statistics is not None else _convolution_rewrites(original, settings, bool(samples))
     split = _split(samples, settings, floor, statistics)
-    job = (job_type or Job)(original, settings, split, floor, provider, unfolds)
+    job = (job_type or Job)(original, settings, split, floor, provider, rewrites)
     job.observe(statistics, client)
     return job.finish(*job.plan())
 
 
-def _prefers_products(settings: Settings) -> bool:
-    """Whether a short convolution should become a matrix product. The static mode keeps integer regions."""
-    target = settings.target
-    return settings.mode != "static" and not target.keeps_qdq and "MatMul" in target.spec.layer_ops
+def _convolution_rewrites(model: Model, settings: Settings, has_samples: bool) -> list[Pass]:
+    """Those that lead to faster integer kernels in this mode. The static one keeps its integer regions."""
+    target, rewrites = settings.target, list[Pass]()
+    if target.keeps_qdq:
+        return rewrites
+    transposed = [node for node in model.graph.all_nodes() if node.is_op("ConvTranspose")]
+    is_named = any("ConvTranspose" in override.op_type for override in settings.recipe.layers)
+    is_free = transposed and not is_named and not any(settings[node].exclude for node in transposed)
+    if is_free and has_samples and settings.mode in ("auto", "static") and "Conv" in target.spec.layer_ops:
+        rewrites.append(split_transposed_convolutions())
+    if settings.mode != "static" and "MatMul" in target.spec.layer_ops:
+        rewrites.append(unfold_convolutions())
+    return rewrites
 
 
 def _split(samples: Sequence[Feed], settings: Settings, floor: Floor, statistics: Statistics | None) -> Split:
@@ -96,7 +107,7 @@ class Job:
         split: Split,
         floor: Floor,
         provider: str | None,
-        unfolds: bool,
+        rewrites: Sequence[Pass],
     ) -> None:
         self._original, self._settings, self._split = original, settings, split
         self._floor, self._provider, self._reference = floor, provider, inlined(original)
@@ -107,7 +118,7 @@ class Job:
         if (recipe := settings.recipe).integer_io and recipe.repair:
             uneven = self._search.outputs_needing_floats()
             recipe.float_outputs.extend([name for name in uneven if name not in recipe.float_outputs])
-        self._unfolds = unfolds
+        self._rewrites = rewrites
         self._model = self._prepare()
         settings.require_matches(self._model)
         upgrade_for(self._model, settings)
@@ -175,7 +186,7 @@ class Job:
             self._original,
             self._settings,
             for_integers=computes_in_integers(self._settings),
-            unfolds=self._unfolds,
+            rewrites=self._rewrites,
         )
 
     def _costs(self, cache: TimingCache) -> EstimatedCosts:

@@ -1,18 +1,20 @@
 """The float model that statistics, recipes and plans refer to."""
 
+from collections.abc import Sequence
+
 from graphq.ir import Model, Node
 from graphq.layers import LAYER_OPS, Conv, Lookup, find_layers, layer_of
 from graphq.passes.prepare import prepare
 from graphq.passes.prepare.duplicates import MergeCommonSubexpressions
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
-from graphq.passes.quantize import normalize_layers, unfold_convolutions
+from graphq.passes.quantize import normalize_layers
 from graphq.passes.quantize.npu_forms import affine_to_gemm, batch_norm_to_affine, product_to_gemm
 from graphq.passes.quantize.standard_form import StandardizeLayers
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
 from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
-from graphq.pipeline import PassManager, run_pass
+from graphq.pipeline import Pass, PassManager, run_pass
 from graphq.plan.regions import is_mostly_products
 from graphq.recipe import Settings
 from graphq.rewrite import Rewrite
@@ -28,12 +30,16 @@ _OPSET_WITH_GELU = 20
 
 
 def prepared(
-    model: Model, settings: Settings | None = None, *, for_integers: bool = True, unfolds: bool = False
+    model: Model,
+    settings: Settings | None = None,
+    *,
+    for_integers: bool = True,
+    rewrites: Sequence[Pass] = (),
 ) -> Model:
     """An optimized copy in which every node and value has a name of its own.
 
     Integer kernels need their layers in a normal form, in which those of float16 compute in float32.
-    With `unfolds`, short convolutions become matrix products.
+    `rewrites` may then turn layers into others that have faster kernels.
     """
     if model.format == "tflite":
         return prepared_for_litert(model)
@@ -59,8 +65,8 @@ def prepared(
         _restore_names(ready, layer_names)
         excluded = {x.node for x in find_layers(ready) if settings and settings[x.node].exclude}
         changed = run_pass(StandardizeLayers(excluded), ready)
-        if unfolds:
-            changed |= run_pass(unfold_convolutions(), ready)
+        for rewrite in rewrites:
+            changed |= run_pass(rewrite, ready)
         PassManager([*([optimize()] if changed else []), normalize_layers()]).apply(ready)
     _restore_names(ready, layer_names)
     ready.make_names_unique()

@@ -1,15 +1,19 @@
-"""8-bit matrix products whose input's range is found as the model runs, by default for each token."""
+"""8-bit layers whose input's range is found as the model runs, by default for each token."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from graphq.algorithms.smoothquant import InputTransform, Option, TokenScale
-from graphq.layers import Layer
+from graphq.layers import Conv, Layer
 from graphq.numerics import QParams
 from graphq.protos.recipe_pb2 import Activations
 from graphq.schemes.base import Context, Reason, register_scheme
 from graphq.schemes.integer import IntegerScheme, may_transform, plain_error, searched_options
 from graphq.schemes.ranges import has_range, input_qparams, own_qparams
 from graphq.schemes.survey import Site, Survey
+
+_MIN_PRODUCTS = 512
+"""For each element that a convolution reads or writes. With fewer, scaling them costs what integers save."""
 
 
 @register_scheme
@@ -21,8 +25,16 @@ class Dynamic(IntegerScheme):
 
     def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
         wanted, context = site.wanted, survey.context
-        if not site.is_linear or own_qparams(site.value) or wanted.activations.HasField("range"):
+        if own_qparams(site.value) or wanted.activations.HasField("range"):
             return []
+        if not site.is_linear:
+            # Only a check can tell whether one range suits all of a convolution's channels.
+            is_chosen = (
+                context.settings.mode == "dynamic" and context.samples and all(map(_gains, site.layers))
+            )
+            is_possible = isinstance(site.layers[0], Conv) and not context.settings.target.keeps_qdq
+            option = Option(InputTransform(tokens=TokenScale()), plain_error(site))
+            return [option] if is_possible and (is_chosen or wanted.scheme) else []
         per_tensor = wanted.activations.HasField("granularity") and (
             wanted.activations.granularity == Activations.PER_TENSOR
         )
@@ -44,3 +56,9 @@ class Dynamic(IntegerScheme):
         self, layer: Layer, transform: InputTransform, context: Context, tensors: Mapping[str, QParams]
     ) -> QParams | None:
         return input_qparams(layer, transform, context) if transform.tokens else None
+
+
+def _gains(layer: Layer) -> bool:
+    outputs, inputs, *_ = layer.weight.shape
+    moved = inputs * math.prod(layer.node.attrs.get("strides", ())) + outputs
+    return bool(layer.node.attrs.get("group", 1) == 1 and layer.weight.tensor.size >= _MIN_PRODUCTS * moved)

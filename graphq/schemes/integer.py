@@ -12,7 +12,7 @@ import numpy as np
 from graphq.algorithms.noise import step_of, storage_dtype
 from graphq.algorithms.smoothquant import InputTransform, Option, search
 from graphq.ir import Model, Value
-from graphq.layers import Layer, Lookup, token_scaled
+from graphq.layers import Conv, Layer, Lookup, token_scaled
 from graphq.layers.editing import scaled_inputs
 from graphq.numerics import QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
@@ -134,7 +134,7 @@ class IntegerScheme(Scheme):
             return [f"{own.weight.values.dtype} table"]
         done = {
             f"{own.weight.values.dtype} weight": True,
-            "a scale for each token": own.transform.tokens,
+            f"a scale for each {'sample' if isinstance(layer, Conv) else 'token'}": own.transform.tokens,
             "range found at run time": own.input is None,
             "SmoothQuant": own.transform.smooths,
             "outlier channels in float": own.transform.float_channels,

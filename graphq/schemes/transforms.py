@@ -57,9 +57,14 @@ def smooth_input(site: Sequence[Layer], transform: InputTransform, made_by: str)
 
 
 def scale_tokens(site: Sequence[Layer], tokens: TokenScale, made_by: str) -> None:
-    """Divide each row of the input by its own maximum, and multiply the results back."""
+    """Divide each row of the input by its own maximum, and multiply the results back.
+
+    A convolution mixes positions, so there each item of the batch has one maximum.
+    """
     x, b = site[0].input, Builder(site[0].node, made_by)
-    peak = stage(b, "ReduceMax", b.Abs(x) if tokens.magnitudes else x, axes=[-1]).output
+    positions = len(site[0].weight.shape) - 2
+    axes = list(range(-positions - 1, 0))
+    peak = stage(b, "ReduceMax", b.Abs(x) if tokens.magnitudes else x, axes=axes).output
     scale = b.Max(peak, np.float32(tokens.floor))
     scaled = b.Div(x, scale)
     for node in (layer.node for layer in site):
@@ -67,7 +72,7 @@ def scale_tokens(site: Sequence[Layer], tokens: TokenScale, made_by: str) -> Non
         after = Builder(node, made_by)
         result = after.Mul(node.output, scale)
         if (bias := node.optional_input(2)) is not None:
-            result = after.Add(result, bias)
+            result = after.Add(result, bias.numpy().reshape(-1, *[1] * positions) if positions else bias)
             node.graph.set_inputs(node, node.inputs[:2])
         put_after(after, node.output, result)
 

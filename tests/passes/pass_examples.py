@@ -40,6 +40,11 @@ def short_convolution():
     return model_of(text, w=normal(48, 64, 3), bias=normal(48))
 
 
+def transposed_convolution():
+    text = "(float[n,64,t] x) => (float[n,3,?] y) { y = ConvTranspose<pads=[1,2], strides=[2]>(x, w, bias) }"
+    return model_of(text, w=normal(64, 3, 4), bias=normal(3))
+
+
 def two_nodes():
     return parse("(float[N,3] x) => (float[N,3] y) { t = Neg(x) y = Relu(t) }")
 
@@ -62,6 +67,7 @@ EXAMPLES = {
     "remove-dead-code": lambda: parse("(float[N,3] x) => (float[N,3] y) { unread = Neg(x) y = Relu(x) }"),
     "remove-redundant-quantization": lambda: PassManager([eightbit(strip_redundant=False)]).run(two_layers()),
     "tie-tables": tied_head,
+    "split-transposed-convolutions": transposed_convolution,
     "unfold-convolutions": short_convolution,
     "weights": tied_head,
     "weights4": tied_head,

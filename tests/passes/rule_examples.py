@@ -1,7 +1,7 @@
 """Models for the built-in rules that fire only in surroundings which their patterns do not describe."""
 
 from tests.passes.fuse import spellings
-from tests.passes.pass_examples import short_convolution
+from tests.passes.pass_examples import short_convolution, transposed_convolution
 
 
 def _model(graph, opset=21):
@@ -45,6 +45,7 @@ EXAMPLES = {
     ],
     "pool_in_float": [_after_dequantizing("y = AveragePool<kernel_shape=[2,2], dilations=[2,1]>(x)")],
     "resize_channels_first": [_after_dequantizing('y = Resize<mode="cubic">(x, "", by)')],
+    "convolve_by_phases": [transposed_convolution()],
     "unfold_short_convolution": [short_convolution()],
     "store_weight_unsigned": [
         _model("""g (uint8[N,2] codes) => (float[N,2] y)

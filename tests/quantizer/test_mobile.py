@@ -8,7 +8,7 @@ from graphq.algorithms.gptq import grouped_gptq
 from graphq.formats import to_bytes
 from graphq.numerics import QParams
 from graphq.plan.costs import EstimatedCosts
-from tests.quantizer.models import build, kernels, random_weight, run, samples, sqnr
+from tests.quantizer.models import NO_FLOOR, build, kernels, ops, random_weight, run, samples, sqnr
 
 BETWEEN = {
     "HardSwish": "b = HardSwish(a)",
@@ -89,3 +89,69 @@ def test_a_convolution_of_one_dimension_runs_in_two_if_that_is_faster(attrs, mon
     assert sqnr(proto, result.model, samples(proto, seed=1)) > 40
     again = graphq.quantize(proto, samples(proto), recipe=result.report.recipe)
     assert to_bytes(again.model) == to_bytes(result.model)
+
+
+TRANSPOSED = [
+    ((64, 8, 8), "strides=[4], pads=[2,2]"),
+    ((64, 8, 7), "strides=[4], pads=[3,2], output_padding=[1]"),
+    ((128, 8, 2, 2), "strides=[2,2]"),
+    ((64, 8, 4, 3), "strides=[2,3], pads=[1,0,1,1]"),
+    ((128, 4, 2, 1, 2), "strides=[2,1,2]"),
+]
+
+
+@pytest.mark.parametrize(("shape", "attrs"), TRANSPOSED)
+def test_a_transposed_convolution_computes_in_integers(shape, attrs):
+    sizes = ",".join("HWD"[: len(shape) - 2])
+    text = f"""(float[N,{shape[0]},{sizes}] x) => (float[N,{shape[1]},{",".join("?" * (len(shape) - 2))}] y)
+        {{ [up] y = ConvTranspose<{attrs}>(x, W, B) }}"""
+    proto = build(text, W=shape, B=shape[1:2])
+    unseen = [{"x": x["x"][:2, :, 1:][..., :5]} for x in samples(proto, 2, seed=1)]
+    split = graphq.PassManager(["split-transposed-convolutions"]).run(proto)
+    assert not ops(split)["ConvTranspose"] and sqnr(proto, split, unseen) > 110
+    result = graphq.quantize(proto, samples(proto, 4))
+    assert result.report.decisions["up"].scheme == "static" and kernels(result.model)["QLinearConv"] == 1
+    assert sqnr(proto, result.model, unseen) > 28
+    again = graphq.quantize(proto, samples(proto, 4), recipe=result.report.recipe)
+    assert to_bytes(again.model) == to_bytes(result.model)
+
+
+def test_a_recipe_that_names_the_operator_keeps_it():
+    proto = build(
+        "(float[N,128,T] x) => (float[N,8,?] y) { y = ConvTranspose<strides=[2]>(x, W) }", W=(128, 8, 2)
+    )
+    recipe = 'layers { op_type: "ConvTranspose" exclude: true }'
+    assert ops(graphq.quantize(proto, samples(proto), recipe=recipe).model) == {"ConvTranspose": 1}
+
+
+def test_the_dynamic_mode_runs_wide_convolutions_in_integers_whatever_their_batch():
+    proto = build(
+        """(float[N,128,H,W] x) => (float[N,4,H,W] y) {
+            [wide] a = Conv<pads=[1,1,1,1]>(x, U, B)  [thin] y = Conv(a, V)
+        }""",
+        U=(128, 128, 3, 3), B=(128,), V=(4, 128, 1, 1),
+    )  # fmt: skip
+    result = graphq.quantize(proto, samples(proto, 4), mode="dynamic")
+    assert [result.report.decisions[x].scheme for x in ("wide", "thin")] == ["dynamic", "weights"]
+    assert kernels(result.model)["ConvInteger"] == 1
+    [x] = samples(proto, 1, seed=1)[0].values()
+    x[1:] *= 1000
+    assert min(sqnr(proto, result.model, [{"x": part}]) for part in (x, x[:1])) > 30
+    alone, together = (run(result.model, [{"x": part}])[0] for part in (x[:1], x))
+    np.testing.assert_allclose(together[: alone.size], alone, atol=1e-4)
+
+
+def test_channels_are_equalized_through_squeeze_and_excite():
+    loud = np.where(np.arange(16) % 8, 1, 50).astype(np.float32)
+    proto = build(
+        """(float[N,8,8,8] x) => (float[N,16,8,8] y) {
+            a = Conv(x, W1)  r = Relu(a)  m = GlobalAveragePool(r)  e = Conv(m, V)  g = Sigmoid(e)
+            b = Mul(r, g)  [last] y = Conv(b, W2)
+        }""",
+        W1=random_weight((16, 8, 1, 1)) * loud[:, None, None, None],
+        V=random_weight((16, 16, 1, 1), 1) / loud[:, None, None],
+        W2=random_weight((16, 16, 1, 1), 2) / loud[:, None, None],
+    )
+    result = graphq.quantize(proto, samples(proto), mode="static", **NO_FLOOR)
+    assert "channels equalized" in result.report.layers["last"]
+    assert sqnr(proto, result.model, samples(proto, seed=1)) > 28

@@ -6,6 +6,7 @@ import pytest
 import graphq
 from graphq.formats import to_bytes
 from graphq.layers import find_layers
+from graphq.passes.quantize import unfold_convolutions
 from graphq.plan.costs import MeasuredCosts
 from graphq.quantizer.preparation import prepared
 from graphq.recipe import Settings
@@ -186,7 +187,7 @@ def short_convolution(length, attrs, taps=3, channels=64):
     ],
 )
 def test_a_short_convolution_unfolds_into_a_product(proto, inputs):
-    ready = prepared(graphq.load(proto), unfolds=True)
+    ready = prepared(graphq.load(proto), rewrites=[unfold_convolutions()])
     [found] = find_layers(ready)
     assert (found.name, found.node.is_op("Conv")) == ("layer", inputs is None)
     assert inputs in (None, found.weight.shape[0])
