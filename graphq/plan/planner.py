@@ -25,6 +25,9 @@ _MIN_ALLOWANCE = 50
 _DOMINANT_ERROR, _DOMINANT_SIZE = 2 / 3, 1 / 3
 """A weight that makes this share of the error keeps 8 bits beyond the allowance, if it is no larger."""
 
+_BARGAIN_ALLOWANCE, _BARGAIN_ERROR = 5, 1 / 10
+"""The default allowance grows this much if that gains 10 dB, and keeps as many layers in integers."""
+
 _Options: TypeAlias = Sequence[Sequence[Candidate]]
 """For each group, the candidates among which to choose."""
 
@@ -98,6 +101,7 @@ class Planner:
         if problem.cost(choice) > problem.cost(start) + allowance:
             problem = self._problem(options)
             choice = problem.most_accurate(start, allowance)
+            choice = self._bargain(problem, options, start, choice, allowance) if by_time else choice
             dominant = self._dominant(plan) if allowance and not by_time else None
             if dominant is not None and choice[dominant] == start[dominant]:
                 choice = [*start[:dominant], problem.least_error()[dominant], *start[dominant + 1 :]]
@@ -179,6 +183,21 @@ class Planner:
         if settings.mode == "auto" and not any(map(settings.asks_for_activations, nodes)):
             return max(min(allowance, self.time.in_float - cost), 0)
         return max(allowance, _MIN_ALLOWANCE * self.time.costs.operator(1))
+
+    def _bargain(
+        self, problem: Problem, options: _Options, start: Choice, choice: Choice, allowance: float
+    ) -> Choice:
+        settings = self._context.settings
+        room = min(_BARGAIN_ALLOWANCE * allowance, self.time.in_float - problem.cost(start))
+        if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or room <= allowance:
+            return choice
+        better = problem.most_accurate(start, room)
+        before, after = (sum(x.timed_as != "float" for x in _chosen(options, y)) for y in (choice, better))
+        return (
+            better
+            if after >= before and problem.error(better) < _BARGAIN_ERROR * problem.error(choice)
+            else choice
+        )
 
     def _dominant(self, plan: Plan) -> int | None:
         errors, size = self.errors(plan), sum(entry.group.size for entry in self.table)

@@ -53,6 +53,13 @@ def test_the_allowance_trades_operators_for_accuracy():
     assert sqnr(proto, best.model, data) > sqnr(proto, fast.model, data) + 10
 
 
+def test_the_default_allowance_grows_for_a_large_gain_and_a_given_one_does_not():
+    proto, data = twins(1, 0.001, loud=100)
+    assert scaled(graphq.quantize(proto, data, **NO_FLOOR)) == ["first"]
+    assert not scaled(graphq.quantize(proto, data, recipe="max_overhead: 0.06", **NO_FLOOR))
+    assert not scaled(graphq.quantize(*twins(1, 0.001, loud=2), **NO_FLOOR))
+
+
 def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
     proto = build(
         """(float[1,256,256] x) => (float[1,64] y) {
