@@ -48,6 +48,7 @@ _SETTINGS: dict[str, tuple[Any, str | None, str]] = {
     "tokenizer": (str, "FILE", "Text: a tokenizer.json, if there is none beside the model."),
     "max_tokens": (int, "N", "Text: the tokens in a sample (128)."),
     "encoder": (str, "MODEL", "For a decoder: the encoder that reads the samples (encoder_model.onnx)."),
+    "state": (str, "OUT=IN,...", "For a streaming model: the input that takes each output back, or none."),
 }
 """For each field of `Data`: its type, what stands for it in the help, and the help."""
 

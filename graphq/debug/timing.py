@@ -8,6 +8,7 @@ from graphq.evaluate import Comparer, Comparison, Floor
 from graphq.evaluate.evaluator import by_sample
 from graphq.evaluate.interface import Interface
 from graphq.evaluate.runner import Runner, open_reference, runs_fused_as_reference
+from graphq.evaluate.split import feedback_of, stream_ends
 from graphq.formats.samples.language import Language
 from graphq.formats.tflite import with_interface_of
 from graphq.ir import Model
@@ -32,10 +33,11 @@ class SideBySide:
         )
 
     def compare(self, samples: Sequence[Feed], floor: Floor | None = None) -> Comparison:
-        comparer, (first, second) = Comparer(self._reference, floor), self._runners
+        comparer, (first, second) = Comparer(self._reference, floor, feedback_of(samples)), self._runners
         expected = first.run_all(progress(samples, "Comparing outputs"), comparer.feedback)
         actual = second.run_all(samples, comparer.feedback)
-        return by_sample(comparer.compare(zip(expected, actual, strict=True)), comparer)
+        comparison = comparer.compare(zip(expected, actual, strict=True), stream_ends(samples))
+        return by_sample(comparison, comparer, samples)
 
     def time(self, samples: Sequence[Feed]) -> Latency:
         first, second = self._runners

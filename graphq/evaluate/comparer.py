@@ -1,6 +1,6 @@
 """Choosing how to judge each output, and measuring pairs of raw outputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -17,11 +17,12 @@ from graphq.evaluate.floor import Floor
 from graphq.evaluate.language import TOKENS, LanguageMeter
 from graphq.evaluate.scores import SCORE_OPS, ScoreMeter
 from graphq.evaluate.signals import SignalMeter, find_parts
-from graphq.evaluate.states import StateMeter, find_caches, find_feedback
+from graphq.evaluate.states import StateMeter, find_caches
 from graphq.evaluate.tracing import maker_of, moving_values
 from graphq.formats.samples.language import Language
 from graphq.ir import Array, Model, Value
 from graphq.runtime.inputs import rows_indexed_by
+from graphq.runtime.states import likely_feedback
 
 Outputs: TypeAlias = Mapping[str, Any]
 
@@ -38,7 +39,9 @@ _NOTHING_TO_COMPARE = Criterion(
 class Comparer:
     """Knows from the reference's structure how each of its outputs is used. It runs nothing."""
 
-    def __init__(self, reference: Model, floor: Floor | None = None) -> None:
+    def __init__(
+        self, reference: Model, floor: Floor | None = None, feedback: Mapping[str, str] | None = None
+    ) -> None:
         self.floor = floor or Floor()
         self._outputs = reference.graph.outputs_by_name()
         for name in sorted(self.floor.ignored - self._outputs.keys()):
@@ -46,7 +49,9 @@ class Comparer:
         if self._outputs and self.floor.ignored == self._outputs.keys():
             raise InputError("every output is ignored, so nothing could be checked")
         self.language = Language.of_decoder(reference)
-        self.feedback = {} if self.language else find_feedback(reference)
+        if feedback is None:
+            feedback = {} if self.language else likely_feedback(reference)
+        self.feedback = feedback
         """For each output that is a recurrent state, the input that takes it."""
         tables = (rows_indexed_by(value) or 0 for value in reference.graph.inputs)
         self._vocabularies = {rows for rows in tables if rows >= _MIN_VOCABULARY}
@@ -65,8 +70,11 @@ class Comparer:
             if name not in self._detections
         }
 
-    def compare(self, pairs: Iterable[tuple[Outputs, Outputs]]) -> Comparison:
-        """`pairs` gives the reference's outputs and the other model's, a batch at a time."""
+    def compare(self, pairs: Iterable[tuple[Outputs, Outputs]], ends: Container[int] = ()) -> Comparison:
+        """`pairs` gives the reference's outputs and the other model's, a batch at a time.
+
+        After each number of batches in `ends`, a stream is over.
+        """
         meters = {name: make() for name, make in self._meters.items()}
         detections = DetectionMeter(self._detections, self.floor)
         numeric: set[str] = set()
@@ -78,6 +86,8 @@ class Comparer:
             for name, meter in meters.items():
                 if name in expected and _add(meter, expected, actual):  # decoding uses up the cache
                     numeric.add(name)
+                if samples in ends:
+                    meter.end_stream()
             if self._detections:
                 detections.add(expected, actual)
         found = {name: self._settled(meters[name].result(), meters[name].has_values) for name in numeric}

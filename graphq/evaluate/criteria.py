@@ -39,10 +39,18 @@ class Ratio:
 
     errors: list[float] = field(default_factory=list)
     sizes: list[float] = field(default_factory=list)
+    _pooled: int = 0
 
     def add(self, error: float, size: float) -> None:
         self.errors.append(math.inf if math.isnan(error) else error)
         self.sizes.append(size)
+
+    def pool(self) -> None:
+        """Make one term of those that came since the last call."""
+        if len(self.errors) > self._pooled:
+            for terms in (self.errors, self.sizes):
+                terms[self._pooled :] = [sum(terms[self._pooled :])]
+            self._pooled += 1
 
     @property
     def value(self) -> float:

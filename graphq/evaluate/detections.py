@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graphq.dialects import Trait, has_trait
+from graphq.dialects.ancestry import ancestors, is_layout
 from graphq.evaluate.comparison import OutputError
 from graphq.evaluate.criteria import agreement_criterion, quotient
 from graphq.evaluate.floor import Floor
 from graphq.evaluate.signals import SignalMeter
-from graphq.evaluate.tracing import ancestors, is_layout, maker_of
+from graphq.evaluate.tracing import maker_of
 from graphq.ir import Array, Node, Value
 from graphq.ir.types import is_float
 

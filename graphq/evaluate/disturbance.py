@@ -12,6 +12,7 @@ from graphq.evaluate.comparer import Comparer
 from graphq.evaluate.draws import pin_draws
 from graphq.evaluate.floor import Floor
 from graphq.evaluate.runner import Runner
+from graphq.evaluate.split import feedback_of
 from graphq.ir import Array, Graph, Model, Op, Port, Type, Value
 from graphq.runtime import Feed
 
@@ -41,7 +42,8 @@ class NoisyModel:
     ) -> None:
         model, floor = _with_logits(model), floor or Floor()
         # Agreement on one sample is mostly luck, so it counts only where nothing else shows the error.
-        self._comparers = Comparer(model, replace(floor, min_agreement=0)), Comparer(model, floor)
+        floors = replace(floor, min_agreement=0), floor
+        self._comparers = [Comparer(model, x, feedback_of(samples)) for x in floors]
         noisy = pin_draws(model).copy()
         self._switches = _add_probes(noisy, probes)
         self._runner, self._samples = Runner(noisy, provider), samples

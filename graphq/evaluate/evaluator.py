@@ -15,7 +15,8 @@ from graphq.evaluate.criteria import Criterion, quotient
 from graphq.evaluate.floor import Floor
 from graphq.evaluate.interface import Interface
 from graphq.evaluate.runner import Runner, runs_fused_as_reference
-from graphq.evaluate.split import spread_over
+from graphq.evaluate.split import feedback_of, spread_over_streams, stream_ends
+from graphq.formats.samples import Step
 from graphq.ir import Array, Model
 from graphq.numerics import QParams
 from graphq.progress import progress
@@ -40,10 +41,10 @@ class Evaluator:
         max_samples: int = _MAX_SAMPLES,
     ) -> None:
         """Without `fused`, quantizers are simulated, so that this CPU's kernels play no part."""
-        self.comparer = Comparer(reference, floor)
+        self.comparer = Comparer(reference, floor, feedback_of(samples))
         self.floor = self.comparer.floor
         self._reference, self._provider, self._fused = reference, provider, fused
-        self._samples = spread_over(samples, max_samples)
+        self._samples = spread_over_streams(samples, max_samples)
         self.has_samples = bool(samples)
         self._decodes = self.comparer.language is not None
         self._last: tuple[Model, Comparison] | None = None
@@ -68,7 +69,10 @@ class Evaluator:
 
     def compare_outputs(self, actual: Iterable[Outputs]) -> Comparison:
         """Judge what a `Runner` gave on this evaluator's samples."""
-        return by_sample(self.comparer.compare(zip(self._expected, actual, strict=False)), self.comparer)
+        comparison = self.comparer.compare(
+            zip(self._expected, actual, strict=False), stream_ends(self._samples)
+        )
+        return by_sample(comparison, self.comparer, self._samples)
 
     def outputs_needing_floats(self) -> list[str]:
         """Those that would miss the floor as 8-bit integers with one scale, even if the model were exact."""
@@ -144,6 +148,7 @@ class Evaluator:
         )
 
 
-def by_sample(comparison: Comparison, comparer: Comparer) -> Comparison:
-    """Counts a sample once, though a recurrent model runs it twice."""
-    return replace(comparison, samples=-(-comparison.samples // 2)) if comparer.feedback else comparison
+def by_sample(comparison: Comparison, comparer: Comparer, samples: Sequence[Feed]) -> Comparison:
+    """Counts a sample once, though a recurrent model runs it twice if it is no step of a stream."""
+    runs_twice = comparer.feedback and samples and not isinstance(samples[0], Step)
+    return replace(comparison, samples=-(-comparison.samples // 2)) if runs_twice else comparison

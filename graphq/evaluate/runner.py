@@ -9,6 +9,7 @@ from graphq.evaluate.draws import pin_draws
 from graphq.evaluate.float16 import mentions_float16, round_to_float16
 from graphq.evaluate.interface import Interface, recorded_interface
 from graphq.evaluate.language import TOKENS
+from graphq.formats.samples import Step
 from graphq.formats.samples.language import Language
 from graphq.formats.samples.roles import Role
 from graphq.ir import Array, Model
@@ -40,11 +41,19 @@ class Runner:
         return self.interface.decode(self.session.run(self.interface.encode(feed)))
 
     def run_all(self, samples: Iterable[Feed], feedback: Mapping[str, str]) -> Iterator[dict[str, Array]]:
-        """With `feedback`, each sample is run twice: as it is, and with the states reached so far."""
-        states: dict[str, Array] = {}
+        """A step of a stream gets the states that this model reached on the step before.
+
+        With `feedback`, any other sample is run twice: as it is, and with the states reached so far.
+        """
+        states, position = dict[str, Array](), -1
         for feed in samples:
             if self._language and self._language.is_prompt(feed):
                 yield self._decode(self._language, feed)
+                continue
+            if isinstance(feed, Step):
+                goes_on, position = states and feed.follows and feed.position == position + 1, feed.position
+                yield (outputs := self.run({**feed, **states} if goes_on else feed))
+                states = {taker: outputs[name] for name, taker in feedback.items()}
                 continue
             yield (outputs := self.run(feed))
             if feedback:

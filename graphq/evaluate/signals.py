@@ -9,10 +9,11 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from graphq.dialects import Trait, has_trait
+from graphq.dialects.ancestry import ancestors, is_layout
 from graphq.evaluate.comparison import OutputError
 from graphq.evaluate.criteria import Criterion, Ratio, decibels, sqnr_criterion
 from graphq.evaluate.floor import Floor
-from graphq.evaluate.tracing import ancestors, is_layout, source_of, variable_operands
+from graphq.evaluate.tracing import source_of, variable_operands
 from graphq.ir import Array, Node, Value
 from graphq.numerics import ErrorSum
 
@@ -50,6 +51,12 @@ class SignalMeter:
         else:
             self.add_error([(expected, actual)])
             self.add_parts(expected, actual)
+
+    def end_stream(self) -> None:
+        """The errors of a stream's steps are not independent, so for the margin they are one batch."""
+        for ratio in (*vars(self).values(), *self._part_noise.values()):
+            if isinstance(ratio, Ratio):
+                ratio.pool()
 
     def add_mismatch(self) -> None:
         self.has_values, self._max_error = True, math.inf

@@ -69,7 +69,7 @@ class Recipe(_message.Message):
     def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ..., eight_bit_share: _Optional[float] = ..., preprocessing: _Optional[_Union[Preprocessing, _Mapping]] = ...) -> None: ...
 
 class Preprocessing(_message.Message):
-    __slots__ = ("max_samples", "processor", "mean", "std", "size", "resize", "interpolation", "bgr", "layout", "sample_rate", "columns", "decimal", "tokenizer", "max_tokens", "encoder")
+    __slots__ = ("max_samples", "processor", "mean", "std", "size", "resize", "interpolation", "bgr", "layout", "sample_rate", "columns", "decimal", "tokenizer", "max_tokens", "encoder", "state")
     MAX_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     PROCESSOR_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +85,7 @@ class Preprocessing(_message.Message):
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     ENCODER_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     max_samples: int
     processor: str
     mean: _containers.RepeatedScalarFieldContainer[float]
@@ -100,7 +101,8 @@ class Preprocessing(_message.Message):
     tokenizer: str
     max_tokens: int
     encoder: str
-    def __init__(self, max_samples: _Optional[int] = ..., processor: _Optional[str] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ..., size: _Optional[_Iterable[int]] = ..., resize: _Optional[str] = ..., interpolation: _Optional[str] = ..., bgr: bool = ..., layout: _Optional[str] = ..., sample_rate: _Optional[int] = ..., columns: _Optional[_Iterable[str]] = ..., decimal: _Optional[str] = ..., tokenizer: _Optional[str] = ..., max_tokens: _Optional[int] = ..., encoder: _Optional[str] = ...) -> None: ...
+    state: str
+    def __init__(self, max_samples: _Optional[int] = ..., processor: _Optional[str] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ..., size: _Optional[_Iterable[int]] = ..., resize: _Optional[str] = ..., interpolation: _Optional[str] = ..., bgr: bool = ..., layout: _Optional[str] = ..., sample_rate: _Optional[int] = ..., columns: _Optional[_Iterable[str]] = ..., decimal: _Optional[str] = ..., tokenizer: _Optional[str] = ..., max_tokens: _Optional[int] = ..., encoder: _Optional[str] = ..., state: _Optional[str] = ...) -> None: ...
 
 class Override(_message.Message):
     __slots__ = ("op_type", "name", "exclude", "activations", "weights", "result_range", "scheme")

@@ -10,7 +10,8 @@ from graphq.calibrate.observations import Observations
 from graphq.errors import InputError
 from graphq.evaluate import Evaluator, Floor, Split, split_samples
 from graphq.evaluate.generated import likely_inputs
-from graphq.formats.samples import SampleSource
+from graphq.evaluate.split import feedback_of
+from graphq.formats.samples import SampleSource, Step
 from graphq.formats.samples.language import Language
 from graphq.ir import Model
 from graphq.passes.qdq import IntegerIO
@@ -166,6 +167,9 @@ class Job:
         settings, calibration = self._settings, self._split.calibration
         report = describe(self._model, self._selection, plan, self._emitter, settings, self._equalized)
         report.latency = latency
+        if self._samples and isinstance(self._samples[0], Step):
+            pairs = ", ".join(f"{name} as {x}" for name, x in (feedback_of(self._samples) or {}).items())
+            report.notes.append(f"The samples ran as streams, each step taking back {pairs}.")
         if calibration and not any(array.any() for feed in calibration for array in feed.values()):
             report.warnings.append("Every sample is all zeros, so real inputs will be far off the ranges.")
         if settings.recipe.integer_io:

@@ -1,17 +1,21 @@
 """Samples as feeds. A stack is cut only where a run shows that its rows do not affect one another."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from graphq.formats.samples import Data, Samples, SampleSource, Stack, fit_samples
+from graphq.formats.samples.language import Language
 from graphq.ir import Array, Model
 from graphq.runtime.companions import companion_samples
 from graphq.runtime.first_layer import check_scale
 from graphq.runtime.parts import Witness, agree
 from graphq.runtime.session import CannotRun
+from graphq.runtime.states import certain_feedback, check_feedback, likely_feedback
+from graphq.runtime.streams import with_states
 
 _MIN_PROBED_ROWS = 3
 _MAX_PIECES_RUN_WHOLE = 32
@@ -25,20 +29,38 @@ def read_samples(data: SampleSource, model: Model) -> Samples:
     data = Data(data) if isinstance(data, str | os.PathLike) else data
     if isinstance(data, Data) and (derived := companion_samples(data, model, read_samples)) is not None:
         return derived
-    samples = fit_samples(data, model, _Cutter(model).piece_rows)
+    feedback, is_certain = _feedback(data, model)
+    samples = fit_samples(data, model, _Cutter(model, feedback.values()).piece_rows, feedback.values())
+    if feedback:
+        samples = with_states(samples, model, feedback, is_certain=is_certain)
+    elif is_certain:
+        samples.feedback = {}
     check_scale(model, samples)
     return samples
+
+
+def _feedback(data: SampleSource, model: Model) -> tuple[dict[str, str], bool]:
+    """The model's states, and whether they are more than a guess."""
+    if isinstance(data, Data) and (given := data.feedback) is not None:
+        check_feedback(model, given)
+        return given, True
+    if not (likely := likely_feedback(model)) or Language.of_decoder(model):
+        return {}, False
+    certain = certain_feedback(model)
+    return certain or likely, bool(certain)
 
 
 class _Cutter:
     """Opens the model only if there is a stack to cut, and tries each kind of stack once."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, states: Collection[str]) -> None:
+        self._model, self._states = model, states
         self._found: dict[object, int | None] = {}
 
     def piece_rows(self, stack: Stack, wanted: int) -> int:
         """How many rows a piece may have: `wanted`, one, or all of them."""
+        if any(name not in stack.feed([0]) for name in self._states):
+            return wanted  # the state will be carried from piece to piece
         kind = stack.inputs, stack.rows.bit_length(), wanted
         if kind not in self._found:
             self._found[kind] = None

@@ -24,6 +24,9 @@ class Batcher:
         self._waiting: dict[object, tuple[list[Arrays], Arrays]] = {}
         self._empty = self._repeated = 0
 
+    def __len__(self) -> int:
+        return len(self._batches)
+
     def add(self, record: Arrays) -> None:
         for sample in _unstacked(record):
             arrays = {wanted: _with_batch_axis(array, wanted) for wanted, array in sample.items()}

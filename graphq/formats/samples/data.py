@@ -41,6 +41,7 @@ class Data:
     tokenizer: PathLike | None = None
     max_tokens: int | None = None
     encoder: PathLike | None = None
+    state: str | None = None
 
     def __post_init__(self) -> None:
         for name, given in self.settings.items():
@@ -58,6 +59,19 @@ class Data:
     def column_list(self) -> list[str]:
         columns = self.columns.split(",") if isinstance(self.columns, str) else listed(self.columns)
         return [str(x).strip() for x in columns]
+
+    @property
+    def feedback(self) -> dict[str, str] | None:
+        """For each output that `state` names, the input that takes it."""
+        if self.state is None:
+            return None
+        pairs = [x.split("=") for x in self.state.split(",")] if self.state != "none" else []
+        feedback = {x[0].strip(): x[1].strip() for x in pairs if len(x) == 2}
+        if len(set(feedback.values())) != len(pairs):
+            raise InputError(
+                f"--state takes OUTPUT=INPUT,... with each name once, or none; not {self.state!r}"
+            )
+        return feedback
 
     @property
     def settings(self) -> dict[str, Any]:

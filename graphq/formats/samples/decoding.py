@@ -40,7 +40,8 @@ class Inventory:
 
 
 def check_settings(data: Data, kind: Kind | None) -> None:
-    if unused := [x for x in data.settings if x not in ("max_samples", *(kind.settings if kind else ()))]:
+    usable = "max_samples", "state", *(kind.settings if kind else ())
+    if unused := [x for x in data.settings if x not in usable]:
         takers = " and ".join(x.name for x in KINDS if unused[0] in x.settings)
         found = kind.name if kind else "arrays, which are fed as they are"
         raise InputError(f"{data.path}: {flag(unused[0])} is for {takers}, and these samples are {found}")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Input:
     role: Role | None = None
     alias: str | None = None
     """Its name in a .tflite file's signature, which is the one that the model's author gave it."""
+    is_state: bool = field(default=False, compare=False)
 
     def name_in(self, keys: Container[str]) -> str:
         """Its own name, unless the keys have only its alias."""
@@ -31,8 +32,8 @@ class Input:
 
     @property
     def is_derived(self) -> bool:
-        """Whether graphq can make it from a language model's token ids."""
-        return self.role in DERIVED
+        """Whether graphq can make it from a language model's token ids, or by running the model."""
+        return self.is_state or self.role in DERIVED
 
     def takes(self, shape: Sequence[int], *, any_rows: bool = False) -> bool:
         """Whether an array of this shape can be fed, or with `any_rows` would but for its first axis."""
@@ -47,7 +48,7 @@ class Input:
         return str(Type(self.dtype, self.shape))
 
 
-def inputs_of(model: Model) -> list[Input]:
+def inputs_of(model: Model, states: Container[str] = ()) -> list[Input]:
     roles, aliases = find_roles(model), input_aliases(model)
     return [
         Input(
@@ -58,6 +59,7 @@ def inputs_of(model: Model) -> list[Input]:
             is_additive_mask(x),
             roles.get(x.name),
             aliases.get(x.name),
+            x.name in states,
         )
         for x in model.graph.inputs
     ]

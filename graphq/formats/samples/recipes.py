@@ -20,7 +20,7 @@ def merge_preprocessing(data: SampleSource, model: Model, recipe: Recipe) -> Sam
     if not isinstance(data, Data):
         return data
     kind = Inventory(Path(data.path).expanduser()).kind
-    usable = {"max_samples", "encoder", *(kind.settings if kind and data.processor is None else ())}
+    usable = {"max_samples", "encoder", "state", *(kind.settings if kind and data.processor is None else ())}
     if data.is_prepared:
         usable.discard("processor")
     data = replace(data, **{name: recorded[name] for name in usable & recorded.keys()} | data.settings)

@@ -7,7 +7,7 @@ import runpy
 import sys
 import traceback
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -47,8 +47,8 @@ _KINDS = (
 )
 
 
-def read_records(data: Any, model: Model) -> list[Record]:
-    reader = _Reader(model)
+def read_records(data: Any, model: Model, states: Container[str] = ()) -> list[Record]:
+    reader = _Reader(model, states)
     if not isinstance(data, Data):
         return list(reader.python(data, "data"))
     script, _, function = os.fspath(data.path).rpartition(":")
@@ -80,8 +80,8 @@ def sample_names(data: Any) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, model: Model) -> None:
-        self._model, self._inputs = model, inputs_of(model)
+    def __init__(self, model: Model, states: Container[str]) -> None:
+        self._model, self._inputs = model, inputs_of(model, states)
         self._spool = Spool()
 
     def path(self, data: Data) -> Iterator[Record]:
