@@ -6,8 +6,14 @@ import tempfile
 from pathlib import Path
 
 import click
+import numpy as np
 
+import graphq
 from benchmarks.measure import SHARED, measure
+from graphq.evaluate.interface import recorded_interface
+from graphq.ir import Array
+from graphq.runtime import Feed
+from graphq.runtime.timing import latency
 
 SCRIPT = SHARED / "zoo" / "lite.py"
 FILES = SHARED / "real" / "mlperf-tiny"
@@ -27,16 +33,29 @@ def rows(name: str, scratch: Path) -> list[str]:
     measure(sys.executable, SCRIPT, "peer", name, peers)
     scored = measure(sys.executable, SCRIPT, "score", name, ours, peers, published)
     scores = map(json.loads, scored.output.splitlines())
+    files = {"graphq": ours, "AI Edge Quantizer": peers, "the published file": published}
     return [
-        f"| {name} | {tool} | {x['sqnr_db']} dB | {x['agreement']}% | {x['latency']:.2f} | {x['size']:.3f} |"
-        for tool, x in zip(("graphq", "AI Edge Quantizer", "the published file"), scores, strict=True)
+        f"| {name} | {tool} | {x['sqnr_db']} dB | {x['agreement']}% | {x['latency']:.2f} "
+        f"| {time_against(peers, file, np.load(samples)):.2f} | {x['size']:.3f} |"
+        for (tool, file), x in zip(files.items(), scores, strict=True)
     ]
+
+
+def time_against(peer: Path, other: Path, pictures: Array) -> float:
+    """The two run in turn. Their times against the float model drift with the machine's load."""
+    first, second = graphq.load(peer), graphq.load(other)
+
+    def feed(model: graphq.Model, picture: Array) -> Feed:
+        return recorded_interface(model).encode({model.graph.inputs[0].name: picture[None]})
+
+    return latency(first, second, [(feed(first, x), feed(second, x)) for x in pictures]).ratio
 
 
 @click.command(help=__doc__)
 @click.argument("models", nargs=-1, type=click.Choice(list(MODELS)))
 def main(models: tuple[str, ...]) -> None:
-    print("| Model | Tool | SQNR | Agreement | Latency | Size |\n|---|---|--:|--:|--:|--:|")
+    print("| Model | Tool | SQNR | Agreement | Latency | Against the peer | Size |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in models or MODELS:
             print(*rows(name, Path(scratch)), sep="\n")
