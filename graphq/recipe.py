@@ -82,9 +82,9 @@ class Settings:
         parts = (self.recipe, *self._overrides([node]))
         return any(part.HasField("activations") for part in parts)
 
-    def require_matches(self, model: Model) -> None:
+    def require_matches(self, *models: Model) -> None:
         """Refuse an operator or a pattern that matches no node: it is most likely misspelled."""
-        nodes = model.graph.all_nodes()
+        nodes = [node for model in dict.fromkeys(models) for node in model.graph.all_nodes()]
         ops = dict.fromkeys(map(self._op, nodes))
         for override in self.recipe.layers:
             for op in (op for op in override.op_type if op not in ops):

@@ -25,6 +25,7 @@ from graphq.plan.observing import calibrates, watch_for
 from graphq.plan.selection import computes_in_integers, select_layers
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.check import check, inlined, runs_fused
+from graphq.quantizer.decoders import fuse_decoder, fuses
 from graphq.quantizer.describing import describe
 from graphq.quantizer.fallback import Fallback
 from graphq.quantizer.preparation import prepared
@@ -57,6 +58,8 @@ def quantize_onnx(
 ) -> Result:
     original.make_names_unique()
     settings = Settings(recipe, original)
+    if statistics is not None and fuses(original, settings):
+        settings.recipe.fuse = False  # statistics are of the values of the unfused model
     samples: Sequence[Feed] = () if data is None else read_samples(data, original)
     if computes_in_integers(settings):
         samples = without_padding(original, samples)
@@ -121,7 +124,10 @@ class Job:
             recipe.float_outputs.extend([name for name in uneven if name not in recipe.float_outputs])
         self._rewrites = rewrites
         self._model = self._prepare()
-        settings.require_matches(self._model)
+        unfused = self._model
+        if fuses(self._model, settings):
+            self._model = fuse_decoder(self._model, settings)
+        settings.require_matches(unfused, self._model)
         upgrade_for(self._model, settings)
         self._selection = select_layers(self._model, settings)
 

@@ -1,26 +1,42 @@
 """The gain and bias of a normalization, into which a layer's channel scales and shifts fold for free."""
 
-from graphq.ir import Node, Value
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphq.ir import Array, Node, Value
+from graphq.rewrite import Builder
+from graphq.rewrite.editing import set_operand
 
 
-def foldable_gain(value: Value, readers: list[Node]) -> tuple[tuple[Node, int], tuple[Node, int]] | None:
-    """The operands that hold the gain and the bias with which `value` ends, if only `readers` see it."""
+_GAINS = {"RMSNormalization": 1, "SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
+"""The normalizations that have no bias, each with the position of its gain."""
+
+
+def foldable_gain(value: Value, readers: list[Node]) -> tuple[tuple[Node, int], ...]:
+    """The operands that hold the gain and any bias with which `value` ends, if only `readers` see it."""
     while _only_read_by(value, readers) and (node := value.producer) is not None:
-        if node.is_op("LayerNormalization") and node.output is value:
-            return (
-                ((node, 1), (node, 2))
-                if all(_is_vector(node.optional_input(i), value) for i in (1, 2))
-                else None
-            )
+        if (node.is_op("LayerNormalization") or node.op.name in _GAINS) and node.output is value:
+            has_bias = node.is_op("LayerNormalization") and node.optional_input(2) is not None
+            places = (1, 2) if has_bias else (_GAINS.get(node.op.name, 1),)
+            return tuple((node, i) for i in places if all(_is_vector(node.input(x), value) for x in places))
         if node.is_op("Add") and (bias := _vector_operand(node)) is not None:
             scaled = node.input(1 - bias)
             product = scaled.made_by("Mul") if scaled.sole_user is node else None
             gain = _vector_operand(product) if product else None
-            return None if product is None or gain is None else ((product, gain), (node, bias))
+            return () if product is None or gain is None else ((product, gain), (node, bias))
         if not (node.is_op("Reshape", "Flatten") and _width(node.input(0)) == _width(value) is not None):
             break
         value, readers = node.input(0), [node]
-    return None
+    return ()
+
+
+def fold_into(places: Sequence[tuple[Node, int]], factor: Array, offset: Array | None, made_by: str) -> None:
+    """Scale the gain and the bias, and add the offset to the bias if there is one."""
+    for (node, index), addend in zip(places, (None, offset), strict=False):
+        old, b = node.input(index), Builder(node, made_by)
+        contents = old.numpy() * factor + (0 if addend is None else addend)
+        set_operand(b, node, index, b.constant(contents.astype(np.float32), hint=f"{old.name}/smoothed"))
 
 
 def _only_read_by(value: Value, readers: list[Node]) -> bool:
@@ -32,7 +48,8 @@ def _vector_operand(node: Node) -> int | None:
 
 
 def _is_vector(operand: Value | None, result: Value) -> bool:
-    return operand is not None and operand.const is not None and operand.shape == (_width(result),)
+    is_stored = operand is not None and operand.const is not None and operand.dtype == np.float32
+    return is_stored and operand is not None and operand.shape == (_width(result),)
 
 
 def _width(value: Value) -> int | None:

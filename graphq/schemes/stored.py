@@ -14,6 +14,7 @@ from graphq.ir import Node, Value
 from graphq.layers import Conv, Layer
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import set_operand
+from graphq.schemes.norm_gains import fold_into, foldable_gain
 from graphq.schemes.rounding import QuantizedWeight
 from graphq.targets import Target
 
@@ -50,7 +51,8 @@ class StoredWeight:
         dtype = layer.weight.operand.dtype or self._floats
         weight = self._dequantized(b, *map(by_inputs, (self.values, self._scale, self._zero_point)), axis=1)
         if self.weight.input_scale is not None:
-            x = b.Mul(x, self.weight.input_scale.astype(dtype))
+            fold_into(places := foldable_gain(x, [node]), self.weight.input_scale, None, self._made_by)
+            x = x if places else b.Mul(x, self.weight.input_scale.astype(dtype))
         attrs = {name: attr for name, attr in node.attrs.items() if name != "transB"}
         b.replace(
             node.outputs, b.node(node.op, x, self._cast(b, weight, dtype), *node.inputs[2:], **attrs).outputs

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphq.algorithms.smoothquant import InputTransform, TokenScale
-from graphq.ir import Array, Node
+from graphq.ir import Array
 from graphq.layers import Layer
 from graphq.layers.editing import add_to_bias
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import put_after, set_operand, stage
-from graphq.schemes.norm_gains import foldable_gain
+from graphq.schemes.norm_gains import fold_into, foldable_gain
 
 
 def operator_widths(transform: InputTransform, site: Sequence[Layer]) -> list[float]:
@@ -22,8 +22,8 @@ def operator_widths(transform: InputTransform, site: Sequence[Layer]) -> list[fl
         is_inside = layer.node.is_op("Gemm")
         if (transform.tokens and (shifted or layer.bias)) if is_inside else (shifted and not layer.bias):
             widths.append(layer.weight.channels)
-    if foldable_gain(site[0].input, [layer.node for layer in site]) is None:
-        widths += [inputs] * ((transform.scale is not None) + shifted)
+    places = len(foldable_gain(site[0].input, [layer.node for layer in site]))
+    widths += [inputs] * ((transform.scale is not None and not places) + (shifted and places < 2))
     if transform.tokens:
         widths += [inputs / 2, 1, inputs, *outputs] + [inputs] * transform.tokens.magnitudes
     if count := len(transform.float_channels):
@@ -44,11 +44,10 @@ def smooth_input(site: Sequence[Layer], transform: InputTransform, made_by: str)
     factor = np.ones(()) if transform.scale is None else 1 / transform.scale
     offset = None if transform.shift is None else -transform.shift * factor
     value, readers = site[0].input, [layer.node for layer in site]
-    if (gain := foldable_gain(value, readers)) is not None:
-        _fold(gain, factor, offset, made_by)
-    else:
+    fold_into(places := foldable_gain(value, readers), factor, offset, made_by)
+    if len(places) < 2:
         b = Builder(readers[0], made_by)
-        value = value if transform.scale is None else b.Mul(value, factor.astype(np.float32))
+        value = value if places or transform.scale is None else b.Mul(value, factor.astype(np.float32))
         value = value if offset is None else b.Add(value, offset.astype(np.float32))
         for reader in readers:
             set_operand(b, reader, 0, value)
@@ -89,10 +88,3 @@ def _decompose(site: Sequence[Layer], channels: list[int], scale: Array, made_by
         # ONNX Runtime 1.28 would fuse the Add into a normalization whose variance a large mean ruins.
         is_normalized = any(user.is_op("LayerNormalization", "ReduceMean") for user in result.users)
         put_after(b, result, b.Sum(total) if is_normalized else total)
-
-
-def _fold(places: Sequence[tuple[Node, int]], factor: Array, offset: Array | None, made_by: str) -> None:
-    for (node, index), addend in zip(places, (None, offset), strict=True):
-        old, b = node.input(index), Builder(node, made_by)
-        contents = old.numpy() * factor + (0 if addend is None else addend)
-        set_operand(b, node, index, b.constant(contents.astype(np.float32), hint=f"{old.name}/smoothed"))

@@ -28,7 +28,8 @@ class _Product(NamedTuple):
 class MergeProducts(Pass):
     """Turn MatMuls that share an input, such as query, key and value, into one MatMul and a Split.
 
-    Each needs a constant matrix that nothing else reads. The biases are merged too if each has one.
+    Each needs a constant matrix that nothing else reads. The biases are merged too if each has one. The
+    new MatMul is named after all of them, with + between the names.
     """
 
     keeps = ROUNDING
@@ -38,18 +39,22 @@ class MergeProducts(Pass):
             return False
         groups: dict[object, list[_Product]] = {}
         for node in model.graph.all_nodes():
-            if (product := _product(node)) is not None:
+            if (product := _product(node)) is not None and self.takes(node):
                 groups.setdefault((node.graph, node.input(0)), []).append(product)
         merged = [group for group in groups.values() if len(group) > 1]
         for group in merged:
             self._merge(group)
         return bool(merged)
 
+    def takes(self, node: Node) -> bool:
+        return True
+
     def _merge(self, group: list[_Product]) -> None:
         first = group[0].node
         b = Builder(first, self.name, [product.node for product in group])
         weight = _side_by_side([product.weight for product in group])
-        wide = b.MatMul(first.input(0), b.constant(weight, hint=first.input(1).name))
+        node = b.node("MatMul", first.input(0), b.constant(weight, hint=first.input(1).name))
+        wide, name = node.output, "+".join(product.node.label for product in group)
         old = [product.biased for product in group if product.biased]
         if len(old) == len(group):
             wide = b.Add(wide, _side_by_side([product.bias for product in group if product.bias]))
@@ -57,6 +62,7 @@ class MergeProducts(Pass):
             old = [product.node.output for product in group]
         widths = [product.weight.shape[1] for product in group]
         b.replace(old, stage(b, "Split", wide, outputs=len(group), axis=-1, split=widths).outputs)
+        node.name = name
 
 
 def _product(node: Node) -> _Product | None:
