@@ -75,7 +75,7 @@ class MeasuredCosts(EstimatedCosts):
             timed = kernel_seconds(models, {"x": x})
             return [sum(map(self._net, nodes)) for nodes in timed]
 
-        with suppress(CannotRun):
+        with suppress(CannotRun), showing_progress(None):
             return dict(zip(kinds, self._cache.get(key, measure), strict=True))
         return super().kernels(layer, shape, kinds)
 

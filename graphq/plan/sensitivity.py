@@ -25,6 +25,9 @@ _MIN_RUNS, _MAX_RUNS_PER_GROUP = 24, 4
 _PRODUCTS = 1e11
 """For all the runs together: a few seconds' worth."""
 
+_PROBED_TOKENS = 24
+"""Of a decoder's sample. Each token has an output of its own, so a few are enough."""
+
 _MIN_SENSITIVITY = 0.25
 """As a share of the median, after one run."""
 
@@ -48,6 +51,8 @@ class Sensitivities:
         layers = (layer for entry in table for layer in entry.group.layers)
         products = sum(x.positions(input_shape(x, context)) * x.weight.tensor.size for x in layers)
         self._runs = max(round(_PRODUCTS / (products + 1)), _MIN_RUNS)
+        if context.decoder:  # its runs are short
+            self._runs *= 2
         self._first = first = {
             entry.group: next((x.probe for x in entry.steps if x.probe), entry.probe) for entry in table
         }
@@ -71,6 +76,8 @@ class Sensitivities:
 
     def _measure(self, probes: Mapping[Group, Probe]) -> dict[Group, float]:
         if probes and (samples := _short_first(spread_over(self._context.samples, _MAX_SAMPLES))):
+            if decoder := self._context.decoder:
+                samples = [decoder.part(x, 0, _PROBED_TOKENS, {}) if decoder.is_prompt(x) else x for x in samples]
             with suppress(CannotRun):  # the shape of some value depends on the noise
                 noises = [probe.disturbances for probe in probes.values()]
                 noisy = NoisyModel(self._model, samples, noises, self._floor, self._provider)

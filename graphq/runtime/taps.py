@@ -40,8 +40,10 @@ def open_taps(
     wanted = _find(tapped, names)
     taps = _hand_outwards(tapped.graph, wanted)
     if values := list(dict.fromkeys(taps.values())):
+        results = list(tapped.graph.outputs)
         ports = [_untyped_port(x) if model.format == "onnx" else Port(x.name) for x in values]
         tapped.graph.set_outputs(values, ports)
+        tapped.graph.sweep(results)  # the runtime would compute them all the same
     session = open_session(tapped, provider=provider, optimize=optimize, threads=threads)
     return _TapSession(session, {name: taps[name].name if name in taps else None for name in wanted})
 
