@@ -1,6 +1,7 @@
 """4-bit qparams for blocks of a matrix [inputs, channels], and AWQ's scale for its inputs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from graphq.ir import Array
 from graphq.numerics import QParams
 
-_RANGE_SHARES = (1.0, 0.96, 0.92, 0.87)
+_RANGE_SHARES, _SIGNED_SHARES = (1.0, 0.96, 0.92, 0.87), (1.05, 0.98, 0.91)
 """Of a block's extremes. With sixteen levels it often pays to clip one weight for a finer step."""
 
 _AWQ_ALPHAS = (0.0, 0.15, 0.3, 0.45, 0.6)
@@ -22,12 +23,15 @@ _ELEMENTS_AT_ONCE = 1 << 17
 
 def input_energy(rows: Array) -> Array:
     """Of each input, relative to the median one."""
-    energy = np.square(rows, dtype=np.float64).mean(0)
+    return relative_energy(np.square(rows, dtype=np.float64).mean(0))
+
+
+def relative_energy(energy: Array) -> Array:
     relative: Array = np.maximum(energy / (np.median(energy) or energy.mean() or 1), _QUIETEST_INPUT)
     return relative.astype(np.float32)
 
 
-def awq_scale(matrix: Array, energy: Array, block_size: int) -> Array:
+def awq_scale(matrix: Array, energy: Array, block_size: int, min_gain_db: float = 0) -> Array:
     """A factor for each row: the weights of loud inputs are magnified, and so rounded more finely.
 
     A block's noise is its step squared times the energy that meets it, whatever the number of levels.
@@ -41,13 +45,17 @@ def awq_scale(matrix: Array, energy: Array, block_size: int) -> Array:
 
     size = np.sqrt(input_energy(matrix.T))
     scales = [np.sqrt(energy) ** x / size**y for x in _AWQ_ALPHAS for y in (0, 0.5)]
-    return min(scales, key=noise)
+    best, ones = min(scales, key=noise), scales[0]
+    return best if noise(best) * 10 ** (min_gain_db / 10) < noise(ones) else ones
 
 
-def block_qparams(matrix: Array, energy: Array, block_size: int, *, symmetric: bool = False) -> QParams:
+def block_qparams(
+    matrix: Array, energy: Array, block_size: int, *, symmetric: bool = False, signed: bool = False
+) -> QParams:
     """For each block the qparams with the least error, weighing each input by its energy.
 
-    A range gives quantized values, and least squares then gives the scale that suits those best.
+    A range gives quantized values, and least squares then gives the scale that suits those best. If symmetric
+    scales may be `signed`, a block's largest weight becomes -8, so that all sixteen levels are of use.
     """
     dtype = ml_dtypes.int4 if symmetric else ml_dtypes.uint4
     importance = _blocks(energy[:, None], block_size)[..., 0]
@@ -56,8 +64,12 @@ def block_qparams(matrix: Array, energy: Array, block_size: int, *, symmetric: b
     for channels in _few_at_a_time(matrix):
         blocks = _blocks(matrix[:, channels], block_size)
         low, high, best = blocks.min(0).ravel(), blocks.max(0).ravel(), np.zeros(blocks.shape[1:])
-        for share in _RANGE_SHARES:
-            trial = QParams.from_range(share * low, share * high, dtype, symmetric=symmetric, axis=1)
+        signs = np.where(high > -low, np.float32(-1), np.float32(1))
+        for share in _SIGNED_SHARES if signed else _RANGE_SHARES:
+            trial = QParams.from_range(
+                share * low, share * high, dtype, symmetric=symmetric, limit=8 if signed else None, axis=1
+            )
+            trial = replace(trial, scale=signs * trial.scale) if signed else trial
             steps = trial.round(blocks.reshape(block_size, -1)) - trial.zero_point.astype(np.float32)
             steps = steps.reshape(blocks.shape)
             weighed = steps * importance[..., None]

@@ -26,23 +26,40 @@ _SHRINKAGE = 0.25
 
 
 def gptq(matrix: Array, rows: Array, qparams: QParams, span: int = PRODUCT_SPAN) -> Array:
-    """Quantize `matrix` [inputs, outputs] so as to keep `rows @ matrix` close, not each weight.
+    """Quantize `matrix` [inputs, outputs] so as to keep `rows @ matrix` close, not each weight."""
+    return Feedback(rows, span).quantize(matrix, qparams)
+
+
+class Feedback:
+    """The order in which the weights of some inputs are rounded, and how each feeds the later ones.
 
     Only inputs within one `span` make up for each other, which keeps the cost linear in their number.
     """
-    values = np.empty(matrix.shape, qparams.dtype)
-    for members in np.array_split(np.arange(len(matrix)), -(-len(matrix) // span)):
-        within = slice(members[0], members[-1] + 1)
-        inputs = rows[:, within]
-        gram = inputs.T @ inputs
-        order = _order(gram.diagonal())
-        feedback = _feedback(gram.take(order, 0).take(order, 1), len(rows))
-        for start in range(0, matrix.shape[1], _COLUMNS_AT_ONCE):
-            columns = slice(start, start + _COLUMNS_AT_ONCE)
-            part = np.ascontiguousarray(matrix[within, columns])[order]
-            qparams_of = partial(_part_of, qparams, members[order], columns)
-            values[members[order], columns] = _round_in_turn(part, feedback, qparams_of)
-    return values
+
+    def __init__(self, rows: Array, span: int = PRODUCT_SPAN, shrinkage: float = _SHRINKAGE) -> None:
+        count, self._spans = rows.shape[1], list[tuple[Array, Array]]()
+        self.energy = np.empty(count)
+        """D: the part of each input's energy for which no later input can make up."""
+        for members in np.array_split(np.arange(count), -(-count // span)):
+            inputs = rows[:, members[0] : members[-1] + 1]
+            gram = inputs.T @ inputs
+            order = _order(gram.diagonal())
+            upper = _factor(gram.take(order, 0).take(order, 1), shrinkage * len(gram) / len(rows))
+            self.energy[members[order]] = np.square(upper.diagonal())
+            # F^T, so that the errors which feed one input lie in one row.
+            self._spans.append((members[order], np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)))
+
+    def quantize(self, matrix: Array, qparams: QParams, scale: Array | None = None) -> Array:
+        """`scale` is what the inputs have since been divided by, and the matrix's rows multiplied."""
+        values = np.empty(matrix.shape, qparams.dtype)
+        for members, feedback in self._spans:
+            feedback = feedback if scale is None else feedback * scale[members, None] / scale[members]
+            for start in range(0, matrix.shape[1], _COLUMNS_AT_ONCE):
+                columns = slice(start, start + _COLUMNS_AT_ONCE)
+                part = np.ascontiguousarray(matrix[members.min() : members.max() + 1, columns])
+                qparams_of = partial(_part_of, qparams, members, columns)
+                values[members, columns] = _round_in_turn(part[members - members.min()], feedback, qparams_of)
+        return values
 
 
 def _order(energy: Array) -> Array:
@@ -62,15 +79,14 @@ def _part_of(qparams: QParams, rows: Array, columns: slice, some: slice) -> QPar
     return QParams(qparams.scale[blocks, columns], qparams.zero_point[blocks, columns], axis=0, block_size=1)
 
 
-def _feedback(gram: Array, rows: int) -> Array:
-    """F^T, so that the errors which feed one input lie in one row."""
+def _factor(gram: Array, shrinkage: float) -> Array:
+    """(I + F) times the root of D."""
     gram = gram.astype(np.float64)
     energy = gram.diagonal()
     # An input that was silent in these rows would look like a free place for errors, until it fires.
     prior = (energy + (ordinary_mean(energy) or 1)) / 2
-    gram[np.diag_indices_from(gram)] += (_MIN_DAMPING + _SHRINKAGE * len(gram) / rows) * prior
-    upper = np.linalg.cholesky(gram[::-1, ::-1])[::-1, ::-1]
-    return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
+    gram[np.diag_indices_from(gram)] += (_MIN_DAMPING + shrinkage) * prior
+    return np.linalg.cholesky(gram[::-1, ::-1])[::-1, ::-1]
 
 
 def _round_in_turn(matrix: Array, feedback: Array, qparams_of: Callable[[slice], QParams]) -> Array:

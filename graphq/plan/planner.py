@@ -177,7 +177,8 @@ class Planner:
         settings = self._context.settings
         if self._price is not self.time:
             widening = sum(x.group.size * max(8 - x.bits, 0) for x in plan.candidates)
-            return settings.recipe.eight_bit_share * widening
+            is_halved = self._context.decoder and not settings.recipe.HasField("eight_bit_share")
+            return settings.recipe.eight_bit_share * widening / (2 if is_halved else 1)
         allowance = settings.recipe.max_overhead * cost
         nodes = (layer.node for entry in self.table for layer in entry.group.layers)
         if settings.mode == "auto" and not any(map(settings.asks_for_activations, nodes)):

@@ -16,7 +16,7 @@ from graphq.rewrite import Builder
 from graphq.rewrite.editing import set_operand
 from graphq.schemes.norm_gains import fold_into, foldable_gain
 from graphq.schemes.rounding import QuantizedWeight
-from graphq.targets import Target
+from graphq.targets import CONTRIB, Target
 
 
 class StoredWeight:
@@ -111,13 +111,19 @@ class StoredWeight:
         if self._target.keeps_qdq:
             b.replace(node.outputs, [b.Gather(self._whole(b, 0, at_load=False), node.input(1))])
             return
-        values, scale = rows(self.values), rows(self._scale)
-        zero_point = self._zero_point and rows(self._zero_point)
-        if size := self.weight.block_size:
-            blocks = b.constant(np.arange(self.weight.values.shape[1 - self._axis], dtype=np.int32) // size)
-            scale = b.Gather(scale, blocks, axis=-1)
-            zero_point = zero_point and b.Gather(zero_point, blocks, axis=-1)
-        values = b.Mul(values if zero_point is None else b.Sub(values, zero_point), scale)
+        if (size := self.weight.block_size) and self._target.has_contrib:
+            parts = self.values, self._scale, self._zero_point
+            table, *qparams = (b.Transpose(x, perm=[1, 0]) if x and self._axis else x for x in parts)
+            values = b[CONTRIB].GatherBlockQuantized(table, node.input(1), *qparams, block_size=size)
+        else:
+            values, scale = rows(self.values), rows(self._scale)
+            zero_point = self._zero_point and rows(self._zero_point)
+            if size:
+                width = self.weight.values.shape[1 - self._axis]
+                blocks = b.constant(np.arange(width, dtype=np.int32) // size)
+                scale = b.Gather(scale, blocks, axis=-1)
+                zero_point = zero_point and b.Gather(zero_point, blocks, axis=-1)
+            values = b.Mul(values if zero_point is None else b.Sub(values, zero_point), scale)
         if self.weight.input_scale is not None:
             values = b.Mul(values, self.weight.input_scale.astype(self._floats))
         b.replace(node.outputs, [self._cast(b, values, self._original.dtype)])

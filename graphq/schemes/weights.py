@@ -183,7 +183,8 @@ def in_floats(qparams: QParams, layer: Layer, context: Context) -> QParams:
     """With scales that the target can apply, in float16 if the layer computes in it."""
     floats = np.float16 if layer.weight.operand.dtype == np.float16 else np.float32
     scale = context.settings.target.supported(qparams).scale.astype(floats)
-    return replace(qparams, scale=np.asarray(np.maximum(scale, np.finfo(floats).smallest_subnormal)))
+    size = np.maximum(np.abs(scale), np.finfo(floats).smallest_subnormal)
+    return replace(qparams, scale=np.asarray(np.copysign(size, scale)))
 
 
 def _evening(view: WeightView, by_channel: Array, layer: Layer) -> Array | None:

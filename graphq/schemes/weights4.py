@@ -5,16 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphq.algorithms.blocks import awq_scale, block_qparams, input_energy
-from graphq.algorithms.gptq import gptq
+from graphq.algorithms.blocks import awq_scale, block_qparams, input_energy, relative_energy
+from graphq.algorithms.gptq import Feedback
 from graphq.ir import Array, Model
 from graphq.layers import Layer, Linear, Lookup, Product, WeightView, find_layers
+from graphq.numerics import QParams
 from graphq.protos.recipe_pb2 import Override, Weights
 from graphq.recipe import MIN_BLOCK, Settings
 from graphq.schemes.base import Candidate, Context, Reason, register_scheme
+from graphq.schemes.norm_gains import foldable_gain
 from graphq.schemes.rounding import MIN_ROWS, QuantizedWeight
 from graphq.schemes.survey import Survey
 from graphq.schemes.weights import EightBitWeights, FittedWeights, in_floats, skip_reason
+
+_SHRINKAGE = 0.6
+"""More than at 8 bits. On text that it has not seen, that leaves a language model 0.2 dB less error."""
+
+_MIN_AWQ_GAIN_DB = 0.75
+"""For a scale that needs an operator of its own in every step of decoding."""
 
 
 @register_scheme
@@ -31,7 +39,8 @@ class FourBitWeights(EightBitWeights):
             return
 
         def rounded(matrix: Array) -> Array:
-            return block_qparams(matrix, np.ones(len(matrix), np.float32), sizes[0]).snap(matrix)
+            energy = np.ones(len(matrix), np.float32)
+            return _qparams(matrix, energy, sizes[0], wanted, survey.context).snap(matrix)
 
         bits = 4 + (32 + 4) / sizes[0]
         yield Candidate(self, group, survey.weight_error(rounded), bits, options=True, timed_as=self.name)
@@ -43,18 +52,16 @@ class FourBitWeights(EightBitWeights):
         wanted = settings.shared_by(reader.node for reader in readers).weights
         size, matrix = _block_size(layer, wanted, settings), layer.to_matrices(view.numpy())[0]
         rows = _input_rows(view, readers, context)
+        is_nearest = wanted.HasField("rounding") and wanted.rounding == Weights.NEAREST
+        feedback = None if rows is None or is_nearest else Feedback(rows, shrinkage=_SHRINKAGE)
         energy = scale = np.ones(len(matrix), np.float32)
         if rows is not None:
-            energy = input_energy(rows)
-            scale = awq_scale(matrix, energy, size)
-            matrix, rows = matrix * scale[:, None], rows / scale
-        qparams = block_qparams(
-            matrix, energy / scale**2, size, symmetric=settings.target.spec.symmetric_only
-        )
-        qparams = in_floats(qparams, layer, context)
-        if wanted.HasField("rounding") and wanted.rounding == Weights.NEAREST:
-            rows = None
-        values = qparams.quantize(matrix) if rows is None else gptq(matrix, rows, qparams)
+            energy = relative_energy(feedback.energy) if feedback else input_energy(rows)
+            costs_time = context.decoder and not foldable_gain(layer.input, [layer.node])
+            scale = awq_scale(matrix, energy, size, _MIN_AWQ_GAIN_DB if costs_time else 0)
+            matrix = matrix * scale[:, None]
+        qparams = in_floats(_qparams(matrix, energy / scale**2, size, wanted, context), layer, context)
+        values = feedback.quantize(matrix, qparams, scale) if feedback else qparams.quantize(matrix)
         if view.channel_axis == 0:
             values, qparams = (
                 values.T,
@@ -62,7 +69,7 @@ class FourBitWeights(EightBitWeights):
             )
         quantized = QuantizedWeight.of(view, values, qparams, context.spool)
         return replace(
-            quantized, input_scale=None if (scale == 1).all() else 1 / scale, used_gptq=rows is not None
+            quantized, input_scale=None if (scale == 1).all() else 1 / scale, used_gptq=feedback is not None
         )
 
     def describe(self, candidate: Candidate, fitted: FittedWeights, layer: Layer) -> list[str]:
@@ -78,6 +85,15 @@ class FourBitWeights(EightBitWeights):
 
     def pin(self, candidate: Candidate, fitted: FittedWeights, layer: Layer, override: Override) -> None:
         pass
+
+
+def _qparams(matrix: Array, energy: Array, size: int, wanted: Weights, context: Context) -> QParams:
+    """Zero points gain 0.7 dB and slow a step of decoding by a tenth. 8-bit layers gain more in that time."""
+    target = context.settings.target
+    if target.spec.symmetric_only or target.keeps_qdq:
+        return block_qparams(matrix, energy, size, symmetric=target.spec.symmetric_only)
+    symmetric = wanted.symmetric if wanted.HasField("symmetric") else context.decoder is not None
+    return block_qparams(matrix, energy, size, symmetric=symmetric, signed=symmetric)
 
 
 def _block_size(layer: Layer, wanted: Weights, settings: Settings) -> int:
