@@ -77,10 +77,11 @@ def test_the_examples_run(code, needs, tmp_path):
             pytest.skip(f"{name} is not installed")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "page.py").write_text(code, "utf-8")
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     done = subprocess.run(
         [sys.executable, "-c", PRELUDE, "page.py"],
         cwd=tmp_path,
-        env={**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]},
+        env={**os.environ, "PATH": path, "ORT_DISABLE_TELEMETRY": "1"},
         capture_output=True,
         text=True,
         timeout=600,

@@ -47,6 +47,7 @@ def quantize(
     provider: str | None = None,
     client: Any = None,
     integer_io: bool = False,
+    int8_cache: bool = False,
     outputs: Iterable[str] | str | None = None,
     input_range: tuple[float, float] | None = None,
     fallback_range: tuple[float, float] | None = None,
@@ -76,6 +77,7 @@ def quantize(
                 provider=provider,
                 scheduler=client,
                 integer_io=integer_io,
+                int8_cache=int8_cache,
             )
             return quantize_graphdef(
                 original, data, floor, mode=mode, input_range=input_range, fallback_range=fallback_range
@@ -99,6 +101,8 @@ def quantize(
             fit_to_npu(wanted, has_samples=data is not None, has_statistics=stats is not None)
         if is_lite:
             fit_to_litert(wanted)
+        if int8_cache:
+            wanted.int8_cache = True
         if stats is not None and wanted.mode not in (Recipe.AUTO, Recipe.STATIC):
             raise InputError("statistics belong to the auto and static modes")
         statistics = _statistics(stats, original)

@@ -28,6 +28,7 @@ from graphq.quantizer.check import check, inlined, runs_fused
 from graphq.quantizer.decoders import fuse_decoder, fuses
 from graphq.quantizer.describing import describe
 from graphq.quantizer.fallback import Fallback
+from graphq.quantizer.int8_cache import Int8Cache
 from graphq.quantizer.preparation import prepared
 from graphq.quantizer.report import Result
 from graphq.quantizer.speed import is_slower, measure_latency, timing_cache
@@ -58,6 +59,8 @@ def quantize_onnx(
 ) -> Result:
     original.make_names_unique()
     settings = Settings(recipe, original)
+    if recipe.int8_cache and not (settings.target.has_contrib and fuses(original, settings)):
+        raise InputError("an int8 cache needs a decoder with a cache, and --target onnxruntime-contrib")
     if statistics is not None and fuses(original, settings):
         settings.recipe.fuse = False  # statistics are of the values of the unfused model
     samples: Sequence[Feed] = () if data is None else read_samples(data, original)
@@ -130,6 +133,7 @@ class Job:
         settings.require_matches(unfused, self._model)
         upgrade_for(self._model, settings)
         self._selection = select_layers(self._model, settings)
+        self._cache = Int8Cache(self._model, self._samples, provider) if recipe.int8_cache else None
 
     def observe(self, statistics: Statistics | None, client: Any) -> None:
         model, settings, samples = self._model, self._settings, self._split.calibration
@@ -164,7 +168,7 @@ class Job:
             )
             if not (costs and is_slower(latency) and planner.could_run_in_float(plan)):
                 break
-        may_stay_float = self._floor.is_default and settings.recipe.repair and not settings.recipe.integer_io
+        may_stay_float = self._floor.is_default and settings.recipe.repair and not self._changes_interface
         if may_stay_float and self._misses_floor(model) and not planner.in_float().quantized:
             return planner.in_float(), self._original, None
         return plan, model, latency
@@ -186,10 +190,14 @@ class Job:
                 report.warnings.append(
                     f"These inputs and outputs could not be made integers: {', '.join(floats)}."
                 )
-        result = Result(model if report.layers or settings.recipe.integer_io else self._original, report)
+        result = Result(model if report.layers or self._changes_interface else self._original, report)
         held_out = None if self._has_statistics else self._split.is_held_out or not calibration
         check(result, self._original, self._confirmation, held_out=held_out)
         return result
+
+    @property
+    def _changes_interface(self) -> bool:
+        return self._settings.recipe.integer_io or self._settings.recipe.int8_cache
 
     def _prepare(self) -> Model:
         return prepared(
@@ -209,6 +217,8 @@ class Job:
         integer_io = self._settings.recipe.integer_io
         model = self._emitter.emit(candidates, self._model.copy())
         PassManager(self._settings.target.lowering(integer_io=integer_io)).apply(model)
+        if self._cache:
+            self._cache.apply(model)
         if integer_io:
             run_pass(IntegerIO(), model)
         return model

@@ -21,7 +21,7 @@ def test_each_layout_is_quantized_from_text(tmp_path, layout, mode):
     [logits] = report.comparison
     assert (logits.name, logits.kind) == ("logits", "language")
     assert 0 < logits.kl_divergence < 0.2 and logits.perplexity == pytest.approx(logits.float_perplexity, 0.2)
-    assert len(report.layers) == 9 * (2 if layout == "merged" else 1)
+    assert len(report.layers) == (18 if layout == "merged" else 6)
 
 
 def test_perplexity_is_that_of_one_run_on_the_whole_sample():

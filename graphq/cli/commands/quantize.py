@@ -44,6 +44,7 @@ from graphq.cli.options import (
 @scheduler_option
 @operators_option
 @click.option("--integer-io", is_flag=True, help="Make the model's inputs and outputs integers too.")
+@click.option("--int8-cache", is_flag=True, help="Make a decoder's cache of keys and values int8.")
 @outputs_option
 @click.option(
     "--input-range",
