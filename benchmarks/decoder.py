@@ -78,7 +78,9 @@ def main(zoo: Path, keep: Path | None, int8_cache: bool) -> None:
         PEERS["genai-int4"]["weights4-int8-cache"] = ("--mode", "weights4", "--int8-cache")
     with tempfile.TemporaryDirectory() as scratch:
         (place := keep or Path(scratch)).mkdir(exist_ok=True)
-        runs = {name: options for peer, ours in PEERS.items() for name, options in {peer: None, **ours}.items()}
+        runs = {
+            name: options for peer, ours in PEERS.items() for name, options in {peer: None, **ours}.items()
+        }
         paths = {name: place / f"{name}.onnx" for name in runs}
         costs = {name: build(folder, name, options, paths[name]) for name, options in runs.items()}
         scored = measure(sys.executable, SCRIPTS / "score.py", folder, *paths.values())

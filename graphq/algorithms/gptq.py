@@ -47,7 +47,9 @@ class Feedback:
             upper = _factor(gram.take(order, 0).take(order, 1), shrinkage * len(gram) / len(rows))
             self.energy[members[order]] = np.square(upper.diagonal())
             # F^T, so that the errors which feed one input lie in one row.
-            self._spans.append((members[order], np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)))
+            self._spans.append(
+                (members[order], np.ascontiguousarray((upper / upper.diagonal()).T, np.float32))
+            )
 
     def quantize(self, matrix: Array, qparams: QParams, scale: Array | None = None) -> Array:
         """`scale` is what the inputs have since been divided by, and the matrix's rows multiplied."""

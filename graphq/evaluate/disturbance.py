@@ -58,7 +58,10 @@ class NoisyModel:
 
     def _run(self, probes: Collection[int], sample: int) -> dict[str, Array]:
         switches = {name: np.array(index in probes) for index, name in enumerate(self._switches)}
-        outputs, language = self._runner.run({**self._samples[sample], **switches}), self._comparers[0].language
+        outputs, language = (
+            self._runner.run({**self._samples[sample], **switches}),
+            self._comparers[0].language,
+        )
         caches = set(language.presents.values() if language else ())
         return {name: x for name, x in outputs.items() if name not in caches}
 

@@ -77,7 +77,9 @@ class Sensitivities:
     def _measure(self, probes: Mapping[Group, Probe]) -> dict[Group, float]:
         if probes and (samples := _short_first(spread_over(self._context.samples, _MAX_SAMPLES))):
             if decoder := self._context.decoder:
-                samples = [decoder.part(x, 0, _PROBED_TOKENS, {}) if decoder.is_prompt(x) else x for x in samples]
+                samples = [
+                    decoder.part(x, 0, _PROBED_TOKENS, {}) if decoder.is_prompt(x) else x for x in samples
+                ]
             with suppress(CannotRun):  # the shape of some value depends on the noise
                 noises = [probe.disturbances for probe in probes.values()]
                 noisy = NoisyModel(self._model, samples, noises, self._floor, self._provider)

@@ -1,4 +1,4 @@
-"""Fusing a decoder's operators before it is quantized. A step of decoding is mostly the cost of starting them."""
+"""Fusing a decoder before it is quantized. Starting its operators is much of a step of decoding."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,9 @@ def fuse_decoder(model: Model, settings: Settings) -> Model:
     """A copy of a prepared model. A product that the recipe names is merged with no other."""
     model = model.copy()
     if model.opsets.get("", 0) <= max(_FUSED_OPSETS):
-        PassManager([UpgradeOpset(min(_FUSED_OPSETS)), fuse_rotary(), fuse_attention(), optimize()]).apply(model)
+        PassManager([UpgradeOpset(min(_FUSED_OPSETS)), fuse_rotary(), fuse_attention(), optimize()]).apply(
+            model
+        )
     model.make_names_unique()
     PassManager([_MergeUnnamed(settings)]).apply(model)
     return model

@@ -8,7 +8,6 @@ from graphq.ir import Array, Node, Value
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import set_operand
 
-
 _GAINS = {"RMSNormalization": 1, "SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
 """The normalizations that have no bias, each with the position of its gain."""
 

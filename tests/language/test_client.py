@@ -20,7 +20,12 @@ def test_genai_generates_text(tmp_path, monkeypatch, options):
     path, text = write_folder(tmp_path, decoder(layers=2))
     result = graphq.quantize(path, graphq.Data(text, max_tokens=24), target="onnxruntime-contrib", **options)
     graphq.save(result.model, tmp_path / "small.onnx")
-    sizes = {"head_size": HEAD, "hidden_size": WIDTH, "num_attention_heads": HEADS, "num_key_value_heads": GROUPS}
+    sizes = {
+        "head_size": HEAD,
+        "hidden_size": WIDTH,
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": GROUPS,
+    }
     model = {"type": "llama", "vocab_size": WORDS, "context_length": 64, "eos_token_id": 0, "pad_token_id": 0}
     model["decoder"] = {"filename": "small.onnx", "num_hidden_layers": 2, **sizes}
     config = {"model": model, "search": {"max_length": LENGTH, "past_present_share_buffer": False}}

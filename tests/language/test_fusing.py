@@ -32,7 +32,11 @@ def test_padded_batches_stay_right(int8_cache):
     ).model
     assert operators(model).count("GroupQueryAttention" if int8_cache else "Attention") == 2
     assert operators(model).count("MatMul") == 9
-    assert model.graph.inputs[-1].dtype == model.graph.outputs[-1].dtype == (np.int8 if int8_cache else np.float32)
+    assert (
+        model.graph.inputs[-1].dtype
+        == model.graph.outputs[-1].dtype
+        == (np.int8 if int8_cache else np.float32)
+    )
     assert sqnr_db(model) > 20
 
 
