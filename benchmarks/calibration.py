@@ -10,7 +10,8 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from benchmarks.measure import Cost, measure
 ROUNDS = 4
 
 PLAIN_INFERENCE = """
-import pathlib, sys, numpy, onnxruntime
-session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+import os, pathlib, sys, numpy, onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = len(os.sched_getaffinity(0))
+session = onnxruntime.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"])
 for path in sorted(pathlib.Path(sys.argv[2]).iterdir()):
     session.run(None, dict(numpy.load(path)))
 """
@@ -51,21 +54,24 @@ def command_costs(model: Path, samples: Path, repeats: int, rounds: int, cache: 
             (*python, graphq, "calibrate", model, "--data", data, "-o", stats),
         )
         runs = [[measure(*command) for command in commands] for _ in range(rounds)]
-    plain, ours = (min(costs, key=lambda cost: cost.wall_seconds) for costs in zip(*runs, strict=True))
+    plain, ours = map(least, zip(*runs, strict=True))
     return plain, ours
 
 
-def show_command(model: Path, samples: Path, cache: str) -> None:
-    print(
-        "| ResNet-50 images | plain inference | graphq calibrate | ratio | ratio of CPU time | peak memory |"
-    )
+def least(costs: Sequence[Cost]) -> Cost:
+    fastest = min(costs, key=lambda cost: cost.wall_seconds)
+    return replace(fastest, cpu_seconds=min(cost.cpu_seconds for cost in costs))
+
+
+def show_command(model: Path, samples: Path, cache: str, quick: bool) -> None:
+    print("| ResNet-50 images | Plain, CPU | graphq calibrate, CPU | Ratio | Ratio of wall time | Peak |")
     print("|---|---|---|---|---|---|")
-    for repeats, rounds in ((1, ROUNDS), (5, 1)):
+    for repeats, rounds in [(1, ROUNDS)] if quick else [(1, ROUNDS), (5, 1)]:
         plain, ours = command_costs(model, samples, repeats, rounds, cache)
         print(
-            f"| {repeats * len(list(samples.iterdir()))} | {plain.wall_seconds:.2f} s | "
-            f"{ours.wall_seconds:.2f} s | {ours.wall_seconds / plain.wall_seconds:.2f} | "
-            f"{ours.cpu_seconds / plain.cpu_seconds:.2f} | {ours.peak_gb:.2f} GB |"
+            f"| {repeats * len(list(samples.iterdir()))} | {plain.cpu_seconds:.2f} s | "
+            f"{ours.cpu_seconds:.2f} s | {ours.cpu_seconds / plain.cpu_seconds:.2f} | "
+            f"{ours.wall_seconds / plain.wall_seconds:.2f} | {ours.peak_gb:.2f} GB |"
         )
 
 
@@ -110,9 +116,11 @@ def show_entropy() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zoo", type=Path)
-    resnet = parser.parse_args().zoo / "resnet50"
+    parser.add_argument("--quick", action="store_true", help="time the command on the zoo's images alone")
+    arguments = parser.parse_args()
+    resnet = arguments.zoo / "resnet50"
     with tempfile.TemporaryDirectory() as cache:  # first, while this process is small
-        show_command(resnet / "model.onnx", resnet / "calib", cache)
+        show_command(resnet / "model.onnx", resnet / "calib", cache, arguments.quick)
     print()
     show_weights(resnet / "model.onnx")
     print()
