@@ -23,9 +23,11 @@ def check_nesting(depth: int) -> None:
 
 
 def check_tensor_size(name: str, shape: Sequence[int], itemsize: int) -> None:
+    if not shape:
+        return
     if len(shape) > HIGHEST_RANK:
         raise InputError(f"tensor {name!r} has more than {HIGHEST_RANK} axes, which is graphq's limit")
-    if min(shape, default=0) < 0:
+    if min(shape) < 0:
         raise InputError(f"tensor {name!r} has a negative size in its shape {list(shape)}")
     # NumPy cannot hold an empty array whose other axes are vast, either.
     if math.prod(filter(None, shape)) * itemsize > LARGEST_TENSOR_BYTES:

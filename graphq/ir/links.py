@@ -43,7 +43,9 @@ class Links:
         if self.wiring.after.get(item):
             return True
         if isinstance(item, Value):
-            return item in self.returned or any(self.readers(item))
+            if item in self.returned or item in self._loop_readers:
+                return True
+            return item.producer is not None and any(self.readers(item))
         return not (
             self.returned.isdisjoint(item.outputs) and self._loop_readers.keys().isdisjoint(item.outputs)
         )

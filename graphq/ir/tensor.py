@@ -32,7 +32,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype.name}{list(self.shape)})"
@@ -53,7 +53,9 @@ class LazyTensor(Tensor):
     def numpy(self) -> Array:
         if self._remembered is not None:
             return self._remembered
-        array = _read_only(np.asarray(self._produce()))
+        array = np.asarray(self._produce())
+        if array.flags.writeable:
+            array = _read_only(array)
         if array.size <= self._REMEMBERED_SIZE:
             self._remembered = array
         return array

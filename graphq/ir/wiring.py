@@ -111,12 +111,14 @@ class Wiring(_DiGraph):
 
     def _sorted(self) -> tuple[Node, ...]:
         placed: dict[Any, None] = {vertex: None for vertex in self.before if type(vertex) is Value}
-        leaves, ready = len(placed), placed.keys()
+        leaves = len(placed)
         for vertex, sources in self.before.items():
-            if ready >= sources.keys():
-                placed[vertex] = None
+            for source in sources:
+                if source not in placed:
+                    self._place_with_ancestors(vertex, placed)
+                    break
             else:
-                self._place_with_ancestors(vertex, placed)
+                placed[vertex] = None
         return tuple(placed)[leaves:]
 
     def _place_with_ancestors(self, last: Vertex, placed: dict[Any, None]) -> None:

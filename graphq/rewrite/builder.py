@@ -132,7 +132,7 @@ class Builder(StandardBuilder):
         """Add the staged nodes and constants that `results` need to the graph, and give those nodes."""
         graph, context = self.graph, self.graph.context
         nodes = self._unstage(results) if self.staged else []
-        for value in [value for node in nodes for value in node.dependencies] + [*results]:
+        for value in [x for node in nodes for x in node.dependencies] + [*results] if nodes else results:
             if value.producer is None and value.graph is graph and value not in graph:
                 value.name = context.fresh_name(value.name)
                 graph.declare(value)

@@ -28,7 +28,7 @@ from graphq.formats.onnx.messages import (
 )
 from graphq.formats.onnx.regions import ExternalFiles, Region
 from graphq.formats.onnx.tensors import StoredTensor, embed_external_data
-from graphq.formats.onnx.validation import check_functions, check_node
+from graphq.formats.onnx.validation import Signature, check_functions, signature_of
 from graphq.ir import Context, Function, Graph, Model, Node, Op, Port, Value
 from graphq.ir.cloning import bulk_allocation
 
@@ -57,12 +57,17 @@ def from_proto(
     return Model(graph, "onnx", functions, reader.rest(proto, "graph", "functions"))
 
 
-@cache
 def _op(domain: str, name: str) -> Op:
     _check_text([domain, name])
     op = Op(canonical_domain(domain), name)
     declared.find(op)  # so that a plug-in's traits are known from the start
     return op
+
+
+@cache
+def _operator(domain: str, name: str, version: int) -> tuple[Op, Signature | None]:
+    op = _op(domain, name)
+    return op, signature_of(op, version)
 
 
 def _check_text(names: Iterable[object]) -> None:
@@ -180,10 +185,12 @@ class _Reader:
         if attributes := proto.attribute[:]:
             attrs = {attribute.name: self._attribute(attribute, scope) for attribute in attributes}
             _check_text(attrs)
-        node = Node(graph, _op(proto.domain, proto.op_type), inputs, attrs, outputs, proto.name)
+        op, signature = _operator(proto.domain, proto.op_type, self._context.opsets.get("", 1))
+        node = Node(graph, op, inputs, attrs, outputs, proto.name)
         node.source = proto
-        check_node(node, proto, self._context.opsets.get("", 1))
-        if node.op == _CONSTANT and outputs:
+        if signature is not None and (fault := signature.fault(node, attributes)):
+            raise InputError(f"{op} node {node.label!r} {fault}")
+        if op == _CONSTANT and outputs:
             outputs[0].const = constant_contents(attrs)
         return node
 

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import networkx as nx
 import onnx
@@ -18,46 +17,48 @@ from graphq.ir import Function, Graph, Node, Op
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 
 
-class _Signature(NamedTuple):
-    inputs: range
-    outputs: range
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """What ONNX demands of an operator's nodes. Attributes that it does not define are not checked."""
+
+    min_inputs: int
+    max_inputs: int
+    min_outputs: int
+    max_outputs: int
     optional_inputs: frozenset[int]
     attribute_types: Mapping[str, int]
     required_attributes: frozenset[str]
 
-
-def check_node(node: Node, proto: onnx.NodeProto, version: int) -> None:
-    """Operators and attributes that ONNX does not define are kept, and not checked."""
-    signature = _signature(node.op, version)
-    if signature is not None and (fault := _fault(node, proto, signature)):
-        raise InputError(f"{node.op} node {node.label!r} {fault}")
-
-
-def _fault(node: Node, proto: onnx.NodeProto, signature: _Signature) -> str | None:
-    if len(node.inputs) not in signature.inputs or len(node.outputs) not in signature.outputs:
-        return f"cannot have {len(node.inputs)} inputs and {len(node.outputs)} outputs"
-    if None in node.inputs:
-        for index, value in enumerate(node.inputs[: signature.inputs.start]):
-            if value is None and index not in signature.optional_inputs:
-                return f"lacks its input {index}"
-    if signature.required_attributes and (missing := signature.required_attributes - node.attrs.keys()):
-        return f"lacks its attribute {min(missing)!r}"
-    for attribute in proto.attribute[:] if node.attrs else ():
-        wanted = signature.attribute_types.get(attribute.name, attribute.type)
-        if attribute.type != wanted and not attribute.ref_attr_name:
-            kind = AttributeProto.AttributeType.Name(wanted)
-            return f"needs its attribute {attribute.name!r} to be of type {kind}"
-    return None
+    def fault(self, node: Node, attributes: Sequence[AttributeProto]) -> str | None:
+        inputs, outputs = len(node.inputs), len(node.outputs)
+        if not (
+            self.min_inputs <= inputs <= self.max_inputs and self.min_outputs <= outputs <= self.max_outputs
+        ):
+            return f"cannot have {inputs} inputs and {outputs} outputs"
+        if None in node.inputs:
+            for index, value in enumerate(node.inputs[: self.min_inputs]):
+                if value is None and index not in self.optional_inputs:
+                    return f"lacks its input {index}"
+        if self.required_attributes and (missing := self.required_attributes - node.attrs.keys()):
+            return f"lacks its attribute {min(missing)!r}"
+        for attribute in attributes:
+            wanted = self.attribute_types.get(attribute.name, attribute.type)
+            if attribute.type != wanted and not attribute.ref_attr_name:
+                kind = AttributeProto.AttributeType.Name(wanted)
+                return f"needs its attribute {attribute.name!r} to be of type {kind}"
+        return None
 
 
-@cache
-def _signature(op: Op, version: int) -> _Signature | None:
+def signature_of(op: Op, version: int) -> Signature | None:
+    """None for an operator that ONNX does not define, which is kept and not checked."""
     known = None if op.domain else schema(op, version)
     if known is None:
         return None
-    return _Signature(
-        range(known.min_input, known.max_input + 1),
-        range(known.min_output, known.max_output + 1),
+    return Signature(
+        known.min_input,
+        known.max_input,
+        known.min_output,
+        known.max_output,
         frozenset(index for index, formal in enumerate(known.inputs) if formal.option == _OPTIONAL),
         {name: attribute_type(attribute) for name, attribute in known.attributes.items()},
         frozenset(name for name, attribute in known.attributes.items() if attribute.required),

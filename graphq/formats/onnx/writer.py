@@ -127,11 +127,11 @@ class _Writer:
         returned = self._body(graph, proto, taken, constants, as_nodes)
         while len(taken) > outer_names:  # a sibling may use them again
             taken.popitem()
-        for value in _in_order(
-            graph.inputs if as_nodes else (*graph.inputs, *constants), source.initializers
-        ):
+        leaves = graph.inputs if as_nodes else (*graph.inputs, *constants)
+        add_initializer = proto.initializer.add
+        for value in _in_order(leaves, source.initializers):
             if (tensor := value.const or value.default) is not None:
-                stored = proto.initializer.add()
+                stored = add_initializer()
                 stored.CopyFrom(self._store(tensor))
                 stored.name = self._names[value]
         inputs, described = list(graph.inputs), [] if self._lists_constants else constants
