@@ -13,6 +13,7 @@ import numpy as np
 
 from graphq.evaluate.disturbance import Disturbance
 from graphq.ir import Model, Node, Value
+from graphq.ir.types import is_float
 from graphq.layers import Layer, find_layers
 from graphq.numerics import QParams
 from graphq.plan.emitter import Emitter
@@ -50,7 +51,7 @@ def data_operators(model: Model) -> list[Node]:
         if not node.is_op("Shape", "Size") and not varying.isdisjoint(node.dependencies):
             varying.update(node.outputs)
             is_conversion = node.is_op("Cast", "DequantizeLinear", "Identity", "QuantizeLinear")
-            if not is_conversion and any(x.dtype == np.float32 for x in (*node.dependencies, *node.outputs)):
+            if not is_conversion and any(is_float(x.dtype) for x in (*node.dependencies, *node.outputs)):
                 nodes.append(node)
     return nodes
 

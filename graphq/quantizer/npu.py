@@ -64,4 +64,4 @@ class NpuJob(Job):
     def _is_quantized(self, node: Node) -> bool:
         spec, operands = self._settings.target.spec, data_operands(node).values()
         has_kernel = str(node.op) in (*spec.layer_ops, *spec.quantized_ops)
-        return has_kernel and all(x.made_by("DequantizeLinear") for x in operands)
+        return has_kernel and bool(operands) and all(x.made_by("DequantizeLinear") for x in operands)

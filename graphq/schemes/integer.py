@@ -12,7 +12,7 @@ import numpy as np
 from graphq.algorithms.noise import step_of, storage_dtype
 from graphq.algorithms.smoothquant import InputTransform, Option, search
 from graphq.ir import Model, Value
-from graphq.layers import Conv, Layer, Lookup, token_scaled
+from graphq.layers import Conv, ConvTranspose, Layer, Lookup, token_scaled
 from graphq.layers.editing import scaled_inputs
 from graphq.numerics import QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
@@ -219,6 +219,8 @@ def _fit_weight(
         wanted.type, wanted.symmetric = UINT8, False  # kernels take no signed left operand
     saturates = target.spec.saturates and storage_dtype(wanted) == np.int8 and layer.can_saturate
     axis = layer.weight.channel_axis if layer.has_channel_scales else None
+    if isinstance(layer, ConvTranspose) and layer.groups > 1 and not target.spec.float_bias:
+        axis = None  # its axis holds one group's channels, which the bias's scales would not match
     qparams = weight_qparams(weight, axis, wanted, layer if saturates else None)
     for reader in () if target.spec.float_bias else readers:
         qparams = _with_room_for_bias(qparams, reader, transforms.get(reader.name), inputs.get(reader))

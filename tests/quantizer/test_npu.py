@@ -170,6 +170,28 @@ def test_an_operator_that_the_npu_lacks_is_named():
     assert warning.endswith("Sinh (1).")
 
 
+def test_a_grouped_transposed_convolution_gets_one_scale_that_its_bias_can_share():
+    text = "(float[1,8,6,6] x) => (float[1,8,7,7] y) { y = ConvTranspose<group=2>(x, W, B) }"
+    proto = build(text, W=(8, 4, 2, 2), B=(8,))
+    model = graphq.quantize(proto, feeds(proto), target="qnn").model
+    assert_follows_the_rules(model)
+    assert sqnr(proto, model, feeds(proto), fused=False) > 30
+
+
+def test_float16_operators_are_named():
+    text = "(float16[4,16] x) => (float16[4,16] y) { a = Gemm(x, W)  y = Tanh(a) }"
+    proto = build(text, W=random_weight((16, 16)).astype(np.float16))
+    assert graphq.quantize(proto, feeds(proto), target="qnn").report.warnings[0].endswith(": Tanh (1).")
+
+
+def test_the_debugger_pairs_every_layer():
+    from graphq.debug import diagnose
+
+    model = graphq.quantize(TEXT, feeds(TEXT), target="qnn").model
+    findings = diagnose(TEXT, model, feeds(TEXT, 2))
+    assert {"query", "key", "value", "up", "down"} <= {x.name for x in findings.layers}
+
+
 def test_integer_inputs_and_outputs():
     model = graphq.quantize(PICTURES, feeds(PICTURES), target="qnn", integer_io=True).model
     assert {x.dtype.name for x in (*model.graph.inputs, *model.graph.outputs)} == {"uint8"}
