@@ -1,5 +1,6 @@
 """Rules for graphs that hold QuantizeLinear and DequantizeLinear nodes."""
 
+from graphq.passes.qdq.biases import fuse_biases
 from graphq.passes.qdq.faulty_fusions import avoid_faulty_fusions
 from graphq.passes.qdq.interface import IntegerIO
 from graphq.passes.qdq.lowering import lower_to_integers
@@ -13,6 +14,7 @@ __all__ = [
     "avoid_faulty_fusions",
     "avoid_saturation",
     "fold_fake_quant",
+    "fuse_biases",
     "lower_to_integers",
     "move_integers",
     "remove_requantize",

@@ -1,0 +1,38 @@
+"""A bias inside the integer kernel of a matrix product."""
+
+import numpy as np
+import onnx
+
+from graphq.ir import Value
+from graphq.numerics import QParams
+from graphq.passes.qdq.operands import Operand
+from graphq.pipeline import register
+from graphq.rewrite import DQ, NO_OVERFLOW, ROUNDING, Builder, Rewrite, Skip, op, rule, v
+
+_PRODUCT = op.MatMul(DQ(v.x.dtype(np.uint8), v.x_grid), DQ(v.w.constant().rank(2), v.w_grid))
+
+
+@rule(
+    op.Add(_PRODUCT.single_use(), v.bias.constant().dtype(np.float32).rank(1)),
+    keeps=ROUNDING,
+    assumes=NO_OVERFLOW,
+)
+def add_bias_in_kernel(
+    b: Builder, x: Value, x_grid: QParams, w: Value, w_grid: QParams, bias: Value
+) -> Value | Skip:
+    """DQ(x) @ DQ(w) + bias = MatMulInteger(x, w) * (both scales) + bias."""
+    left, right = Operand(x, x_grid), Operand(w, w_grid)
+    if not (left.varies_only_along(None) and right.varies_only_along(-1)):
+        return Skip("a scale varies along the axis that the product sums over")
+    if (x.rank or 0) < 3 or not w.shape or bias.shape != w.shape[1:] or bias.shape == (1,):
+        return Skip("the runtime makes a Gemm of it, or takes no such bias")
+    sums = b.Cast(b.MatMulInteger(x, w, left.zero_point, right.zero_point), to=onnx.TensorProto.FLOAT)
+    # The runtime looks for a product of two scales, and would fold that of two plain constants first.
+    scale = b.Mul(b.DequantizeLinear(np.uint8(1), left.scale), right.scale)
+    return b.Add(b.Mul(sums, scale), bias)
+
+
+@register
+def fuse_biases() -> Rewrite:
+    """Write a quantized MatMul and its bias in the form that ONNX Runtime runs as one kernel."""
+    return Rewrite(add_bias_in_kernel, name="fuse-biases")
