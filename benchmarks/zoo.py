@@ -1,6 +1,6 @@
 """`graphq quantize` against its peers on real pretrained models: fidelity, latency, size, time and memory.
 
-It needs ../shared. Build the models first, with build.py, build_mobile.py and build_speech.py of ../shared/zoo.
+It needs ../shared/zoo, whose build.py, build_mobile.py and build_speech.py make the models.
 """
 
 import json

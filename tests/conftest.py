@@ -21,5 +21,5 @@ def speeds(monkeypatch, tmp_path_factory):
     table.CopyFrom(INTEGERS_WIN)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setattr("graphq.quantizer.onnx.MeasuredCosts", lambda *_: EstimatedCosts(table))
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_: None)
+    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: None)
     return table

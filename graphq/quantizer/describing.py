@@ -37,6 +37,8 @@ def describe(
     report.layers |= dict.fromkeys(given, ("the model's own ranges",))
     report.recipe = recipe_text(settings.recipe, emitter.pins(plan.candidates))
     report.warnings += _warnings(model, emitter.tensors(plan.candidates), settings)
+    if settings.recipe.tuning:
+        report.notes.append(f"Tuned for speed with {settings.recipe.tuning}.")
     integers = (x.scheme for x in plan.candidates if x.scheme.computes_in_integers and not x.scheme.for_npu)
     if any(scheme.opset(model, settings) > 13 for scheme in integers):
         report.notes.append("ONNX Runtime has no 16-bit kernels, so those layers run slowly in it.")
@@ -47,6 +49,8 @@ def recipe_text(recipe: Recipe, pins: Sequence[Override]) -> str:
     """Choices are written out. Ranges and scales follow from the samples again."""
     written = load_recipe(recipe)
     written.version = VERSION
+    if not written.tuning:
+        written.ClearField("tuning")  # with every layer pinned, nothing is timed
     # Only the last of equal lines stays, so a saved recipe that is run and saved again does not grow.
     lines = reversed(dict.fromkeys(reversed([f"{recipe_line(x)}\n" for x in (*written.layers, *pins)])))
     del written.layers[:]

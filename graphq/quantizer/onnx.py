@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from graphq.calibrate import Statistics
@@ -32,6 +33,7 @@ from graphq.quantizer.int8_cache import Int8Cache
 from graphq.quantizer.preparation import prepared
 from graphq.quantizer.report import Result
 from graphq.quantizer.speed import is_slower, measure_latency, timing_cache
+from graphq.quantizer.tuning import choose_tuning, tuned
 from graphq.recipe import Settings
 from graphq.runtime import Feed
 from graphq.runtime.decoding import with_steps
@@ -160,6 +162,11 @@ class Job:
         )
         fallback = Fallback(planner, self._build, self._search, self._confirmation, self._tracer)
         is_timed = self._is_timed(planner, costs)
+        if cache and costs and is_timed and self._may_tune:
+            settings.recipe.tuning = choose_tuning(
+                self._build(fallback.first_plan().candidates),
+                partial(measure_latency, samples=self._samples, cache=cache),
+            )
         for planner.time.margin in _MARGINS:
             plan = fallback.best_plan() if settings.recipe.repair else fallback.first_plan()
             model = fallback.build(plan.candidates)
@@ -199,6 +206,12 @@ class Job:
     def _changes_interface(self) -> bool:
         return self._settings.recipe.integer_io or self._settings.recipe.int8_cache
 
+    @property
+    def _may_tune(self) -> bool:
+        """A decoder has been fused already."""
+        is_open = self._model.format == "onnx" and not self._settings.recipe.HasField("tuning")
+        return is_open and bool(self._samples) and self._context.decoder is None
+
     def _prepare(self) -> Model:
         return prepared(
             self._original,
@@ -221,7 +234,7 @@ class Job:
             self._cache.apply(model)
         if integer_io:
             run_pass(IntegerIO(), model)
-        return model
+        return tuned(model, self._settings.recipe.tuning)
 
     def _misses_floor(self, model: Model) -> bool:
         comparison = self._confirmation.compare(model)

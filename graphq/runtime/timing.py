@@ -24,8 +24,8 @@ from graphq.runtime.decoding import decoding_runs
 _CACHE_FILE = "timings-1.sqlite"
 """The number is the version of the format. The file only saves time, and may be deleted."""
 
-_MIN_RUNS, _MAX_RUNS = 3, 50
-_KERNEL_SECONDS, _MODEL_SECONDS = 0.03, 0.5
+_MIN_RUNS, _MAX_RUNS = 3, 300
+_KERNEL_SECONDS, _MODEL_SECONDS = 0.03, 0.3
 
 _CONVERSIONS = ("DequantizeLinear", "QuantizeLinear", "ReorderInput", "ReorderOutput", "Transpose")
 """What a layer needs at its ends when it runs alone, and may not need in a model."""

@@ -35,7 +35,7 @@ def test_only_the_large_layer_computes_in_integers(speeds):
 
 
 def test_a_result_that_turns_out_slower_is_planned_again(monkeypatch, speeds):
-    def measured(original, result, *_):
+    def measured(original, result, *_, **__):
         ratio = 1.5 if any(node.is_op("QuantizeLinear") for node in result.graph.nodes) else 1
         return Latency(1, ratio, ratio)
 
@@ -92,3 +92,28 @@ def test_an_unknown_scheme_is_refused():
 def test_a_large_constant_that_stays_float_is_listed():
     text = "(float[N,64,128] x) => (float[N,64,16] y) { [positions] a = Add(x, P)  y = MatMul(a, W) }"
     assert list(graphq.quantize(build(text, P=(64, 128), W=(128, 16))).report.float_layers) == ["positions"]
+
+
+@pytest.mark.parametrize("ratio", [0.9, 1.0])
+def test_fusions_are_kept_only_if_they_time_faster_and_the_recipe_repeats_them(ratio, monkeypatch):
+    proto, data = encoder(), sentences()
+    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: Latency(1, ratio, ratio))
+    result = graphq.quantize(proto, data)
+    running = kernels(result.model)
+    assert running["Attention"] == (ratio < 1) and running["MatMulIntegerToFloat"] == 5
+    assert ("fuse-biases" in result.report.recipe) == (ratio < 1)
+    assert sqnr(proto, result.model, sentences(seed=1)) > 30
+    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", None)
+    assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+
+
+def test_the_runtime_takes_a_fused_bias_into_its_kernel():
+    proto = build(
+        "(float[N,T,32] x) => (float[N,T,16] y) { p = MatMul(x, W)  y = Add(p, B) }", W=(32, 16), B=(16,)
+    )
+    plain, fused = (
+        graphq.quantize(proto, samples(proto), recipe=f'max_overhead: 0 tuning: "{passes}"').model
+        for passes in ("", "fuse-biases")
+    )
+    assert (kernels(plain)["Add"], kernels(fused)["Add"]) == (1, 0)
+    assert sqnr(plain, fused, samples(proto, seed=1)) > 100
