@@ -47,7 +47,11 @@ class NoisyModel:
         noisy = pin_draws(model).copy()
         self._switches = _add_probes(noisy, probes)
         self._runner, self._samples = Runner(noisy, provider), samples
-        self._clean: dict[int, dict[str, Array]] = {}
+        self._clean = {0: self._run((), 0)}
+
+    def count_outputs(self) -> int:
+        """The numbers that one run gives."""
+        return sum(getattr(x, "size", 1) for x in self._clean[0].values())
 
     def error(self, probes: Collection[int], sample: int) -> float:
         """With these probes on, the worst output's error as a share of what the floor allows."""

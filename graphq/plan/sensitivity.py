@@ -1,6 +1,5 @@
 """How much of each group's local error reaches the outputs."""
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
@@ -20,18 +19,17 @@ from graphq.schemes.survey import input_shape
 Batch: TypeAlias = tuple[int, ...]
 """Probes that are switched on together, by their positions."""
 
-_MAX_SAMPLES = 16
-_MIN_RUNS, _MAX_RUNS_PER_GROUP = 24, 4
-_PRODUCTS = 1e11
-"""For all the runs together: a few seconds' worth."""
+_MAX_SAMPLES, _ENOUGH_SAMPLES, _MANY_OUTPUTS = 8, 3, 256
+"""The fewer numbers a run gives, the more samples it takes to tell their error."""
 
 _PROBED_TOKENS = 24
 """Of a decoder's sample. Each token has an output of its own, so a few are enough."""
 
-_MIN_SENSITIVITY = 0.25
-"""As a share of the median, after one run."""
+_MIN_TRIALS = 24
+_PRODUCTS = 1.5e11
+"""For all the runs together: a few seconds' worth."""
 
-_MIN_CORRECTION = 1e-3
+_MIN_SENSITIVITY, _MIN_CORRECTION = 0.25, 1e-3
 _NEGLIGIBLE_ERROR, _MAX_ERROR = 0.01, 1e6
 _MAX_ADDITIVE_ERROR = 5
 """As a share of what the floor allows. Past it the outputs are too wrong for errors to add."""
@@ -50,9 +48,16 @@ class Sensitivities:
         self._probes = {x: x.probe or entry.probe for entry in table for x in entry.steps}
         layers = (layer for entry in table for layer in entry.group.layers)
         products = sum(x.positions(input_shape(x, context)) * x.weight.tensor.size for x in layers)
-        self._runs = max(round(_PRODUCTS / (products + 1)), _MIN_RUNS)
-        if context.decoder:  # its runs are short
-            self._runs *= 2
+        # Short samples are quick, but the very shortest may be unlike the rest.
+        ordered = sorted(spread_over(context.samples, 2 * _MAX_SAMPLES), key=_size)
+        self._samples = ordered[len(ordered) // 4 :] + ordered[: len(ordered) // 4]
+        if decoder := context.decoder:
+            self._samples = [
+                decoder.part(x, 0, _PROBED_TOKENS, {}) if decoder.is_prompt(x) else x for x in self._samples
+            ]
+        if ordered:  # the shapes are those of the largest
+            products *= (_size(self._samples[0]) + 1) / (_size(ordered[-1]) + 1)
+        self._runs = round(_PRODUCTS / (products + 1))
         self._first = first = {
             entry.group: next((x.probe for x in entry.steps if x.probe), entry.probe) for entry in table
         }
@@ -75,65 +80,56 @@ class Sensitivities:
             self._found[probe] = max(error / candidate.local_error, self._found[probe] * _MIN_CORRECTION)
 
     def _measure(self, probes: Mapping[Group, Probe]) -> dict[Group, float]:
-        if probes and (samples := _short_first(spread_over(self._context.samples, _MAX_SAMPLES))):
-            if decoder := self._context.decoder:
-                samples = [
-                    decoder.part(x, 0, _PROBED_TOKENS, {}) if decoder.is_prompt(x) else x for x in samples
-                ]
+        if probes and self._samples:
             with suppress(CannotRun):  # the shape of some value depends on the noise
                 noises = [probe.disturbances for probe in probes.values()]
-                noisy = NoisyModel(self._model, samples, noises, self._floor, self._provider)
-                runs = min(self._runs, _MAX_RUNS_PER_GROUP * len(probes))
-                found = probe_adaptively(noisy.error, _batches(list(probes), runs // 2), runs, len(samples))
-                if any(map(any, found.values())):
-                    return _per_local_error(found, probes)
+                noisy = NoisyModel(self._model, self._samples, noises, self._floor, self._provider)
+                # Every probe runs on the same samples, since some samples are far more sensitive than others.
+                most = _MAX_SAMPLES if noisy.count_outputs() < _MANY_OUTPUTS else _ENOUGH_SAMPLES
+                count = min(max(self._runs // len(probes), 1), most, len(self._samples))
+                trials = max(self._runs // count, _MIN_TRIALS)
+
+                def error(batch: Batch) -> float:
+                    return min(sum(noisy.error(batch, x) for x in range(count)) / count, _MAX_ERROR)
+
+                found = probe_adaptively(error, _batches(list(probes), trials), trials)
+                if any(found.values()):
+                    return _per_local_error(found, probes, _MIN_SENSITIVITY / count)
         return dict.fromkeys(probes, 10 ** (self._floor.sqnr / 10))
 
 
-def _short_first(samples: Sequence[Feed]) -> list[Feed]:
-    """Most runs are on the first sample. It should be quick, but the very shortest may be unlike the rest."""
-    ordered = sorted(samples, key=lambda feed: sum(getattr(x, "size", 0) for x in feed.values()))
-    return ordered[len(ordered) // 4 :] + ordered[: len(ordered) // 4]
+def _size(feed: Feed) -> int:
+    return sum(getattr(x, "size", 0) for x in feed.values())
 
 
 def probe_adaptively(
-    error: Callable[[Batch, int], float], batches: Sequence[Batch], runs: int, samples: int
-) -> dict[Batch, list[float]]:
-    """The errors of batches of probes, each on one or more samples, from about this many runs.
-
-    Runs go where the error is largest: a batch is halved, and a single probe is run on one more sample.
-    """
-    found: dict[Batch, list[float]] = {}
+    error: Callable[[Batch], float], batches: Sequence[Batch], trials: int
+) -> dict[Batch, float]:
+    """The errors of batches of probes. While trials are left, the batch with the largest is halved."""
+    found: dict[Batch, float] = {}
     waiting = list(batches)
-    for _ in progress(range(runs), "Measuring each layer's sensitivity"):
+    for left in progress(range(max(trials, len(batches)), 0, -1), "Measuring each layer's sensitivity"):
         if not waiting:
-            doubts = {x: e / math.sqrt(len(found[x])) for x, e in _means(found).items()}
-            if not (open_ := [x for x in found if len(x) > 1 or len(found[x]) < samples]):
+            worst = max((batch for batch in found if len(batch) > 1), key=found.__getitem__, default=None)
+            if worst is None or left < 2:
                 break
-            worst = max(open_, key=lambda x: doubts[x] * math.sqrt(len(x)))
-            waiting = [worst] if len(worst) == 1 else [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
-            if len(worst) > 1:
-                del found[worst]
-        errors = found.setdefault(batch := waiting.pop(), [])
-        errors.append(min(error(batch, len(errors)), _MAX_ERROR))
-    return found | {batch: [min(error(batch, 0), _MAX_ERROR)] for batch in waiting if batch not in found}
-
-
-def _means(found: Mapping[Batch, Sequence[float]]) -> dict[Batch, float]:
-    """Few runs of a model with few outputs may spare a layer by chance, so none is far below the median."""
-    means = {batch: sum(errors) / len(errors) for batch, errors in found.items()}
-    typical = median([mean / len(batch) for batch, mean in means.items() if mean] or [0])
-    return {x: max(mean, _MIN_SENSITIVITY * typical * len(x) / len(found[x])) for x, mean in means.items()}
+            waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
+            del found[worst]
+        batch = waiting.pop()
+        found[batch] = error(batch)
+    return found
 
 
 def _per_local_error(
-    found: Mapping[Batch, Sequence[float]], probes: Mapping[Group, Probe]
+    found: Mapping[Batch, float], probes: Mapping[Group, Probe], min_share: float
 ) -> dict[Group, float]:
+    """Few runs may spare a layer by chance, so none gets less than `min_share` of the median."""
     groups, sensitivities = list(probes), dict[Group, float]()
-    for batch, error in _means(found).items():
+    for batch, error in found.items():
         local_error = sum(probes[groups[index]].local_error for index in batch) or 1
         sensitivities |= {groups[index]: error / local_error for index in batch}
-    return sensitivities
+    least = min_share * median(x for x in sensitivities.values() if x)
+    return {group: max(each, least) for group, each in sensitivities.items()}
 
 
 def attribute_error(
@@ -160,8 +156,11 @@ def attribute_error(
     return shares
 
 
-def _batches(groups: Sequence[Group], most: int) -> list[Batch]:
+def _batches(groups: Sequence[Group], trials: int) -> list[Batch]:
     """Layers of one shape tend to play one role. If there are too many shapes, neighbours go together."""
+    if len(groups) <= trials:
+        return [(index,) for index in range(len(groups))]
+    most = trials // 2
     alike: dict[object, list[int]] = {}
     for index, group in enumerate(groups):
         alike.setdefault(tuple(layer.weight.shape for layer in group.layers), []).append(index)

@@ -18,7 +18,7 @@ _MAX_RATIO = 0.98
 
 def choose_tuning(model: Model, time: Callable[[Model, Model], Latency | None]) -> str:
     """A pipeline that makes the model faster, or none. `time` compares its second model with its first."""
-    steps, result = [], model
+    steps, result = list[str](), model
     for pipeline, operator in ((_attention(model), "Attention"), (_BIASES, "MatMulInteger")):
         with suppress(GraphqError):  # some operator has no newer form
             if pipeline and _count(fused := tuned(result.copy(), pipeline), operator) > _count(

@@ -19,7 +19,8 @@ from graphq.rewrite.editing import producer
 
 GATES = ("Gelu", "HardSigmoid", "HardSwish")
 
-_UNIT = QParams.from_range(0, 1)
+UNIT = QParams.from_range(0, 1)
+"""Of a gate."""
 
 _FLAT_BELOW = {"Gelu": -4.0, "HardSwish": -3.0}
 _SIGMOID_REACH = 10.0
@@ -40,10 +41,10 @@ def has_fused_kernel(node: Node, settings: Settings) -> bool:
     return is_uint8 and not target.keeps_qdq and not target.is_integer_only
 
 
-def relevant_range(value: Value, settings: Settings) -> tuple[float, float]:
+def relevant_range(value: Value, settings: Settings | None = None) -> tuple[float, float]:
     """Outside it, whatever reads the value gives the same as at its ends."""
     user, users = value.sole_user, value.users
-    if user is not None and user.is_op("Gelu") and has_fused_kernel(user, settings):
+    if user is not None and user.is_op("Gelu") and (settings is None or has_fused_kernel(user, settings)):
         return _STRETCHED_LOW, math.inf
     if user is not None and user.is_op(*_FLAT_BELOW):
         return _FLAT_BELOW[user.op.name], math.inf
@@ -65,7 +66,7 @@ def lower_gate(node: Node, qparams: QParams, made_by: str) -> None:
             producer(x).input(0), replace(qparams, scale=np.asarray(qparams.scale * factor, np.float32))
         )
 
-    written = read = _UNIT
+    written = read = UNIT
     if not node.is_op("Gelu"):
         is_swish = node.is_op("HardSwish")
         alpha, beta = (1 / 6, 0.5) if is_swish else (attribute(node, "alpha"), attribute(node, "beta"))

@@ -15,6 +15,7 @@ from graphq.layers import LAYER_OPS, token_scaled
 from graphq.passes.probes.operands import Operand, contents, is_codes, stored_behind
 from graphq.passes.probes.packed import unpacked_weight
 from graphq.passes.probes.ports import recorded_input_grids
+from graphq.schemes.activations import UNIT
 
 _TWO, _ONE = (0, 3), (0,)
 _INTEGER_OPS = {
@@ -248,10 +249,17 @@ def _completed(layer: QuantizedLayer) -> QuantizedLayer:
     for user in (activation.output if activation else value).users:
         if user.is_op("QuantizeLinear") and _owns(user) and (grid := qparams_of(user)) is not None:
             # What the codes stand for is up to whoever decodes them.
-            decoder = next((x for x in user.output.users if x.is_op("DequantizeLinear")), user)
+            decoders = (x for x in user.output.users if x.is_op("DequantizeLinear"))
+            decoder = next((x for x in decoders if not any(map(is_hard_gate, x.output.users))), user)
             codes = Operand(user.output, decoder.input(1), decoder.optional_input(2), grid.axis)
             return replace(layer, result=codes, activation=activation, finishing=finishing)
     return layer
+
+
+def is_hard_gate(node: Node) -> bool:
+    """Whether it is a HardSigmoid in integers, whose slope is in its operand's scale."""
+    quantizer = node.output.sole_user if node.is_op("Add") and stored_behind(node.input(1)) else None
+    return quantizer is not None and quantizer.is_op("QuantizeLinear") and qparams_of(quantizer) == UNIT
 
 
 def finishing_nodes(value: Value) -> tuple[Node, ...]:

@@ -95,7 +95,7 @@ class Rescaling:
 
         def vector(operand: Value | None) -> Array | None:
             array = contents(operand) if operand else None
-            return array.ravel() if array is not None and array.size == channels else None
+            return array.ravel() if array is not None and array.size in (1, channels) else None
 
         while (node := value.producer) is not None:
             gain[_bypassed(value)] = np.nan
@@ -108,12 +108,21 @@ class Rescaling:
                 return gain * scale.ravel() if scale is not None and scale.size == channels else gain, offset
             if node.is_op("Mul") and constant is not None:
                 gain = gain if node in self._tails else gain * constant
+            elif node.is_op("Mul") and (gated := _gated(node)) is not None:
+                value = gated
+                continue
             elif node.is_op("Add"):
                 offset = offset if constant is None else offset + gain * constant
             elif not (_keeps_channels(node) or token_scaled(value)):
                 break
             value = node.input(first is not None)
         return gain, offset
+
+
+def _gated(product: Node) -> Value | None:
+    """What squeeze-and-excite multiplies by one number for each channel."""
+    wide = [x for x in product.inputs if x and x.shape and set(x.shape[2:]) != {1}]
+    return wide[0] if len(wide) == 1 and product.input(0).rank == product.input(1).rank else None
 
 
 def _keeps_channels(node: Node) -> bool:

@@ -18,6 +18,7 @@ from graphq.passes.probes.layers import (
     activation_of,
     find_quantized_layers,
     finishing_nodes,
+    is_hard_gate,
     tail_of,
 )
 from graphq.passes.probes.operands import Operand
@@ -27,6 +28,7 @@ from graphq.passes.probes.rescaling import Rescaling
 from graphq.pipeline import run_pass
 from graphq.rewrite import Builder
 from graphq.runtime.folding import derive
+from graphq.schemes.activations import relevant_range
 
 _MADE_BY = "insert-probes"
 
@@ -100,6 +102,7 @@ class _Twins:
             self._float_end = _finished(self._float_end)
         complete = self._float_end if self._end in (None, layer.result.value) else None
         self._activation = layer.activation or (activation_of(complete) if complete else None)
+        self._relevant = _relevant_range(layer, self._float_end)
         for index, x in enumerate(layer.operands):
             if x and x.stored is None and x.quantizer and x.codes not in results:
                 probe.own_inputs[index] = self._before_quantizer(index, x, x.quantizer)
@@ -178,6 +181,8 @@ class _Twins:
         )
 
     def _activated(self, value: Value) -> Value:
+        if self._relevant is not None:
+            return self._b.Min(self._b.Max(value, self._relevant[0]), self._relevant[1])
         return value if self._activation is None else self._clamped(value, self._activation)
 
     def _clamped(self, value: Value, like: Node) -> Value:
@@ -201,6 +206,16 @@ class _Twins:
             wanted = self._b.Mul(wanted, self._result_scale)
         got = got if self._end in (None, self._layer.result.value) else self._end
         return got, self._activated(wanted)
+
+
+def _relevant_range(layer: QuantizedLayer, original: Value | None) -> tuple[float, float] | None:
+    """Clipping a result is no error where the next activation is flat, or where it makes a hard gate."""
+    if layer.result.codes is None or layer.activation:
+        return None
+    if is_hard_gate(layer.node):
+        return 0.0, 1.0
+    bounds = (-np.inf, np.inf) if original is None else relevant_range(original)
+    return bounds if np.isfinite(bounds).any() else None
 
 
 def _finished(value: Value) -> Value:

@@ -5,6 +5,7 @@ import pytest
 
 import graphq
 from graphq.algorithms.gptq import grouped_gptq
+from graphq.debug import diagnose
 from graphq.formats import to_bytes
 from graphq.numerics import QParams
 from graphq.plan.costs import EstimatedCosts
@@ -155,3 +156,12 @@ def test_channels_are_equalized_through_squeeze_and_excite():
     result = graphq.quantize(proto, samples(proto), mode="static", **NO_FLOOR)
     assert "channels equalized" in result.report.layers["last"]
     assert sqnr(proto, result.model, samples(proto, seed=1)) > 28
+
+
+@pytest.mark.parametrize("nodes", BETWEEN.values(), ids=BETWEEN)
+def test_the_debugger_takes_no_harmless_clipping_for_an_error(nodes):
+    proto = between_convolutions(nodes)
+    data = [{"x": 3 * feed["x"]} for feed in samples(proto, 4)]
+    findings = diagnose(proto, graphq.quantize(proto, data, mode="static").model, data)
+    assert [cause.kind for cause in findings.causes] == []
+    assert min(layer.own_sqnr_db for layer in findings.layers) > 24
