@@ -142,6 +142,7 @@ def quantized_matmul(site: Site) -> None:
     a = site.operand(0, (*batch, site.size()), np.uint8)
     site.require(a.rank)
     b = site.operand(3, (a.shape[-1], columns), weight=True)
+    site.require(a.dtype.kind in "iu" and b.dtype.kind in "iu")
     for index, codes in ((1, a.dtype), (4, b.dtype), (6, a.dtype)):
         site.parameter(index, site.choose(_SCALES), np.float32)
         site.parameter(index + 1, _zero_points(site, (), codes), codes)
