@@ -33,6 +33,8 @@ def output_channels(node: Node) -> int:
 def fold_affine(b: Builder, node: Node, scale: Array | None, shift: Array | None) -> Value | Skip:
     """Stage `node * scale + shift` as one layer. Each is None or a float64 vector, one entry a channel."""
     weight, bias = node.input(1), node.optional_input(2)
+    if not _weight(node).size:
+        return Skip("the weight is empty")
     dtype = _weight(node).dtype
     offset = None if bias is None else bias.numpy().astype(np.float64) * node.attrs.get("beta", 1.0)
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ import numpy as np
 from graphq.ir import Array, Value
 from graphq.passes.prepare.affine import fold_affine, layer, output_channels
 from graphq.pipeline import Pass, register
-from graphq.rewrite import ROUNDING, Builder, Pattern, Rewrite, Skip, op, rule, v
+from graphq.rewrite import NO_OVERFLOW, ROUNDING, Builder, Pattern, Rewrite, Skip, op, rule, v
 from graphq.rewrite.editing import producer
 
 
@@ -16,7 +16,12 @@ def _normalized(source: Pattern) -> Pattern:
     return op.BatchNormalization(source, *statistics, epsilon=v.epsilon, momentum=v._)
 
 
-@rule(_normalized(layer("Conv", "ConvTranspose", "Gemm", "MatMul")), keeps=ROUNDING, opset=7)
+@rule(
+    _normalized(layer("Conv", "ConvTranspose", "Gemm", "MatMul")),
+    keeps=ROUNDING,
+    opset=7,
+    assumes=NO_OVERFLOW,
+)
 def fold_batch_norm_into_layer(
     b: Builder, y: Value, gain: Value, offset: Value, mean: Value, variance: Value, epsilon: float
 ) -> Value | Skip:
@@ -24,7 +29,12 @@ def fold_batch_norm_into_layer(
     return _fold(b, y, [gain, offset, mean, variance], epsilon, np.zeros(()))
 
 
-@rule(_normalized(op.Add(layer("MatMul"), v.bias.constant().rank(1)).single_use()), keeps=ROUNDING, opset=7)
+@rule(
+    _normalized(op.Add(layer("MatMul"), v.bias.constant().rank(1)).single_use()),
+    keeps=ROUNDING,
+    opset=7,
+    assumes=NO_OVERFLOW,
+)
 def fold_batch_norm_into_biased_product(
     b: Builder,
     y: Value,

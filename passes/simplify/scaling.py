@@ -8,7 +8,7 @@ import numpy as np
 
 from graphq.ir import Array, Node, Value
 from graphq.passes.prepare.affine import FLOATS, fold_affine, layer, output_channels
-from graphq.rewrite import ROUNDING, Builder, Skip, op, rule, v
+from graphq.rewrite import NO_OVERFLOW, ROUNDING, Builder, Skip, op, rule, v
 from graphq.rewrite.editing import producer
 from graphq.rewrite.guards import only_reader
 
@@ -50,7 +50,12 @@ def _is_moderate(scale: Array) -> bool:
     return bool((np.abs(scale) < 1e12).all())
 
 
-@rule(_SCALED(layer("Conv", "ConvTranspose", "Gemm", "MatMul"), v.factor.constant()), keeps=ROUNDING, opset=7)
+@rule(
+    _SCALED(layer("Conv", "ConvTranspose", "Gemm", "MatMul"), v.factor.constant()),
+    keeps=ROUNDING,
+    opset=7,
+    assumes=NO_OVERFLOW,
+)
 def fold_scale_into_layer(b: Builder, y: Value, factor: Value) -> Value | Skip:
     """(W x + c) s = (s W) x + s c."""
     return _fold_scale(b, producer(y), factor)
@@ -60,6 +65,7 @@ def fold_scale_into_layer(b: Builder, y: Value, factor: Value) -> Value | Skip:
     _SCALED(op.Add(layer("MatMul"), v.bias.constant()).single_use(), v.factor.constant()),
     keeps=ROUNDING,
     opset=7,
+    assumes=NO_OVERFLOW,
 )
 def fold_scale_into_biased_product(b: Builder, y: Value, bias: Value, factor: Value) -> Value | Skip:
     """The same, where the layer is a MatMul and an Add."""
@@ -105,8 +111,8 @@ def fold_constant_into_batch_norm(
         parts = [
             np.asarray(part, gain.dtype) for part in (gain.numpy() * scale, offset.numpy() * scale + shift)
         ]
-    if not np.isfinite(parts).all():
-        return Skip("the gain or the offset would not be finite")
+    if not (np.isfinite(parts).all() and _is_moderate(np.asarray(scale))):
+        return Skip("the gain or the offset could overflow")
     return b.like(node, node.input(0), *parts, *node.inputs[3:]).output
 
 
