@@ -11,6 +11,7 @@ from typing import TypeAlias
 from graphq.evaluate import Floor
 from graphq.evaluate.split import spread_over
 from graphq.ir import Model
+from graphq.layers import Conv
 from graphq.plan.candidates import Entry, propose
 from graphq.plan.costs import DecodingCosts, EstimatedCosts
 from graphq.plan.pricing import Size, Time
@@ -95,6 +96,12 @@ class Planner:
             x.at_steps(step, step if by_time else max(step, 1))
             for x, step in zip(self.table, steps, strict=True)
         ]
+        # A gap in an integer region costs more than its estimate, so only a shortfall justifies one.
+        if Reason.FLOOR not in plan.reasons and not self._context.settings.recipe.HasField("max_overhead"):
+            options = [
+                [x for x in each if x.in_region or not _is_integer_convolution(chosen)]
+                for each, chosen in zip(options, plan.candidates, strict=True)
+            ]
         start = [each.index(chosen) for each, chosen in zip(options, plan.candidates, strict=True)]
         problem = self._problem(options, weighted=False)
         allowance, choice = self._allowance(plan, problem.cost(start)), problem.least_error()
@@ -219,6 +226,10 @@ class Planner:
         if entry.refusal and (entry.steps[chosen] or is_auto):
             return entry.refusal
         return Reason.TABLE if not entry.group.by_input and self._price is self.time else Reason.MODE
+
+
+def _is_integer_convolution(candidate: Candidate) -> bool:
+    return candidate.in_region and isinstance(candidate.group.layers[0], Conv)
 
 
 def _chosen(options: _Options, choice: Choice) -> list[Candidate]:

@@ -19,14 +19,14 @@ from graphq.schemes.survey import input_shape
 Batch: TypeAlias = tuple[int, ...]
 """Probes that are switched on together, by their positions."""
 
-_MAX_SAMPLES, _ENOUGH_SAMPLES, _MANY_OUTPUTS = 8, 3, 256
+_MAX_SAMPLES, _ENOUGH_SAMPLES, _MANY_OUTPUTS = 6, 3, 256
 """The fewer numbers a run gives, the more samples it takes to tell their error."""
 
 _PROBED_TOKENS = 24
 """Of a decoder's sample. Each token has an output of its own, so a few are enough."""
 
-_MIN_TRIALS = 24
-_PRODUCTS = 1.5e11
+_MIN_TRIALS = 20
+_PRODUCTS = 1e11
 """For all the runs together: a few seconds' worth."""
 
 _MIN_SENSITIVITY, _MIN_CORRECTION = 0.25, 1e-3

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from threadpoolctl import threadpool_limits
+
 from graphq.calibrate import Statistics, load_statistics
 from graphq.calibrate.fingerprint import fingerprint
 from graphq.errors import InputError
@@ -29,6 +31,9 @@ from graphq.targets import load_target
 from graphq.targets.litert import LiteRT
 
 StatisticsSource: TypeAlias = Statistics | PathLike | Iterable[PathLike]
+
+_MIN_THREADED_BYTES = 1 << 30
+"""A smaller model's matrices keep BLAS threads mostly spinning, which doubles the CPU time."""
 
 
 def quantize(
@@ -67,7 +72,8 @@ def quantize(
         raise InputError(
             f"an {'agreement' if min_sqnr is None else 'SQNR'} is measured on samples; give some data"
         )
-    with blaming_invalid_model(original):
+    threads = 1 if original.weight_bytes < _MIN_THREADED_BYTES else None
+    with blaming_invalid_model(original), threadpool_limits(threads, "blas"):
         if original.format == "graphdef":
             _refuse(
                 "a GraphDef",

@@ -15,6 +15,7 @@ from graphq.evaluate.split import feedback_of
 from graphq.formats.samples import SampleSource, Step
 from graphq.formats.samples.language import Language
 from graphq.ir import Model
+from graphq.layers import Linear
 from graphq.passes.qdq import IntegerIO
 from graphq.passes.quantize import split_transposed_convolutions, unfold_convolutions
 from graphq.passes.quantize.planning import upgrade_for
@@ -208,9 +209,10 @@ class Job:
 
     @property
     def _may_tune(self) -> bool:
-        """A decoder has been fused already."""
+        """The fusions are for products over tokens. A decoder has had its own already."""
         is_open = self._model.format == "onnx" and not self._settings.recipe.HasField("tuning")
-        return is_open and bool(self._samples) and self._context.decoder is None
+        has_tokens = any(isinstance(x, Linear) and (x.input.rank or 0) > 2 for x in self._selection.layers)
+        return is_open and has_tokens and bool(self._samples) and self._context.decoder is None
 
     def _prepare(self) -> Model:
         return prepared(
