@@ -66,7 +66,8 @@ def sqnr_and_latency(model: Path, result: Path, feeds: Sequence[Feed]) -> tuple[
     ratios, deadline = [], time.process_time() + TIMING_SECONDS
     while time.process_time() < deadline:  # in turn, which cancels the machine's drift
         feed = feeds[len(ratios) % len(feeds)]
-        ratios.append(seconds(after, feed) / seconds(before, feed))
+        a, b, c, d = (seconds(run, feed) for run in (after, before, before, after))
+        ratios.append((a + d) / (b + c))
     sqnr = 20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(actual - expected))
     return float(sqnr), statistics.median(ratios)
 

@@ -24,5 +24,7 @@ if __name__ == "__main__":
     ratios, deadline = [], time.process_time() + SECONDS
     while time.process_time() < deadline:  # in turn, which cancels the machine's drift
         feed = feeds[len(ratios) % len(feeds)]
-        ratios.append(seconds(first, feed) / seconds(second, feed))
+        # Each goes first once, since that run finds the sample cold.
+        a, b, c, d = (seconds(session, feed) for session in (first, second, second, first))
+        ratios.append((a + d) / (b + c))
     print(f"{statistics.median(ratios):.2f}")
