@@ -63,7 +63,7 @@ def optimizing_time(shape: Shape, steps: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1000, help="the size of the smaller graphs")
+    parser.add_argument("--steps", type=int, default=500, help="the size of the smaller graphs")
     steps = parser.parse_args().steps
     print(f"| Graph | {steps:,} steps, s | {10 * steps:,} steps, s | Growth |\n|---|--:|--:|--:|")
     for name, shape in SHAPES.items():
