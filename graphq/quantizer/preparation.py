@@ -8,7 +8,7 @@ from graphq.passes.prepare import prepare
 from graphq.passes.prepare.duplicates import MergeCommonSubexpressions
 from graphq.passes.qdq import fold_fake_quant, move_integers, remove_requantize
 from graphq.passes.quantize import normalize_layers
-from graphq.passes.quantize.npu_forms import affine_to_gemm, batch_norm_to_affine, product_to_gemm
+from graphq.passes.quantize.npu_forms import prepare_for_npu
 from graphq.passes.quantize.standard_form import StandardizeLayers
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
@@ -17,7 +17,6 @@ from graphq.passes.weights import TieTables
 from graphq.pipeline import Pass, PassManager, run_pass
 from graphq.plan.regions import is_mostly_products
 from graphq.recipe import Settings
-from graphq.rewrite import Rewrite
 from graphq.schemes import npu
 
 _OLDEST_OPSET_KEPT = 13
@@ -82,7 +81,7 @@ def prepared_for_npu(model: Model, settings: Settings | None = None) -> Model:
     ready = prepared(PassManager([prepare(npu.OPSET)]).run(model), settings)
     layer_names = {node.name for node in ready.graph.all_nodes() if _is_layer(node)}
     merge = MergeCommonSubexpressions(weights=False)
-    PassManager([Rewrite(affine_to_gemm), Rewrite(product_to_gemm, batch_norm_to_affine), merge]).apply(ready)
+    PassManager([prepare_for_npu(), merge]).apply(ready)
     _restore_names(ready, layer_names)
     ready.make_names_unique()
     return ready

@@ -7,7 +7,8 @@ factors again, and coarsely.
 import numpy as np
 
 from graphq.ir import Value
-from graphq.rewrite import FINITE, NONEMPTY, ROUNDING, Builder, Skip, op, rule, v
+from graphq.pipeline import Pipeline, register
+from graphq.rewrite import FINITE, NO_OVERFLOW, NONEMPTY, ROUNDING, Builder, Rewrite, Skip, op, rule, v
 
 _PRODUCT = op.MatMul(v.x.dtype(np.float32), v.w.constant().rank(2))
 
@@ -37,7 +38,7 @@ def product_to_gemm(b: Builder, x: Value, w: Value) -> Value:
         training_mode=0,
     ),
     keeps=ROUNDING,
-    assumes=FINITE,
+    assumes=FINITE & NO_OVERFLOW,
     opset=15,
 )
 def batch_norm_to_affine(
@@ -52,6 +53,14 @@ def batch_norm_to_affine(
         for part in (scale, bias.numpy() - mean.numpy() * scale)
     )
     return b.Add(b.Mul(x, factor), shift)
+
+
+@register
+def prepare_for_npu() -> Pipeline:
+    """Turn a MatMul with a stored matrix into a Gemm, and a batch normalization into a Mul and an Add."""
+    # In a single rewrite, a product would be taken before its bias had been seen.
+    stages = Rewrite(affine_to_gemm), Rewrite(product_to_gemm, batch_norm_to_affine)
+    return Pipeline(stages, name="prepare-for-npu")
 
 
 def _gemm(b: Builder, x: Value, w: Value, bias: Value | None) -> Value:

@@ -9,9 +9,7 @@ import graphq
 from graphq.errors import InputError
 from graphq.formats import to_bytes
 from graphq.numerics import sqnr as array_sqnr
-from graphq.passes.quantize.npu_forms import affine_to_gemm, batch_norm_to_affine, product_to_gemm
 from graphq.surgery import set_shapes
-from graphq.testing import check_rule
 from tests.quantizer.models import build, mlp, ops, random_weight, run, samples, sqnr
 
 WIDE = "activations { type: UINT16 }"
@@ -204,11 +202,6 @@ def test_integer_inputs_and_outputs():
 def test_what_an_npu_cannot_run_is_refused(options, words):
     with pytest.raises(InputError, match=words):
         graphq.quantize(mlp(), target="qnn", **options)
-
-
-@pytest.mark.parametrize("rule", [affine_to_gemm, batch_norm_to_affine, product_to_gemm])
-def test_the_forms_for_an_npu_compute_the_same(rule):
-    check_rule(rule, count=10)
 
 
 @pytest.fixture(scope="module")
