@@ -30,7 +30,7 @@ _8_BIT_ERROR = 10 ** (-36 / 10)
 """Only a unit: the error of a layer and its operators is measured, with noise of the real sizes."""
 
 _16_BIT_ERROR = _8_BIT_ERROR / 256**2
-_16_BIT_HEADROOM = 2
+_16_BIT_HEADROOM = 1.25
 
 
 class NpuScheme(IntegerScheme):
