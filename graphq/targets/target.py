@@ -78,8 +78,7 @@ class Target:
                 passes.append(create("avoid-saturation"))
             options = {"only_unfused": not self.is_integer_only, "x86_safe": spec.saturates}
             passes.append(create("lower-to-integers", **options))
-        if not self.is_npu:  # QNN gives a constant one scale, however many DequantizeLinears read it
-            passes.append(create("merge-common-subexpressions", weights=False))
+        passes.append(create("merge-common-subexpressions", weights=False))
         return [*passes, *parse_pipeline(spec.lowering)] if spec.lowering else passes
 
 

@@ -74,7 +74,7 @@ class _Merger:
             return False
         if value.is_output or (tensor.size > _LARGEST_SMALL_CONSTANT and not self._step.weights):
             return False
-        key = (tensor.dtype, tensor.shape, _excerpt(tensor))
+        key = (tensor.dtype, tensor.shape, _excerpt(tensor), _scales(value))
         alike = [other for other in seen.get(key, ()) if _may_reuse(other, value)]
         twin = next((other for other in alike if self._digest(other) == self._digest(value)), None)
         if twin is None:
@@ -95,6 +95,12 @@ def _may_reuse(earlier: Value, value: Value) -> bool:
     """ONNX Runtime fails to load a subgraph that dequantizes a product's weight from outer constants."""
     is_dequantized = any(user.is_op("DequantizeLinear") for user in value.users)
     return earlier in earlier.graph and (earlier.graph is value.graph or not is_dequantized)
+
+
+def _scales(value: Value) -> Hashable:
+    """Those with which a constant is dequantized. Some back ends, such as QNN, keep just one for it."""
+    scales = (x.input(1).const for x in value.users if x.is_op("DequantizeLinear") and x.input(0) is value)
+    return frozenset(_excerpt(x) for x in scales if x is not None)
 
 
 def _excerpt(tensor: Tensor) -> bytes:
