@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphq.dialects.masks import is_additive_mask
 from graphq.evaluate.disturbance import Disturbance
 from graphq.ir import Model, Node, Value
 from graphq.ir.types import is_float
@@ -79,6 +80,8 @@ class Stretches:
             makers = [owners[x.producer] for x in data_operands(node).values() if x.producer in owners]
             if makers:
                 owners.setdefault(node, max(makers, key=self._order.__getitem__))
+        # These make a mask from flags, exactly. Noise there would be multiplied by the mask's huge number.
+        self._masking = {x for x in nodes if x not in owners and any(map(is_additive_mask, x.outputs))}
         for node in reversed(nodes):  # what comes before every layer goes with the first that reads it
             if readers := [owners[x] for value in node.outputs for x in value.users if x in owners]:
                 owners.setdefault(node, min(readers, key=self._order.__getitem__))
@@ -103,9 +106,10 @@ class Stretches:
             return candidate
         results, operands = self.placement([candidate])
         nodes, noises = self.types(candidate), list(self._weight_noises(candidate))
-        for node in nodes:
+        for node in (x for x in nodes if x not in self._masking):
             for index, value in data_operands(node).items():
-                if (read := operands.get((node.label, index))) and read.dtype != np.int32:
+                is_exact = value.producer in self._masking or (value.const and value.const.size == 1)
+                if (read := operands.get((node.label, index))) and read.dtype != np.int32 and not is_exact:
                     noises.append(
                         Disturbance(value.name, float(read.scale) / 2, [node.label], keeps_zeros=True)
                     )

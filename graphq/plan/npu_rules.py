@@ -8,8 +8,10 @@ import numpy as np
 from graphq.algorithms.noise import storage_dtype
 from graphq.calibrate.distribution import BIN_SHIFT
 from graphq.dialects import Trait, attribute, has_trait
+from graphq.dialects.ancestry import ancestors, is_layout
 from graphq.dialects.masks import MIN_PENALTY, is_additive_mask
 from graphq.ir import Node, Value
+from graphq.ir.types import is_float
 from graphq.numerics import QParams
 from graphq.protos.recipe_pb2 import UINT8, UINT16, Activations, Type
 from graphq.schemes import Context
@@ -56,7 +58,12 @@ def value_qparams(value: Value, stored: Type, context: Context) -> QParams | Non
         scale, zero_point = _FIXED_16_BITS[node.op.name]
         return QParams(np.array(scale, np.float32), np.array(zero_point, np.uint16))
     seen = context.observations.statistics.get(value.name)
-    if seen is None or not ((seen.has_infinity or seen.low <= -MIN_PENALTY / 2) and is_additive_mask(value)):
+    if seen is None or not is_additive_mask(value):
+        return calibrated_qparams(value, stored, context)
+    # Fixed shapes need padding, which the samples may not show.
+    if not any(_is_penalty(x, context) for x in ancestors([value], _passes_penalties)):
+        if seen.low == seen.high == 0:  # flags, from which a mask is made
+            return QParams.from_range(-1, 1, dtype_of(stored), symmetric=True)
         return calibrated_qparams(value, stored, context)
     levels = (seen.histogram[0].astype(np.uint32) << BIN_SHIFT).view(np.float32)
     scores = levels[levels > -MIN_PENALTY / 2]
@@ -76,6 +83,20 @@ def constant_qparams(
         scale = np.asarray(x.scale * gain.scale)
         return QParams(scale, np.zeros((), np.int32)) if np.abs(array).max() < _LARGEST_BIAS * scale else None
     low, high = array.min(initial=0), array.max(initial=0)
-    if low <= -MIN_PENALTY and is_additive_mask(node.output):
-        low = -_PENALTY
+    if max(-low, high) >= MIN_PENALTY and is_additive_mask(node.output):
+        low, high = max(low, -_PENALTY), min(high, _PENALTY)
     return QParams.from_range(low, high, dtype_of(stored)) if np.isfinite([low, high]).all() else None
+
+
+def _passes_penalties(node: Node) -> bool:
+    return is_layout(node) or has_trait(node.op, Trait.ELEMENTWISE)
+
+
+def _is_penalty(value: Value, context: Context) -> bool:
+    """Whether it holds a mask's huge number, or is an input of zeros that might."""
+    if value.const is not None:
+        return is_float(value.dtype) and bool(np.abs(value.numpy()).max(initial=0) >= MIN_PENALTY)
+    if (seen := context.observations.statistics.get(value.name)) is None:
+        return False
+    is_blank_input = value.producer is None and seen.low == seen.high == 0
+    return seen.has_infinity or seen.low <= -MIN_PENALTY / 2 or is_blank_input

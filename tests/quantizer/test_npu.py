@@ -7,8 +7,12 @@ import pytest
 
 import graphq
 from graphq.errors import InputError
+from graphq.evaluate.disturbance import NoisyModel
 from graphq.formats import to_bytes
 from graphq.numerics import sqnr as array_sqnr
+from graphq.passes.quantize.planning import plan_model
+from graphq.quantizer.preparation import prepared_for_npu
+from graphq.recipe import Settings
 from graphq.surgery import set_shapes
 from tests.quantizer.models import build, mlp, ops, random_weight, run, samples, sqnr
 
@@ -112,9 +116,21 @@ def assert_follows_the_rules(model):
 def test_every_operator_is_quantized_as_the_provider_demands(proto, recipe):
     result = graphq.quantize(proto, feeds(proto), target="qnn", recipe=recipe)
     assert_follows_the_rules(result.model)
+    assert_follows_the_rules(graphq.optimize(result.model))
     assert (result.report.warnings, result.report.float_layers) == ([], {})
     assert any("not run on an NPU" in note for note in result.report.notes)
     assert sqnr(proto, result.model, feeds(proto), fused=False) > (32 if recipe == WIDE else 26)
+
+
+@pytest.mark.parametrize("recipe", [None, WIDE])
+def test_padding_is_masked_though_no_sample_had_any(recipe):
+    unpadded = [feed | {"mask": np.ones((2, 8), np.int64)} for feed in feeds(TEXT)]
+    model = graphq.quantize(TEXT, unpadded, target="qnn", recipe=recipe).model
+    padded = [feed | {"mask": np.tile(np.int64(np.arange(8) < 6), (2, 1))} for feed in unpadded]
+    other = [feed | {"ids": np.where(feed["mask"], feed["ids"], 0)} for feed in padded]
+    first, second = (run(model, x, fused=False)[0].reshape(-1, 8, 16)[:, :6] for x in (padded, other))
+    assert array_sqnr(first, second) > 60
+    assert sqnr(TEXT, model, padded, fused=False) > 20
 
 
 def test_only_what_needs_16_bits_gets_them():
@@ -133,6 +149,15 @@ def test_only_what_needs_16_bits_gets_them():
     assert sqnr(proto, result.model, feeds(proto), fused=False) > 25
     again = graphq.quantize(proto, feeds(proto), recipe=result.report.recipe)
     assert to_bytes(again.model) == to_bytes(result.model)
+
+
+def test_the_planners_noise_is_as_large_as_the_real_error_though_a_mask_is_huge():
+    model, data = prepared_for_npu(graphq.load(TEXT)), feeds(TEXT)
+    plan, _ = plan_model(model, data, Settings('mode: STATIC target: "qnn"'))
+    noisy = NoisyModel(model, data, [x.probe.disturbances for x in plan.candidates])
+    estimate = np.mean([noisy.error(range(len(plan.candidates)), index) for index in range(8)])
+    real = sqnr(TEXT, graphq.quantize(TEXT, data, target="qnn").model, data, fused=False)
+    assert 20 - 10 * np.log10(estimate) == pytest.approx(real, abs=4)
 
 
 def test_no_layer_leaves_the_npu_while_16_bits_meet_the_floor():
