@@ -59,9 +59,9 @@ def fidelity(folder: Path) -> float:
 
     expected = np.load(folder / "expected.npz")
     session = onnxruntime.InferenceSession(folder / "out.onnx", providers=["CPUExecutionProvider"])
-    (got,) = session.run(None, {"x0": expected["x"]})
+    (actual,) = session.run(None, {"x0": expected["x"]})
     return 20 * float(
-        np.log10(np.linalg.norm(expected["y"] - expected["x"]) / np.linalg.norm(got - expected["y"]))
+        np.log10(np.linalg.norm(expected["y"] - expected["x"]) / np.linalg.norm(actual - expected["y"]))
     )
 
 

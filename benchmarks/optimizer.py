@@ -32,7 +32,7 @@ SAMPLES = 2
 ROUNDS = 5
 
 
-def judge(folder: Path, paths: list[Path]) -> list[dict[str, float]]:
+def compare(folder: Path, paths: list[Path]) -> list[dict[str, float]]:
     """Each model against the first. The runs alternate, so that all meet the same noise."""
     import numpy as np
 
@@ -69,7 +69,15 @@ def report(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         results = {tool: Path(scratch, f"{tool}.onnx") for tool in TOOLS}
         costs = [measure(sys.executable, "-c", SCRIPT.format(TOOLS[x]), source, results[x]) for x in TOOLS]
-        command = (sys.executable, "-m", "benchmarks.optimizer", folder, "--judge", source, *results.values())
+        command = (
+            sys.executable,
+            "-m",
+            "benchmarks.optimizer",
+            folder,
+            "--compare",
+            source,
+            *results.values(),
+        )
         original, *scores = json.loads(measure(*command).output)
     print(f"| {folder.name} | none | {original['nodes']} | | | | | 1.00 |")
     for tool, cost, score in zip(TOOLS, costs, scores, strict=True):
@@ -84,10 +92,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("zoo", type=Path)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--judge", nargs="+", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--compare", nargs="+", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.judge:
-        print(json.dumps(judge(arguments.zoo, arguments.judge)))
+    if arguments.compare:
+        print(json.dumps(compare(arguments.zoo, arguments.compare)))
         return
     print("| Model | Tool | Nodes | Pass, CPU s | File to file, CPU s | Peak GB | Relative error | Latency |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")

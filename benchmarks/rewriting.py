@@ -40,9 +40,9 @@ def write_blocks(nodes: int, path: Path) -> None:
             f"z{block}": np.uint8(3),
         }
         stored += [numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()]
-        weight, bias, *grid = arrays
+        weight, bias, *qparams = arrays
         steps += [("MatMul", [weight], {}), ("Add", [bias], {}), ("Relu", [], {})]
-        steps += [("QuantizeLinear", grid, {}), ("DequantizeLinear", grid, {})] * 2
+        steps += [("QuantizeLinear", qparams, {}), ("DequantizeLinear", qparams, {})] * 2
         steps += [("Transpose", [], {"perm": [1, 0]})] * 2
     _write_chain(steps, stored, path)
 
@@ -83,9 +83,9 @@ def graphq_job(idle_rules: int) -> Job:
     def drop_transposes(b: Any, x: Any, p: Any, q: Any) -> Any:
         return x if [p[axis] for axis in q] == sorted(p) else None
 
-    @rule(Q(DQ(v.codes, v.old), v.new), keeps=EXACT)
-    def drop_requantize(b: Any, codes: Any, old: Any, new: Any) -> Any:
-        return codes if old == new and old.round_trips else None
+    @rule(Q(DQ(v.quantized, v.old), v.new), keeps=EXACT)
+    def drop_requantize(b: Any, quantized: Any, old: Any, new: Any) -> Any:
+        return quantized if old == new and old.round_trips else None
 
     idle = [
         rule(getattr(op, root)(getattr(op, inner)(v.x)), keeps=EXACT)(lambda b, x: x)

@@ -5,31 +5,31 @@ from collections.abc import Sequence
 
 from graphq.errors import InputError
 
-MOST_NODES = 1_000_000
-DEEPEST_NESTING = 30
-HIGHEST_RANK = 64
-LARGEST_TENSOR_BYTES = 16 << 30
+MAX_NODES = 1_000_000
+MAX_NESTING = 30
+MAX_RANK = 64
+MAX_TENSOR_BYTES = 16 << 30
 
 
 def check_node_count(count: int) -> None:
-    if count > MOST_NODES:
-        raise InputError(f"the model has more than {MOST_NODES:,} nodes, which is graphq's limit")
+    if count > MAX_NODES:
+        raise InputError(f"the model has more than {MAX_NODES:,} nodes, which is graphq's limit")
 
 
 def check_nesting(depth: int) -> None:
     """The main graph has depth 0."""
-    if depth > DEEPEST_NESTING:
-        raise InputError(f"graphs are nested more than {DEEPEST_NESTING} deep, which is graphq's limit")
+    if depth > MAX_NESTING:
+        raise InputError(f"graphs are nested more than {MAX_NESTING} deep, which is graphq's limit")
 
 
 def check_tensor_size(name: str, shape: Sequence[int], itemsize: int) -> None:
     if not shape:
         return
-    if len(shape) > HIGHEST_RANK:
-        raise InputError(f"tensor {name!r} has more than {HIGHEST_RANK} axes, which is graphq's limit")
+    if len(shape) > MAX_RANK:
+        raise InputError(f"tensor {name!r} has more than {MAX_RANK} axes, which is graphq's limit")
     if min(shape) < 0:
         raise InputError(f"tensor {name!r} has a negative size in its shape {list(shape)}")
     # NumPy cannot hold an empty array whose other axes are vast, either.
-    if math.prod(filter(None, shape)) * itemsize > LARGEST_TENSOR_BYTES:
-        limit = f"graphq's limit of {LARGEST_TENSOR_BYTES >> 30} GiB"
+    if math.prod(filter(None, shape)) * itemsize > MAX_TENSOR_BYTES:
+        limit = f"graphq's limit of {MAX_TENSOR_BYTES >> 30} GiB"
         raise InputError(f"tensor {name!r} declares the shape {list(shape)}, which is larger than {limit}")

@@ -13,8 +13,8 @@ from graphq.ir import Array
 
 START_BIN = 128
 
-_MOST_BINS = 1 << 15
-_SMALLEST_AMAX = 2.0**-24
+_MAX_BINS = 1 << 15
+_MIN_AMAX = 2.0**-24
 """At or below it, the quantizers that these calibrators serve give only zeros."""
 
 
@@ -105,7 +105,7 @@ class HistogramCalibrator:
         if axis is not None:
             raise UnsupportedAxis("a histogram covers a whole tensor; for channels, see calibrate_weights")
         check_at_least(1, num_bins=num_bins)
-        self._largest_code = largest_code(num_bits, unsigned)
+        self._qmax = qmax(num_bits, unsigned)
         self._num_bits, self._unsigned = num_bits, unsigned
         self._num_bins, self._skip_zeros = num_bins, skip_zeros
         self.reset()
@@ -144,7 +144,7 @@ class HistogramCalibrator:
         check_at_least(0, start_bin=start_bin)
         if self._calib_hist is None:
             return None
-        options = (self._largest_code, percentile, start_bin, stride)
+        options = (self._qmax, percentile, start_bin, stride)
         return threshold(method, self._calib_hist, np.asarray(self._width), *options)[()]
 
     def reset(self) -> None:
@@ -157,7 +157,7 @@ class HistogramCalibrator:
         if not self._width:
             self._width = peak / self._num_bins
             return counts.copy()
-        while peak > self._width * max(_MOST_BINS, 2 * self._num_bins):
+        while peak > self._width * max(_MAX_BINS, 2 * self._num_bins):
             counts = np.add.reduceat(counts, np.arange(0, len(counts), 2))
             self._width *= 2
         needed = math.ceil(peak / self._width * (1 - 2.0**-50))  # a rounded width must not add a bin
@@ -184,14 +184,14 @@ def threshold(
         position = percentile_bin(counts, percentile)
     elif method == "mse":
         with np.errstate(divide="ignore"):
-            unusable = np.floor(_SMALLEST_AMAX / width + 0.5)
+            unusable = np.floor(_MIN_AMAX / width + 0.5)
         position = mse_bin(counts, largest, start, stride, unusable) + 0.5
     else:
         position = np.asarray(entropy_edge(counts, largest + 1, start, stride))
     return np.asarray(position * width, np.float32)
 
 
-def largest_code(num_bits: object, unsigned: bool) -> int:
+def qmax(num_bits: object, unsigned: bool) -> int:
     if not isinstance(num_bits, Integral) or num_bits not in range(2 - unsigned, 17):
         raise InputError(f"num_bits must be an integer from {2 - unsigned} to 16, not {num_bits!r}")
     return (1 << (int(num_bits) - 1 + bool(unsigned))) - 1

@@ -17,8 +17,8 @@ INFINITY = 0x7F80
 _STRIDES = (61, 59, 31, 29, 17, 13, 7, 5, 3)
 """Primes: one that does not divide a row's size visits every channel equally often."""
 
-_FEWEST_COUNTED_IN_A_ROW = 4096
-_MOST_PENDING = 1 << 16
+_MIN_COUNTED_IN_A_ROW = 4096
+_MAX_PENDING = 1 << 16
 
 
 class Distribution:
@@ -68,7 +68,7 @@ class Distribution:
         """Add to the bins alone. They are summed in batches, since each sum visits all 65,536."""
         self._pending.append((bins, counts))
         self._pending_size += max(len(bins), 256)
-        if self._pending_size > _MOST_PENDING:
+        if self._pending_size > _MAX_PENDING:
             self._settle()
 
     def update(self, other: Distribution) -> None:
@@ -112,7 +112,7 @@ class Distribution:
 
 
 def _stride(size: int) -> int:
-    return next((x for x in _STRIDES if size >= x * _FEWEST_COUNTED_IN_A_ROW and size % x), 1)
+    return next((x for x in _STRIDES if size >= x * _MIN_COUNTED_IN_A_ROW and size % x), 1)
 
 
 def _bins_of(values: Array) -> Array:

@@ -4,17 +4,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphq.calibrate.distribution import BIN_SHIFT, SIGN, Distribution
-from graphq.calibrate.searches import entropy_edge, grid_errors, mse_bin, percentile_bin
+from graphq.calibrate.searches import entropy_edge, mse_bin, percentile_bin, quantization_errors
 from graphq.errors import InputError, suggest
 from graphq.ir import Array
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 
 METHODS = ("minmax", "mse", "percentile", "entropy")
 
 _LINEAR_BINS = 2048
-_FEWEST_BINS_KEPT = 128
+_MIN_BINS_KEPT = 128
 _MSE_STRIDE = 16
-_FRACTIONS_TRIED = np.geomspace(1, _FEWEST_BINS_KEPT / _LINEAR_BINS, 64)
+_FRACTIONS_TRIED = np.geomspace(1, _MIN_BINS_KEPT / _LINEAR_BINS, 64)
 
 _TAIL_SHARE = 1e-3
 _TAIL_WEIGHT = 4
@@ -35,7 +35,7 @@ def choose_range(
         raise InputError(f"unknown calibration method {method!r}{suggest(method, METHODS)}")
     low, high = min(distribution.low, 0.0), max(distribution.high, 0.0)
     reach = max(-low, high)
-    least, greatest = code_range(np.dtype(dtype))
+    least, greatest = integer_range(np.dtype(dtype))
     steps = (greatest - least) // 2 if symmetric else greatest - least
     two_sided = low < 0 < high and not symmetric
     if method == "minmax" or reach < np.finfo(np.float32).tiny:
@@ -48,12 +48,12 @@ def choose_range(
     elif method == "entropy":
         levels = (steps // 2 if two_sided else steps) + 1
         counts = _spread(*_magnitudes(distribution), reach)
-        reach *= entropy_edge(counts, levels, max(levels, _FEWEST_BINS_KEPT)) / _LINEAR_BINS
+        reach *= entropy_edge(counts, levels, max(levels, _MIN_BINS_KEPT)) / _LINEAR_BINS
     elif two_sided:
         return _least_error_range(distribution, steps)
     else:
         counts = _wary_of_tail(_spread(*_magnitudes(distribution), reach))
-        reach *= (int(mse_bin(counts, steps, _FEWEST_BINS_KEPT - 1, _MSE_STRIDE)) + 1) / _LINEAR_BINS
+        reach *= (int(mse_bin(counts, steps, _MIN_BINS_KEPT - 1, _MSE_STRIDE)) + 1) / _LINEAR_BINS
     return max(low, -reach), min(high, reach)
 
 
@@ -70,7 +70,7 @@ def _least_error_range(distribution: Distribution, steps: int) -> tuple[float, f
     def best(lows: Array | float, highs: Array | float) -> int:
         step = np.subtract(highs, lows) / steps
         first = np.rint(lows / step)
-        return int(grid_errors(counts, centres, step, first, first + steps).argmin())
+        return int(quantization_errors(counts, centres, step, first, first + steps).argmin())
 
     lows, highs = low * _FRACTIONS_TRIED, high * _FRACTIONS_TRIED
     low = lows[best(lows, highs[best(low, highs)])]

@@ -28,7 +28,7 @@ def percentile_bin(counts: Array, percentile: float) -> Array:
     return np.asarray((running >= target).argmax(axis=-1))
 
 
-def grid_errors(
+def quantization_errors(
     counts: Array, centres: Array, steps: Array, least: Array | int, greatest: Array | int
 ) -> Array:
     """The squared error of each histogram on each grid, whose points are `least` to `greatest` steps."""
@@ -40,9 +40,7 @@ def grid_errors(
     return np.asarray(counts @ np.square(errors, out=errors))
 
 
-def mse_bin(
-    counts: Array, largest_code: int, start: int, stride: int = 1, unusable: Array | int = 0
-) -> Array:
+def mse_bin(counts: Array, qmax: int, start: int, stride: int = 1, unusable: Array | int = 0) -> Array:
     """The first bin whose centre, as the threshold, gives the least squared error.
 
     Lengths are in units that make every centre and step an integer. The sums are then exact, so the
@@ -51,12 +49,12 @@ def mse_bin(
     """
     rows = np.atleast_2d(counts).astype(np.float64)
     size = rows.shape[1]
-    centres = (2.0 * np.arange(size) + 1) * largest_code
+    centres = (2.0 * np.arange(size) + 1) * qmax
     candidates = np.arange(min(start, size - 1), size, stride)
     best, least_error = np.zeros(len(rows), np.intp), np.full(len(rows), np.inf)
     open_rows, first_usable = np.arange(len(rows)), np.broadcast_to(unusable, len(rows))
     for block in reversed(_blocks(candidates, size)):
-        errors = grid_errors(rows, centres, 2.0 * block + 1, 0, largest_code)
+        errors = quantization_errors(rows, centres, 2.0 * block + 1, 0, qmax)
         errors[block < first_usable[open_rows, None]] = np.inf
         lowest = errors.min(axis=1)
         better = lowest <= least_error[open_rows]

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx.inliner import inline_local_functions
 
-from graphq.calibrate.calibrators import check_at_least, check_method, largest_code, threshold
+from graphq.calibrate.calibrators import check_at_least, check_method, qmax, threshold
 from graphq.calibrate.reductions import bin_indices
 from graphq.errors import InputError
 from graphq.formats.models import ModelSource, load
@@ -68,7 +68,7 @@ def _with_plain_weights(model: Model) -> Model:
 
 
 def _searched(rows: Array, peaks: Array, method: str, percentile: float, num_bins: int) -> Array:
-    widths, largest = peaks.astype(np.float64) / num_bins, largest_code(8, unsigned=False)
+    widths, largest = peaks.astype(np.float64) / num_bins, qmax(8, unsigned=False)
     size = max(_CELLS_AT_ONCE // max(num_bins, rows.shape[1]), 1)
     found = []
     for group in (slice(start, start + size) for start in range(0, len(rows), size)):

@@ -20,7 +20,7 @@ from graphq.errors import one_line
 from graphq.evaluate import Comparison
 from graphq.runtime.timing import Latency
 
-_WIDEST_PARAGRAPH = 100
+_MAX_PARAGRAPH_WIDTH = 100
 _SHARES = ("weights", "rounding", "clipping", "saturation")
 
 
@@ -129,5 +129,5 @@ def _print_cause(cause: Cause) -> None:
 
 def _print_paragraph(text: str) -> None:
     console = terminal.console()
-    width = min(console.width, _WIDEST_PARAGRAPH)
+    width = min(console.width, _MAX_PARAGRAPH_WIDTH)
     console.print(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="  "))

@@ -60,10 +60,10 @@ class _Suspect:
     def _gives_zeros(self) -> bool:
         """But for float32's rounding, as does the mean of centred values in Keras's layer norm."""
         layer = self.meter.probe.layer
-        scales = [x.grid.scale.max() for x in layer.inputs if x.grid]
-        if layer.weight or not scales or not layer.result.grid:
+        scales = [x.qparams.scale.max() for x in layer.inputs if x.qparams]
+        if layer.weight or not scales or not layer.result.qparams:
             return False
-        return bool(layer.result.grid.scale.max() < _FLOAT_NOISE * min(scales))
+        return bool(layer.result.qparams.scale.max() < _FLOAT_NOISE * min(scales))
 
     @property
     def is_treated(self) -> bool:
@@ -162,7 +162,7 @@ class _Case:
 
     def coarse_weights(self) -> Cause | None:
         far = self._faulty(lambda x: x.layer.shares.weights > 0.5)
-        if not (found := self._where(lambda x: x in far or _wastes_weight_codes(x))):
+        if not (found := self._where(lambda x: x in far or _wastes_weight_range(x))):
             return None
         text = (
             "The stored weights or biases are far from the float model's. Their scale is wrong (a bias's "
@@ -272,7 +272,7 @@ def _token_ratio(suspect: _Suspect) -> float:
 
 def _has_uneven_8_bit_result(suspect: _Suspect) -> bool:
     result = suspect.meter.result
-    if result is None or result.grid is None or result.grid.dtype.itemsize > 1:
+    if result is None or result.qparams is None or result.qparams.dtype.itemsize > 1:
         return False
     return result.channel_ratio >= _OUTLYING_CHANNEL
 
@@ -281,11 +281,11 @@ def _saturates(suspect: _Suspect) -> bool:
     return suspect.layer.shares.saturation > 0.25 and suspect.sqnr_db < _SOUND_DB
 
 
-def _wastes_weight_codes(suspect: _Suspect) -> bool:
+def _wastes_weight_range(suspect: _Suspect) -> bool:
     """An SQNR would not show it, since the loud channel makes up the signal."""
     layer, original = suspect.meter.probe.layer, suspect.meter.probe.original
-    grid = layer.weight.grid if layer.weight else None
-    found = layer_of(original) if original and grid and grid.per_tensor else None
+    qparams = layer.weight.qparams if layer.weight else None
+    found = layer_of(original) if original and qparams and qparams.per_tensor else None
     if found is None or not found.has_channel_scales:
         return False
     return unevenness(channel_peaks(found.weight.numpy(), found.weight.channel_axis)) >= _OUTLYING_CHANNEL

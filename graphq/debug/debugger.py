@@ -150,9 +150,11 @@ class QuantizationDebugger:
             for probe in self._probes:
                 layers[probe.layer].add(self._measure(probe, values), skip_nan=True)
             if reference is not None:
-                wanted = list(reference.run(interface.decode_inputs(feed)).values())
-                got = list(interface.decode({port: values[name] for port, name in outputs.items()}).values())
-                whole.add({name: metric(wanted, got) for name, metric in model_metrics.items()})
+                expected = list(reference.run(interface.decode_inputs(feed)).values())
+                actual = list(
+                    interface.decode({port: values[name] for port, name in outputs.items()}).values()
+                )
+                whole.add({name: metric(expected, actual) for name, metric in model_metrics.items()})
         if not count:
             raise InputError("the debug_dataset gave no samples")
         self.layer_statistics = {name: means.result() for name, means in layers.items()}
@@ -255,9 +257,9 @@ def _feed(sample: Any, model: Model) -> dict[str, Array]:
     return {name: _typed(np.asarray(array), inputs.get(name)) for name, array in sample.items()}
 
 
-def _typed(array: Array, wanted: Value | None) -> Array:
+def _typed(array: Array, value: Value | None) -> Array:
     """Floats for an input of codes stay floats, to be quantized."""
-    if wanted is None or wanted.dtype is None:
+    if value is None or value.dtype is None:
         return array
-    to_quantize = array.dtype.kind == "f" and wanted.dtype.kind in "iu"
-    return array.astype(np.float32 if to_quantize else wanted.dtype, copy=False)
+    to_quantize = array.dtype.kind == "f" and value.dtype.kind in "iu"
+    return array.astype(np.float32 if to_quantize else value.dtype, copy=False)

@@ -28,8 +28,8 @@ from graphq.runtime.samples import read_samples
 from graphq.runtime.timing import Latency
 from graphq.targets import load_target
 
-_FEWEST_LAYER_SAMPLES = 4
-_MOST_LAYER_SAMPLES = 16
+_MIN_LAYER_SAMPLES = 4
+_MAX_LAYER_SAMPLES = 16
 _SAMPLES_FOR_EACH_LAYER_SAMPLE = 16
 """With all its twins a sample costs several float runs, and a layer's figures settle within a few."""
 
@@ -118,8 +118,8 @@ def diagnose(
 
 
 def _usual_count(samples: int, model: Model) -> int:
-    fewest = _FEWEST_LAYER_SAMPLES // 2 if model.weight_bytes > _LARGE_MODEL_BYTES else _FEWEST_LAYER_SAMPLES
-    return min(max(samples // _SAMPLES_FOR_EACH_LAYER_SAMPLE, fewest), _MOST_LAYER_SAMPLES)
+    fewest = _MIN_LAYER_SAMPLES // 2 if model.weight_bytes > _LARGE_MODEL_BYTES else _MIN_LAYER_SAMPLES
+    return min(max(samples // _SAMPLES_FOR_EACH_LAYER_SAMPLE, fewest), _MAX_LAYER_SAMPLES)
 
 
 def _spread(samples: Sequence[Feed], count: int) -> Sequence[Feed]:

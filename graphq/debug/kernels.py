@@ -66,15 +66,15 @@ def make_activations_unsigned(layers: Iterable[QuantizedLayer]) -> None:
     """
     quantizers = (x.quantizer for layer in layers for x in (*layer.inputs, layer.result))
     for quantizer in dict.fromkeys(filter(None, quantizers)):
-        codes = quantizer.outputs[0]
-        nodes = [quantizer, *codes.users]
+        quantized = quantizer.outputs[0]
+        nodes = [quantizer, *quantized.users]
         if (
-            codes.is_output
+            quantized.is_output
             or quantizer.attrs.get("output_dtype")
             or not all(map(_has_signed_zero_point, nodes))
         ):
             continue
-        with codes.graph.retyping():
+        with quantized.graph.retyping():
             for node in nodes:
                 shifted = (node.input(2).numpy().astype(np.int16) + 128).astype(np.uint8)
                 node.graph.set_input(node, 2, node.graph.constant(shifted, "zero_point"))
@@ -91,15 +91,20 @@ def is_integer_op(name: str) -> bool:
 
 def could_saturate(layer: QuantizedLayer) -> bool:
     """Whether the weight's codes are too large for the 8-bit kernels of x86 CPUs without VNNI."""
-    if layer.op not in LAYER_OPS or layer.weight_index != 1 or not layer.weight or not layer.inputs[0].codes:
+    if (
+        layer.op not in LAYER_OPS
+        or layer.weight_index != 1
+        or not layer.weight
+        or not layer.inputs[0].quantized
+    ):
         return False
-    stored = layer.weight.codes
-    if stored is None or stored.dtype != np.int8 or (codes := contents(stored)) is None:
+    stored = layer.weight.quantized
+    if stored is None or stored.dtype != np.int8 or (quantized := contents(stored)) is None:
         return False
     if layer.op != "Conv":
-        return can_saturate(codes, 1 if layer.attrs.get("transB") else max(codes.ndim - 2, 0))
-    is_depthwise = codes.shape[:2] == (layer.attrs.get("group", 1), 1)
-    return not is_depthwise and can_saturate(codes, None if codes.shape[1] % 2 else 1)
+        return can_saturate(quantized, 1 if layer.attrs.get("transB") else max(quantized.ndim - 2, 0))
+    is_depthwise = quantized.shape[:2] == (layer.attrs.get("group", 1), 1)
+    return not is_depthwise and can_saturate(quantized, None if quantized.shape[1] % 2 else 1)
 
 
 def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

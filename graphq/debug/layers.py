@@ -20,7 +20,7 @@ from graphq.dialects.tflite import DOMAIN, STANDARD_NAMES
 from graphq.ir import Model
 from graphq.layers import LAYER_OPS
 from graphq.passes.probes.layers import find_quantized_layers
-from graphq.passes.probes.twins import Twin, attach_twins
+from graphq.passes.probes.references import ReferenceKind, attach_references
 from graphq.progress import progress
 from graphq.runtime import Feed
 from graphq.runtime.taps import open_taps
@@ -76,7 +76,7 @@ def survey_layers(
     ]
     interface = find_interface(model, reference)
     make_activations_unsigned(x for x in found if x.node in kernels and kernels[x.node].is_integer)
-    probes, unpaired = attach_twins(model, reference, list(Twin))
+    probes, unpaired = attach_references(model, reference, list(ReferenceKind))
     meters = []
     for probe in probes:
         if probe.layer.node not in known:  # a mere move between signed and unsigned codes

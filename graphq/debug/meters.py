@@ -16,9 +16,9 @@ from graphq.ir import Array, Value
 from graphq.layers import LAYER_OPS
 from graphq.numerics import ErrorSum, QParams
 from graphq.numerics.metrics import MASK_MAGNITUDE
-from graphq.passes.probes.twins import Probe, Twin
+from graphq.passes.probes.references import Probe, ReferenceKind
 
-_FEWEST_FOR_A_MEDIAN = 4
+_MIN_COUNT_FOR_MEDIAN = 4
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Shares:
 class TensorMeter:
     """The floats that go into one quantizer."""
 
-    def __init__(self, role: str, value: Value, grid: QParams | None, channel_axis: int | None) -> None:
-        self.role, self.value, self.grid = role, value, grid
+    def __init__(self, role: str, value: Value, qparams: QParams | None, channel_axis: int | None) -> None:
+        self.role, self.value, self.qparams = role, value, qparams
         self.distribution = Distribution()
         self.holds_mask = False
         self.token_ratio = 1.0
@@ -53,15 +53,17 @@ class TensorMeter:
         """The chosen range, unless it is found as the model runs."""
         return (
             None
-            if self.grid is None
-            else (float(self.grid.bounds[0].min()), float(self.grid.bounds[1].max()))
+            if self.qparams is None
+            else (float(self.qparams.bounds[0].min()), float(self.qparams.bounds[1].max()))
         )
 
     @property
     def relative_error(self) -> float:
         """The power that the quantizer adds over that of the values, estimated from their histogram."""
         values, counts = self.histogram
-        snapped = self.grid.snap(values) if self.grid is not None and self.grid.per_tensor else values
+        snapped = (
+            self.qparams.snap(values) if self.qparams is not None and self.qparams.per_tensor else values
+        )
         return float(
             counts @ np.square(snapped - values, dtype=float) / (counts @ np.square(values, dtype=float) or 1)
         )
@@ -96,10 +98,14 @@ class LayerMeter:
         self.own, self.accumulated = ErrorSum(), ErrorSum()
         layer = probe.layer
         axis = _channel_axis(probe)
-        grids = [operand.grid if operand else None for operand in layer.operands]
-        self.inputs = [TensorMeter("input", x, grids[index], axis) for index, x in probe.own_inputs.items()]
-        grid = layer.result.grid if layer.result.scale is not None else None
-        self.result = TensorMeter("result", probe.pairs[Twin.SIMULATED][1], grid, axis) if grid else None
+        operand_qparams = [operand.qparams if operand else None for operand in layer.operands]
+        self.inputs = [
+            TensorMeter("input", x, operand_qparams[index], axis) for index, x in probe.own_inputs.items()
+        ]
+        qparams = layer.result.qparams if layer.result.scale is not None else None
+        self.result = (
+            TensorMeter("result", probe.pairs[ReferenceKind.SIMULATED][1], qparams, axis) if qparams else None
+        )
         self._parts = parts or _concatenated(probe)
         self._part_peaks = np.zeros(len(self._parts))
         self._energies: defaultdict[str, float] = defaultdict(float)
@@ -126,47 +132,51 @@ class LayerMeter:
         return Shares(**{name: energy / sum(energies.values()) for name, energy in energies.items()})
 
     def add(self, values: Mapping[str, Array]) -> None:
-        twins = {kind: [values[x.name] for x in pair] for kind, pair in self.probe.pairs.items()}
-        if (pair := twins.get(Twin.ACCUMULATED)) and pair[0].shape == pair[1].shape:
+        pairs = {kind: [values[x.name] for x in pair] for kind, pair in self.probe.pairs.items()}
+        if (pair := pairs.get(ReferenceKind.ACCUMULATED)) and pair[0].shape == pair[1].shape:
             self.accumulated.add(*without_masks(pair[1], pair[0]))
         for tensor in self.tensors:
             tensor.add(values[tensor.value.name])
         for index, part in enumerate(self._parts):
             (kept,) = without_masks(values[part.name])
             self._part_peaks[index] = np.abs(kept).max(initial=self._part_peaks[index])
-        (got, exact), local, simulated = twins[Twin.EXACT], twins[Twin.LOCAL][1], twins[Twin.SIMULATED][1]
-        clipped = snapped = simulated
-        if self.result and self.result.grid and (self.result.grid.per_tensor or simulated.ndim > 1):
-            clipped, snapped = _on_grid(simulated, self.result.grid)
-        exact, local, simulated, clipped, snapped, got = without_masks(
-            exact, local, simulated, clipped, snapped, got
+        (actual, exact), local, simulated = (
+            pairs[ReferenceKind.EXACT],
+            pairs[ReferenceKind.LOCAL][1],
+            pairs[ReferenceKind.SIMULATED][1],
         )
-        self.own.add(exact, got)
+        clipped = snapped = simulated
+        if self.result and self.result.qparams and (self.result.qparams.per_tensor or simulated.ndim > 1):
+            clipped, snapped = _clip_and_snap(simulated, self.result.qparams)
+        exact, local, simulated, clipped, snapped, actual = without_masks(
+            exact, local, simulated, clipped, snapped, actual
+        )
+        self.own.add(exact, actual)
         from_inputs, clipped_share = _distance(exact, local), self._clipped_share(values)
         energies = self._energies
         energies["weights"] += _distance(local, simulated)
         energies["clipping"] += _distance(simulated, clipped) + from_inputs * clipped_share
         energies["rounding"] += _distance(clipped, snapped) + from_inputs * (1 - clipped_share)
-        energies["saturation" if self.can_saturate else "rounding"] += _distance(snapped, got)
+        energies["saturation" if self.can_saturate else "rounding"] += _distance(snapped, actual)
 
     def _clipped_share(self, values: Mapping[str, Array]) -> float:
         """Of the error that the layer's own quantizers put into its inputs."""
         clipping = total = 0.0
         for tensor in self.inputs:
-            if tensor.grid is not None and tensor.grid.per_tensor:
+            if tensor.qparams is not None and tensor.qparams.per_tensor:
                 (array,) = without_masks(values[tensor.value.name])
-                clipped, snapped = _on_grid(array, tensor.grid)
+                clipped, snapped = _clip_and_snap(array, tensor.qparams)
                 clipping, total = clipping + _distance(array, clipped), total + _distance(array, snapped)
         return min(clipping / total, 1) if 0 < total < math.inf else 0.0
 
 
-def _on_grid(array: Array, grid: QParams) -> tuple[Array, Array]:
+def _clip_and_snap(array: Array, qparams: QParams) -> tuple[Array, Array]:
     """The array within the grid's range, and on the grid."""
-    snapped = grid.snap(array)
-    low, high = grid.bounds
-    if grid.per_tensor:
+    snapped = qparams.snap(array)
+    low, high = qparams.bounds
+    if qparams.per_tensor:
         return np.clip(array, float(low), float(high)), snapped
-    return np.where(np.abs(snapped - array) > grid.broadcast(array.shape)[0] / 2, snapped, array), snapped
+    return np.where(np.abs(snapped - array) > qparams.broadcast(array.shape)[0] / 2, snapped, array), snapped
 
 
 def _distance(first: Array, second: Array) -> float:
@@ -185,7 +195,7 @@ def channel_peaks(array: Array, axis: int) -> Array:
 def unevenness(peaks: Array) -> float:
     """The greatest over the median, not counting what is always zero."""
     alive = peaks[peaks > 0]
-    return float(alive.max() / np.median(alive)) if alive.size >= _FEWEST_FOR_A_MEDIAN else 1.0
+    return float(alive.max() / np.median(alive)) if alive.size >= _MIN_COUNT_FOR_MEDIAN else 1.0
 
 
 def _channel_axis(probe: Probe) -> int | None:
@@ -200,7 +210,7 @@ def _channel_axis(probe: Probe) -> int | None:
 
 def _concatenated(probe: Probe) -> list[Value]:
     """The parts, as floats, of a Concat whose result the layer quantizes."""
-    makers = [probe.pairs[Twin.SIMULATED][1].producer]
+    makers = [probe.pairs[ReferenceKind.SIMULATED][1].producer]
     makers += [value.producer for value in probe.own_inputs.values()]
     node = next((x for x in makers if x is not None and x.is_op("Concat")), None)
     return [x for x in node.inputs if x is not None] if node else []

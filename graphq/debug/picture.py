@@ -12,10 +12,10 @@ from graphq.debug.layout import lay_out
 from graphq.debug.sketch import Box
 from graphq.errors import InputError
 from graphq.ir import Value
-from graphq.passes.probes.operands import is_codes
+from graphq.passes.probes.operands import has_quantized_type
 
-_MOST_BOXES = 10_000
-_LONGEST_LINE = 44
+_MAX_BOXES = 10_000
+_MAX_LINE_LENGTH = 44
 _MARGIN, _LEGEND_HEIGHT, _LEGEND_WIDTH, _ROW_GAP, _LINE_HEIGHT = 24, 36, 440, 34, 14
 _TITLE_LETTER, _LETTER = 7.9, 6.1
 """The widths of a letter in the two sizes of the monospaced font."""
@@ -31,13 +31,13 @@ rect { fill: white; stroke: #b4bcc9 }
 .more rect, rect.paper { stroke: none }
 .focus rect { stroke: #d6453d; stroke-width: 3 }
 path { fill: none; stroke: #9aa4b3; stroke-width: 1.2; marker-end: url(#arrow) }
-path.codes { stroke: #2f6fde; stroke-width: 2.2 }
+path.integers { stroke: #2f6fde; stroke-width: 2.2 }
 path.control { stroke-dasharray: 4 3 }
 """
 
 
 def to_svg(graph: nx.DiGraph[Box]) -> bytes:
-    if len(graph) > _MOST_BOXES:
+    if len(graph) > _MAX_BOXES:
         raise InputError(f"{len(graph):,} nodes are too many for one picture; choose one with --around")
     layout = lay_out(graph, {box: _width(box) for box in graph})
     heights = [0.0] * (max((row for _, row in layout.places.values()), default=0) + 1)
@@ -80,8 +80,8 @@ def _canvas(width: float, height: float) -> ElementTree.Element:
     for x, kind in zip((0, 70, 165), ("float", "quantized", "quantizer"), strict=True):
         _add(svg, "rect", kind=kind, x=_MARGIN + x, y=_MARGIN - 10, width=14, height=12, rx=3)
         _add(svg, "text", kind, x=_MARGIN + x + 20, y=_MARGIN)
-    _add(svg, "path", kind="codes", d=f"M{_MARGIN + 262},{_MARGIN - 4} h26")
-    _add(svg, "text", "integer codes", x=_MARGIN + 296, y=_MARGIN)
+    _add(svg, "path", kind="integers", d=f"M{_MARGIN + 262},{_MARGIN - 4} h26")
+    _add(svg, "text", "quantized values", x=_MARGIN + 296, y=_MARGIN)
     return svg
 
 
@@ -96,7 +96,7 @@ def _draw_edge(
             steps.append(
                 f"V{leaves:.0f}C{x:.0f},{middle:.0f} {next_x:.0f},{middle:.0f} {next_x:.0f},{arrives:.0f}"
             )
-    kind = "control" if value is None else "codes" if is_codes(value) else "floats"
+    kind = "control" if value is None else "integers" if has_quantized_type(value) else "floats"
     path = _add(svg, "path", kind=kind, d="".join(steps) + f"V{stops[-1][2]:.0f}")
     if value is not None:
         _add(path, "title", f"{value.name}: {value.type}")
@@ -132,7 +132,7 @@ def _add(
 
 def _shortened(text: str) -> str:
     """Names differ most at their ends."""
-    return text if len(text) <= _LONGEST_LINE else f"…{text[1 - _LONGEST_LINE :]}"
+    return text if len(text) <= _MAX_LINE_LENGTH else f"…{text[1 - _MAX_LINE_LENGTH :]}"
 
 
 def _width(box: Box) -> float:

@@ -92,7 +92,7 @@ def _page(
         sizes=sizes,
         comparison=comparison,
         worst=worst,
-        verdict=_verdict(worst.headroom_db) if worst else "unchecked",
+        rating=_rating(worst.headroom_db) if worst else "unchecked",
         findings=findings,
         report=report,
         latency=(report and report.latency) or (findings and findings.latency),
@@ -124,10 +124,10 @@ def _worst_tensors(findings: Findings) -> Iterator[dict[str, Any]]:
 
 
 def _grade(sqnr: float | None) -> str:
-    return "" if sqnr is None else _verdict(sqnr - EIGHT_BITS.min_sqnr)
+    return "" if sqnr is None else _rating(sqnr - EIGHT_BITS.min_sqnr)
 
 
-def _verdict(headroom_db: float) -> str:
+def _rating(headroom_db: float) -> str:
     return "good" if headroom_db >= 0 else "poor" if headroom_db >= _MIN_POOR_HEADROOM_DB else "ruined"
 
 

@@ -6,7 +6,7 @@ from graphq.dialects import standard_name
 from graphq.dialects.tflite import DEQUANTIZE, DOMAIN, tensor_qparams
 from graphq.ir import Node
 from graphq.layers import LAYER_OPS, token_scaled
-from graphq.passes.probes.twins import Probe
+from graphq.passes.probes.references import Probe
 
 
 class Treatment(NamedTuple):
@@ -29,11 +29,11 @@ def treatment_of(probe: Probe) -> Treatment | None:
         return None
     if layer.node.op.domain == DOMAIN:
         return Treatment(_scheme_in_litert(layer.node))
-    if not (inputs := [x for x in layer.inputs if x.codes]):
+    if not (inputs := [x for x in layer.inputs if x.quantized]):
         return Treatment("weights4" if weights[0].bits <= 4 else "weights")
     quantizer = inputs[0].quantizer
     per_token = quantizer is not None and token_scaled(quantizer.input(0)) is not None
-    scheme = "dynamic" if per_token or inputs[0].grid is None else "static"
+    scheme = "dynamic" if per_token or inputs[0].qparams is None else "static"
     return Treatment(scheme, per_token, probe.input_is_rescaled and layer.op != "Conv")
 
 

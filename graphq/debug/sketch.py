@@ -14,7 +14,7 @@ from graphq.errors import InputError, suggest
 from graphq.ir import Graph, Model, Node, Type, Value
 from graphq.ir.printing import node_text
 from graphq.passes.probes.layers import find_quantized_layers, tail_of
-from graphq.passes.probes.operands import is_codes, stored_behind
+from graphq.passes.probes.operands import has_quantized_type, stored_behind
 from graphq.passes.probes.tflite import is_quantized
 
 Kind = Literal["port", "float", "quantized", "quantizer", "more"]
@@ -22,8 +22,8 @@ Kind = Literal["port", "float", "quantized", "quantizer", "more"]
 _QUANTIZER = re.compile(
     "^(Dynamic)?(De|Re)?quantiz(e(Linear|V2|DownAndShrinkRange)?|ationRange)$|^FakeQuant", re.I
 )
-_ON_CODES = re.compile("^Q(Linear|Gemm|uantized)|Integer|NBits|DynamicQuantize")
-_MOST_WEIGHTS_SHOWN = 2
+_INTEGER_OPS = re.compile("^Q(Linear|Gemm|uantized)|Integer|NBits|DynamicQuantize")
+_MAX_WEIGHTS_SHOWN = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +104,12 @@ def _node_box(node: Node, is_layer: bool, focus: bool) -> Box:
     kind: Kind = "float"
     if _QUANTIZER.search(node.op.name):
         kind = "quantizer"
-    elif is_layer or _ON_CODES.search(node.op.name) or any(map(is_codes, node.outputs)):
+    elif is_layer or _INTEGER_OPS.search(node.op.name) or any(map(has_quantized_type, node.outputs)):
         kind = "quantized"
-    if node.is_op("QuantizeLinear", "DequantizeLinear") and (grid := qparams_of(node)) is not None:
-        lines = [str(grid)]
+    if node.is_op("QuantizeLinear", "DequantizeLinear") and (qparams := qparams_of(node)) is not None:
+        lines = [str(qparams)]
     else:
-        weights = [str(x.type) for x in stored if x.const and x.const.size > 1][:_MOST_WEIGHTS_SHOWN]
+        weights = [str(x.type) for x in stored if x.const and x.const.size > 1][:_MAX_WEIGHTS_SHOWN]
         lines = [*filter(None, [node.name, ", ".join(weights)]), *_subgraph_lines(node)]
     return Box(kind, node.op.name, tuple(lines), f"{node.label}\n{node_text(node)}", node, focus)
 

@@ -10,8 +10,8 @@ from graphq.debug.layers import LayerFinding, Survey
 from graphq.debug.meters import LayerMeter
 from graphq.dialects.tflite import tensor_qparams
 from graphq.ir import Array, Model, Node, Value
-from graphq.passes.probes.tflite import LiteTwins
-from graphq.passes.probes.twins import Twin
+from graphq.passes.probes.references import ReferenceKind
+from graphq.passes.probes.tflite import LiteReferences
 from graphq.progress import progress
 from graphq.runtime import Feed
 from graphq.runtime.taps import open_taps
@@ -19,7 +19,7 @@ from graphq.runtime.taps import open_taps
 
 def survey_tflite(reference: Model, quantized: Model, samples: Sequence[Feed]) -> Survey:
     model = quantized.copy()
-    twins = LiteTwins(model, reference)
+    references = LiteReferences(model, reference)
     # The float model runs by itself, and its values join the others under names of their own.
     joined: dict[str, tuple[str, Array | float]] = {}
 
@@ -29,13 +29,13 @@ def survey_tflite(reference: Model, quantized: Model, samples: Sequence[Feed]) -
         return value
 
     meters = []
-    for probe in twins.attach([Twin.EXACT, Twin.LOCAL, Twin.SIMULATED]):
-        actual, original, parts = probe.pairs[Twin.LOCAL][0], probe.original, []
+    for probe in references.attach([ReferenceKind.EXACT, ReferenceKind.LOCAL, ReferenceKind.SIMULATED]):
+        actual, original, parts = probe.pairs[ReferenceKind.LOCAL][0], probe.original, []
         if actual.dtype != np.float32:
             continue
         if original is not None:
-            expected = join(original.output, twins.factors.get(probe.layer.node.output, 1))
-            probe.pairs[Twin.ACCUMULATED] = actual, expected
+            expected = join(original.output, references.factors.get(probe.layer.node.output, 1))
+            probe.pairs[ReferenceKind.ACCUMULATED] = actual, expected
             if probe.layer.op == "Concat":
                 parts = [join(x) for x in original.dependencies if x.const is None]
         meters.append(LayerMeter(probe, can_saturate=False, parts=parts))
@@ -49,7 +49,7 @@ def survey_tflite(reference: Model, quantized: Model, samples: Sequence[Feed]) -
             for meter in meters:
                 meter.add(values)
     layers = [LayerFinding.of(meter, _kernel(meter.probe.layer.node)) for meter in meters]
-    return Survey(layers, [node.label for node in twins.unpaired], meters)
+    return Survey(layers, [node.label for node in references.unpaired], meters)
 
 
 def _kernel(node: Node) -> Kernel:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from graphq.debug.advice import Advice
 from graphq.debug.layers import LayerFinding
 
-_MOST_NAMES_LISTED = 2
+_MAX_NAMES_LISTED = 2
 
 
 def decibels(sqnr: float | None) -> str:
@@ -18,8 +18,8 @@ def milliseconds(seconds: float) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_LISTED
-    return ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
+    more = len(names) - _MAX_NAMES_LISTED
+    return ", ".join(names[:_MAX_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def outcome(advice: Advice) -> str:

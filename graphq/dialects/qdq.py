@@ -23,15 +23,15 @@ def qparams_of(node: Node) -> QParams | None:
     if scale is None or scale.const is None or (zero_point is not None and zero_point.const is None):
         return None
     if zero_point is None or scale.const.size != 1:
-        return _read_grid(node, scale, zero_point)
-    grids = _known.setdefault(scale.const, {})
+        return _read_qparams(node, scale, zero_point)
+    cached = _known.setdefault(scale.const, {})
     key = (zero_point.const, node.op, *node.attrs.items()) if node.attrs else zero_point.const
-    if key not in grids and (grid := _read_grid(node, scale, zero_point)) is not None:
-        grids[key] = grid
-    return grids.get(key)
+    if key not in cached and (qparams := _read_qparams(node, scale, zero_point)) is not None:
+        cached[key] = qparams
+    return cached.get(key)
 
 
-def _read_grid(node: Node, scale: Value, zero_point: Value | None) -> QParams | None:
+def _read_qparams(node: Node, scale: Value, zero_point: Value | None) -> QParams | None:
     named = node.attrs.get("output_dtype")
     output_dtype = onnx.helper.tensor_dtype_to_np_dtype(named) if named else None
     scales = scale.numpy()

@@ -77,7 +77,7 @@ _WINDOW: dict[str, Any] = {"dilations": [1, 1, 1, 1], "explicit_paddings": [], *
 _GRADIENT: dict[str, Any] = {"grad_a": False, "grad_b": False}
 _PRODUCT: dict[str, Any] = {"transpose_a": False, "transpose_b": False}
 _BATCH_NORM: dict[str, Any] = {"epsilon": 1e-4, "exponential_avg_factor": 1.0, "is_training": True, **_NHWC}
-_GRID: dict[str, Any] = {"num_bits": 8, "narrow_range": False}
+_FAKE_QUANT_ATTRS: dict[str, Any] = {"num_bits": 8, "narrow_range": False}
 _CODING: dict[str, Any] = {"mode": "MIN_COMBINED", "narrow_range": False, "axis": -1}
 _VARIABLE: dict[str, Any] = {"container": "", "shared_name": ""}
 
@@ -143,8 +143,12 @@ _declare("BatchToSpaceND", "T Tblock_shape Tcrops -> T")
 _declare("DepthToSpace SpaceToDepth", "T -> T", **_NHWC)
 
 # Eight bits
-_declare("FakeQuantWithMinMaxArgs", "float -> float", min=-6.0, max=6.0, **_GRID)
-_declare("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", "float float float -> float", **_GRID)
+_declare("FakeQuantWithMinMaxArgs", "float -> float", min=-6.0, max=6.0, **_FAKE_QUANT_ATTRS)
+_declare(
+    "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
+    "float float float -> float",
+    **_FAKE_QUANT_ATTRS,
+)
 _declare(
     "Quantize QuantizeV2",
     "float float float -> T float float",

@@ -62,8 +62,8 @@ class Comparer:
         self._states.update(self.language.presents.values() if self.language else ())
         if self._states >= self._outputs.keys() - self.floor.ignored:
             self._states = set()  # no output is left to show their effect
-        judged = {name: x for name, x in self._outputs.items() if name not in self.floor.ignored}
-        self._detections = [name for name, x in judged.items() if is_detection(x, self._moving)]
+        compared = {name: x for name, x in self._outputs.items() if name not in self.floor.ignored}
+        self._detections = [name for name, x in compared.items() if is_detection(x, self._moving)]
         self._meters = {
             name: self._meter_for(name, x)
             for name, x in self._outputs.items()

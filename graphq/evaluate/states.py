@@ -15,7 +15,7 @@ from graphq.ir import Model, Value
 from graphq.ir.types import is_float
 from graphq.runtime.states import extends_an_input, initial_states
 
-_STATE_ALLOWANCE_DB = 10
+_STATE_MARGIN_DB = 10
 
 
 class StateMeter(SignalMeter):
@@ -29,7 +29,7 @@ class StateMeter(SignalMeter):
 
     def criteria(self) -> Iterator[Criterion]:
         if not self._is_certain or math.isinf(self._max_error):
-            min_sqnr = min(self.floor.sqnr, self.floor.defaults.min_sqnr) - _STATE_ALLOWANCE_DB
+            min_sqnr = min(self.floor.sqnr, self.floor.defaults.min_sqnr) - _STATE_MARGIN_DB
             yield sqnr_criterion(self._noise, min_sqnr)
 
 

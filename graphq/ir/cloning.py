@@ -24,22 +24,22 @@ def bulk_allocation() -> Iterator[None]:
 
 def clone_closed_graph(graph: Graph) -> Graph:
     """An independent copy of a graph that captures nothing, with the types inferred so far."""
-    twins: dict[Value, Value] = {}
-    clone = clone_graph(graph, graph.context.copy(), twins)
-    for value, twin in twins.items():
-        twin._type = value._type
+    value_map: dict[Value, Value] = {}
+    clone = clone_graph(graph, graph.context.copy(), value_map)
+    for value, cloned in value_map.items():
+        cloned._type = value._type
     return clone
 
 
-def clone_graph(graph: Graph, context: Context, twins: dict[Value, Value]) -> Graph:
+def clone_graph(graph: Graph, context: Context, value_map: dict[Value, Value]) -> Graph:
     """`twins` maps captured values to their counterparts, and gains every value that is copied."""
     clone = Graph(context, graph.name)
     clone.source = graph.source
     for value in graph.leaves:
-        twins[value] = clone.declare(clone_value(value, clone))
-    clone.inputs = tuple(twins[value] for value in graph.inputs)
-    clone_nodes(graph.nodes, clone, twins)
-    clone.return_values([twins.get(value, value) for value in graph.outputs], graph.ports)
+        value_map[value] = clone.declare(clone_value(value, clone))
+    clone.inputs = tuple(value_map[value] for value in graph.inputs)
+    clone_nodes(graph.nodes, clone, value_map)
+    clone.return_values([value_map.get(value, value) for value in graph.outputs], graph.ports)
     return clone
 
 
@@ -49,18 +49,18 @@ def clone_value(value: Value, graph: Graph) -> Value:
     return clone
 
 
-def clone_nodes(nodes: Sequence[Node], graph: Graph, twins: dict[Value, Value]) -> list[Node]:
+def clone_nodes(nodes: Sequence[Node], graph: Graph, value_map: dict[Value, Value]) -> list[Node]:
     """Copy nodes into `graph`, names and all. Operands that are not in `twins` stay as they are."""
     for node in nodes:
         for value in node.outputs:
-            twins[value] = clone_value(value, graph)
+            value_map[value] = clone_value(value, graph)
     clones: dict[Node, Node] = {}
     for node in nodes:
         attrs = node.attrs
         if node.subgraphs:
-            attrs = {name: _clone_attribute(attr, graph.context, twins) for name, attr in attrs.items()}
-        inputs = tuple([value and twins.get(value, value) for value in node.inputs])
-        outputs = tuple([twins[value] for value in node.outputs])
+            attrs = {name: _clone_attribute(attr, graph.context, value_map) for name, attr in attrs.items()}
+        inputs = tuple([value and value_map.get(value, value) for value in node.inputs])
+        outputs = tuple([value_map[value] for value in node.outputs])
         clone = clones[node] = Node(graph, node.op, inputs, attrs, outputs, node.name)
         clone.back_edges, clone.origin, clone.source = node.back_edges, node.origin, node.source
         if node.controls:
@@ -83,7 +83,7 @@ def take_subgraphs(node: Node) -> None:
         subgraph.owner = node
 
 
-def _clone_attribute(attr: Any, context: Context, twins: dict[Value, Value]) -> Any:
+def _clone_attribute(attr: Any, context: Context, value_map: dict[Value, Value]) -> Any:
     if isinstance(attr, list):
-        return [_clone_attribute(item, context, twins) for item in attr]
-    return clone_graph(attr, context, twins) if isinstance(attr, Graph) else attr
+        return [_clone_attribute(item, context, value_map) for item in attr]
+    return clone_graph(attr, context, value_map) if isinstance(attr, Graph) else attr

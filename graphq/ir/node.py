@@ -14,7 +14,7 @@ from graphq.ir.types import UNKNOWN, Shape, Type
 if TYPE_CHECKING:
     from graphq.ir.graph import Graph
 
-_MOST_OPERANDS_INFERRED_AGAIN = 16
+_MAX_OPERANDS_INFERRED_AGAIN = 16
 """A wider node just loses its types, or replacing its operands one by one would take quadratic time."""
 
 
@@ -263,7 +263,7 @@ class Node:
 
     def _drop_stale_types(self) -> None:
         stale = self.outputs
-        if len(self.inputs) <= _MOST_OPERANDS_INFERRED_AGAIN:
+        if len(self.inputs) <= _MAX_OPERANDS_INFERRED_AGAIN:
             for value in self.dependencies:
                 _ = value.type  # `forget_type` relies on whatever feeds a typed value being typed
             stale = tuple(x for x, found in zip(stale, self._infer(), strict=True) if x._type != found)

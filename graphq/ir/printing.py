@@ -18,7 +18,7 @@ from graphq.ir.types import UNKNOWN, Type
 if TYPE_CHECKING:
     from graphq.ir.model import Model
 
-_LONGEST_SHOWN_TENSOR = 8
+_MAX_ELEMENTS_SHOWN = 8
 _PLAIN_NAME = re.compile(r"[\w./:-]*")
 _INDENT = "  "
 
@@ -93,7 +93,7 @@ def _literal(attr: Any) -> str:
     match attr:
         case Tensor():
             kind = str(Type(attr.dtype, attr.shape))
-            if attr.size > _LONGEST_SHOWN_TENSOR:
+            if attr.size > _MAX_ELEMENTS_SHOWN:
                 return kind
             return f"{kind} {{{', '.join(map(str, attr.numpy().flat))}}}"
         case float():

@@ -10,7 +10,7 @@ from graphq.numerics.assumptions import (
     within,
 )
 from graphq.numerics.metrics import ErrorSum, sqnr
-from graphq.numerics.qparams import QParams, code_range
+from graphq.numerics.qparams import QParams, integer_range
 from graphq.numerics.tolerance import EXACT, LOSSY, ROUNDING, Tolerance, steps
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
     "ErrorSum",
     "QParams",
     "Tolerance",
-    "code_range",
+    "integer_range",
     "sqnr",
     "steps",
     "within",

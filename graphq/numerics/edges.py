@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from graphq.ir import Array
-from graphq.numerics.qparams import code_range
+from graphq.numerics.qparams import integer_range
 
 
 class Edge(Enum):
@@ -35,7 +35,7 @@ _BEYOND_SMALL_INTEGERS = (128, 129, 200, 256, 300, 2049, 32768, 70_001)
 def edge_values(edge: Edge, dtype: np.dtype[Any]) -> Array:
     """Numbers of this type at that edge, of both signs. Integers have their limits in place of infinity."""
     if dtype.kind in "iu":
-        least, greatest = code_range(dtype)
+        least, greatest = integer_range(dtype)
         numbers = [x for n in _integers(edge, least, greatest) for x in (n, -n) if least <= x <= greatest]
         return np.array(numbers, dtype) if numbers else edge_values(Edge.LIMIT, dtype)
     magnitudes = _floats(edge, ml_dtypes.finfo(dtype))

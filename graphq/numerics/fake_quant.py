@@ -43,9 +43,11 @@ def nudge(low: ArrayLike, high: ArrayLike, bits: int = 8, narrow: bool = False) 
 
 def fake_quant(x: Array, low: ArrayLike, high: ArrayLike, bits: int = 8, narrow: bool = False) -> Array:
     """The nearest values on the nudged grid, with ties going up. Vectors of ranges follow the last axis."""
-    grid = nudge(low, high, bits, narrow)
-    levels = np.floor(_in_steps(np.clip(x, grid.low, grid.high) - grid.low, grid.scale) + np.float32(0.5))
-    return np.asarray(levels * grid.scale + grid.low, np.float32)
+    nudged = nudge(low, high, bits, narrow)
+    levels = np.floor(
+        _in_steps(np.clip(x, nudged.low, nudged.high) - nudged.low, nudged.scale) + np.float32(0.5)
+    )
+    return np.asarray(levels * nudged.scale + nudged.low, np.float32)
 
 
 def symmetric_ratio(bits: int, narrow: bool) -> float:

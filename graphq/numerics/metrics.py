@@ -20,16 +20,18 @@ class ErrorSum:
     largest: float = 0.0
     count: int = 0
 
-    def add(self, wanted: Array, got: Array) -> None:
+    def add(self, expected: Array, actual: Array) -> None:
         """An infinity or NaN that both arrays hold is no error; one that only `got` holds is infinite."""
-        wanted, got = (np.asarray(x, np.result_type(x.dtype, np.float32)).ravel() for x in (wanted, got))
-        self.count += wanted.size
-        if not (finite := np.isfinite(wanted)).all():
-            wanted, got = wanted[finite], got[finite]
+        expected, actual = (
+            np.asarray(x, np.result_type(x.dtype, np.float32)).ravel() for x in (expected, actual)
+        )
+        self.count += expected.size
+        if not (finite := np.isfinite(expected)).all():
+            expected, actual = expected[finite], actual[finite]
         with np.errstate(over="ignore"):
-            error = np.abs(got - wanted)
+            error = np.abs(actual - expected)
         largest = float(error.max(initial=0))
-        self.signal += _energy(np.abs(wanted))
+        self.signal += _energy(np.abs(expected))
         self.noise += _energy(error) if math.isfinite(largest) else math.inf
         self.largest = max(self.largest, largest if math.isfinite(largest) else math.inf)
 
@@ -42,9 +44,9 @@ class ErrorSum:
         return 10 * math.log10(ratio) if ratio > 0 else -math.inf
 
 
-def sqnr(wanted: Array, got: Array) -> float:
+def sqnr(expected: Array, actual: Array) -> float:
     error = ErrorSum()
-    error.add(wanted, got)
+    error.add(expected, actual)
     return error.sqnr
 
 

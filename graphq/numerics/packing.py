@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphq.errors import InputError
 from graphq.ir import Array
-from graphq.numerics.qparams import code_range
+from graphq.numerics.qparams import integer_range
 
 PACKED_TYPES = ("uint8", "uint16", "float16")
 
@@ -43,7 +43,7 @@ def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Ar
     low, high = float(values.min()), float(values.max())
     if low == high:
         return np.zeros(values.shape, dtype), {"min": low, "scale": 1.0}
-    _, steps = code_range(dtype)
+    _, steps = integer_range(dtype)
     scale = (high - low) / steps
     if not 0 < scale < math.inf:
         raise InputError(f"the range {low:g} to {high:g} cannot be divided into steps")
@@ -52,27 +52,27 @@ def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Ar
         high = low + steps * scale
         if values.dtype.name == "float32":  # an end may have moved out of the type that it decodes to
             narrow(np.array([low, high]), np.float32)
-    codes = values.astype(np.float64)
-    np.clip(codes, low, high, out=codes)
-    codes -= low
-    codes /= scale
-    return np.rint(codes, out=codes).astype(dtype), {"min": low, "scale": scale}
+    quantized = values.astype(np.float64)
+    np.clip(quantized, low, high, out=quantized)
+    quantized -= low
+    quantized /= scale
+    return np.rint(quantized, out=quantized).astype(dtype), {"min": low, "scale": scale}
 
 
 def dequantize_weights(
     data: ArrayLike, metadata: Mapping[str, Any], original_dtype: DTypeLike = np.float32
 ) -> Array:
     """The values that codes stand for. They are rounded only if `original_dtype` is an integer type."""
-    codes, original = np.asarray(data), np.dtype(original_dtype)
-    if packed_type(codes.dtype) == np.float16:
+    quantized, original = np.asarray(data), np.dtype(original_dtype)
+    if packed_type(quantized.dtype) == np.float16:
         if original != np.float32:
             raise InputError(f"float16 decodes only to float32, not {original.name}")
-        return codes.astype(original)
+        return quantized.astype(original)
     for key in ("min", "scale"):
         number = (metadata or {}).get(key)
         if not isinstance(number, int | float | np.number) or not math.isfinite(number):
-            raise InputError(f"{codes.dtype.name} codes need a finite {key!r} in their metadata")
-    values = codes.astype(np.float64)
+            raise InputError(f"{quantized.dtype.name} codes need a finite {key!r} in their metadata")
+    values = quantized.astype(np.float64)
     values *= metadata["scale"]
     values += metadata["min"]
     if original.kind in "iu":

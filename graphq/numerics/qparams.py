@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphq.ir import Array
 
-_SMALLEST_SCALE = 2.0**-60
+_MIN_SCALE = 2.0**-60
 """Runtimes multiply two scales, and the product must still be a normal float32."""
 
 
 @cache
-def code_range(dtype: DTypeLike) -> tuple[int, int]:
+def integer_range(dtype: DTypeLike) -> tuple[int, int]:
     """The least and greatest code of an integer type, sub-byte types included."""
     limits = ml_dtypes.iinfo(dtype)
     return int(limits.min), int(limits.max)
@@ -58,7 +58,7 @@ class QParams:
         A symmetric grid reaches `limit` codes to either side of the type's middle; by default as
         far as the type allows.
         """
-        least, greatest = code_range(np.dtype(dtype))
+        least, greatest = integer_range(np.dtype(dtype))
         low, high = np.minimum(low, 0, dtype=np.float64), np.maximum(high, 0, dtype=np.float64)
         if symmetric:
             middle = (least + greatest + 1) // 2
@@ -81,14 +81,14 @@ class QParams:
     @property
     def bounds(self) -> tuple[Array, Array]:
         """The least and greatest value on the grid."""
-        least, greatest = code_range(self.dtype)
+        least, greatest = integer_range(self.dtype)
         scale, zero_point = self.scale.astype(np.float64), self.zero_point.astype(np.float64)
         return (least - zero_point) * scale, (greatest - zero_point) * scale
 
     @property
     def round_trips(self) -> bool:
         """Whether every code survives being dequantized to the scale's float type and quantized again."""
-        least, greatest = code_range(self.dtype)
+        least, greatest = integer_range(self.dtype)
         eps, tiny, largest = _float_limits(self.scale.dtype)
         pairs = zip(self.scale.ravel().tolist(), self.zero_point.ravel().tolist(), strict=True)
         # Two roundings, each of relative size eps/2, must move the furthest code by under half a step.
@@ -100,21 +100,21 @@ class QParams:
         """The codes of `x`, still as floats: half to even, then saturated."""
         scale, zero_point = self._for_arithmetic(x.shape)
         with np.errstate(over="ignore", invalid="ignore"):
-            codes = np.asarray(x / scale, zero_point.dtype)
-        np.rint(codes, out=codes)
-        codes += zero_point
-        least, greatest = code_range(self.dtype)
-        np.maximum(codes, least, out=codes)
-        np.minimum(codes, greatest, out=codes)
-        return codes
+            quantized = np.asarray(x / scale, zero_point.dtype)
+        np.rint(quantized, out=quantized)
+        quantized += zero_point
+        least, greatest = integer_range(self.dtype)
+        np.maximum(quantized, least, out=quantized)
+        np.minimum(quantized, greatest, out=quantized)
+        return quantized
 
     def quantize(self, x: Array) -> Array:
         with np.errstate(invalid="ignore"):
             return self.round(x).astype(self.dtype)
 
-    def dequantize(self, codes: Array) -> Array:
-        scale, zero_point = self._for_arithmetic(codes.shape)
-        values = np.array(codes, np.float32)
+    def dequantize(self, quantized: Array) -> Array:
+        scale, zero_point = self._for_arithmetic(quantized.shape)
+        values = np.array(quantized, np.float32)
         values -= zero_point
         values *= scale
         return values.astype(scale.dtype, copy=False)
@@ -158,4 +158,4 @@ class QParams:
 
 def _usable(scale: Array) -> Array:
     """Any scale expresses a range that is only zero; 1 keeps products of scales harmless."""
-    return np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), 1).astype(np.float32)
+    return np.where(scale > 0, np.maximum(scale, _MIN_SCALE), 1).astype(np.float32)

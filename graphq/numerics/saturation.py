@@ -24,24 +24,24 @@ def safe_magnitudes(weight: Array, axis: int | None) -> Array:
     return np.moveaxis(magnitudes, 0, axis)
 
 
-def can_saturate(codes: Array, axis: int | None) -> bool:
-    return codes.dtype == np.int8 and bool(
-        safe_magnitudes(codes.astype(np.int16), axis).max(initial=0) > _PAIR_LIMIT
+def can_saturate(quantized: Array, axis: int | None) -> bool:
+    return quantized.dtype == np.int8 and bool(
+        safe_magnitudes(quantized.astype(np.int16), axis).max(initial=0) > _PAIR_LIMIT
     )
 
 
-def without_saturation(codes: Array, axis: int | None) -> Array:
+def without_saturation(quantized: Array, axis: int | None) -> Array:
     """Take back the step or two by which rounding has pushed a pair over the limit."""
     if axis is None:
-        return np.clip(codes, -_PAIR_LIMIT // 2, _PAIR_LIMIT // 2)
-    codes = codes.copy()
-    rows = np.moveaxis(codes, axis, 0)
+        return np.clip(quantized, -_PAIR_LIMIT // 2, _PAIR_LIMIT // 2)
+    quantized = quantized.copy()
+    rows = np.moveaxis(quantized, axis, 0)
     first, second = rows[0 : len(rows) - 1 : 2], rows[1::2]
     total = first.astype(np.int16) + second
-    excess = (total - np.clip(total, -_PAIR_LIMIT, _PAIR_LIMIT)).astype(codes.dtype)
+    excess = (total - np.clip(total, -_PAIR_LIMIT, _PAIR_LIMIT)).astype(quantized.dtype)
     first -= excess // 2
     second -= excess - excess // 2
-    return codes
+    return quantized
 
 
 def _pairs(weight: Array, axis: int) -> tuple[Array, Array]:

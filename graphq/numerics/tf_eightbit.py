@@ -14,21 +14,21 @@ from numpy.typing import ArrayLike
 
 from graphq.ir import Array
 
-LAST_CODE = 255
+QMAX = 255
 
-SMALLEST_WIDTH = 2.0**-40
+MIN_WIDTH = 2.0**-40
 """Of a range. The kernels refuse an empty one, and multiply the steps of two."""
 
 MIN_QUANTIZER_WIDTH = 0.0101
 """Of a range. QuantizeV2 widens one under 0.01, which would move zero off its code."""
 
-LARGEST_OVERSHOOT = 64
+MAX_OVERSHOOT = 64
 """TensorFlow's Requantize overflows on a value that is 128 times the width of its range away."""
 
 BATCH_NORM_REACH = 2**20
 """To either side of zero, of the quantized batch norm's results, whatever its operands."""
 
-_LEAST_EXCESS = 0.25
+_MIN_EXCESS = 0.25
 """So that no balanced weight is more than three quarters of a step off."""
 
 
@@ -44,56 +44,56 @@ class Range(NamedTuple):
     def covering(cls, low: float, high: float) -> Range:
         """The least range that holds these values and zero, and that every kernel takes."""
         low, high = min(low, 0), max(high, 0)
-        return cls.of(_invertible(low), _invertible(high if high > low else SMALLEST_WIDTH))
+        return cls.of(_invertible(low), _invertible(high if high > low else MIN_WIDTH))
 
     @classmethod
     def aligned(cls, low: float, high: float) -> Range:
         """As `covering`, with zero on a code. Requantize, and oneDNN's QuantizeV2, write one mode and
         their readers take the other. Only on such a range do the two agree."""
         low, high = map(float, cls.covering(low, high))
-        zero = min(max(round(-low * LAST_CODE / (high - low)), low < 0), LAST_CODE - (high > 0))
-        step = max(-low / max(zero, 1), high / max(LAST_CODE - zero, 1))
-        return cls.covering(-zero * step, (LAST_CODE - zero) * step)
+        zero = min(max(round(-low * QMAX / (high - low)), low < 0), QMAX - (high > 0))
+        step = max(-low / max(zero, 1), high / max(QMAX - zero, 1))
+        return cls.covering(-zero * step, (QMAX - zero) * step)
 
     @property
     def step(self) -> float:
-        return (float(self.high) - float(self.low)) / LAST_CODE
+        return (float(self.high) - float(self.low)) / QMAX
 
     @property
-    def zero_code(self) -> int:
+    def zero_point(self) -> int:
         """It lies outside the codes if the range does not hold zero."""
         return -int(round_half_away(self.low * self._steps_per_unit))
 
     @property
     def _steps_per_unit(self) -> np.float32:
         """TensorFlow multiplies by this, in float32, which decides the ties."""
-        return np.float32(LAST_CODE / float(self.high - self.low) if self.high > self.low else 0)
+        return np.float32(QMAX / float(self.high - self.low) if self.high > self.low else 0)
 
-    def widened(self, least_width: float = 0.01) -> Range:
+    def widened(self, min_width: float = 0.01) -> Range:
         """The range that QuantizeV2 really uses."""
         low = min(self.low, np.float32(0))
-        width = np.float32(least_width) * max(np.float32(1), abs(self.low), abs(self.high))
+        width = np.float32(min_width) * max(np.float32(1), abs(self.low), abs(self.high))
         return Range.of(low, max(np.float32(0), self.high, low + width))
 
     def positions(self, x: Array, mode: str = "MIN_FIRST") -> Array:
         """Where values lie among the codes, before rounding."""
         scaled = (x if mode == "MIN_FIRST" else x - self.low) * self._steps_per_unit
-        return np.asarray(scaled + self.zero_code if mode == "MIN_FIRST" else scaled)
+        return np.asarray(scaled + self.zero_point if mode == "MIN_FIRST" else scaled)
 
     def quantize(self, x: Array, mode: str = "MIN_FIRST") -> Array:
         if mode == "MIN_FIRST":
-            codes = round_half_away(x * self._steps_per_unit) + self.zero_code
+            quantized = round_half_away(x * self._steps_per_unit) + self.zero_point
         else:
-            codes = np.floor(self.positions(x, mode) + np.float32(0.5))
-        return np.asarray(np.clip(codes, 0, LAST_CODE), np.uint8)
+            quantized = np.floor(self.positions(x, mode) + np.float32(0.5))
+        return np.asarray(np.clip(quantized, 0, QMAX), np.uint8)
 
-    def dequantize(self, codes: Array, mode: str = "MIN_FIRST") -> Array:
+    def dequantize(self, quantized: Array, mode: str = "MIN_FIRST") -> Array:
         """Takes 32-bit codes too, which spread over the range as 8-bit ones do."""
-        if codes.dtype == np.int32:
+        if quantized.dtype == np.int32:
             middle, width = (float(self.low) + float(self.high)) / 2, float(self.high) - float(self.low)
-            return np.asarray(middle + codes * (width / 2**32), np.float32)
-        first = -self.zero_code * self.step if mode == "MIN_FIRST" and self.step else float(self.low)
-        return np.asarray(first + codes * self.step, np.float32)
+            return np.asarray(middle + quantized * (width / 2**32), np.float32)
+        first = -self.zero_point * self.step if mode == "MIN_FIRST" and self.step else float(self.low)
+        return np.asarray(first + quantized * self.step, np.float32)
 
 
 def round_half_away(x: ArrayLike) -> Array:
@@ -109,14 +109,14 @@ def round_balanced(positions: Array, summed: tuple[int, ...]) -> Array:
     front = tuple(range(len(summed)))
     moved = np.moveaxis(positions, summed, front)
     exact = moved.reshape(math.prod(moved.shape[: len(summed)]), -1)
-    codes = np.clip(np.floor(exact + 0.5), 0, LAST_CODE)
-    surplus = np.rint((codes - exact).sum(0, dtype=np.float64))
-    direction = np.sign(surplus).astype(codes.dtype)
-    movable = (codes - direction >= 0) & (codes - direction <= LAST_CODE)
-    excess = np.where(movable, (codes - exact) * direction, 0)
+    quantized = np.clip(np.floor(exact + 0.5), 0, QMAX)
+    surplus = np.rint((quantized - exact).sum(0, dtype=np.float64))
+    direction = np.sign(surplus).astype(quantized.dtype)
+    movable = (quantized - direction >= 0) & (quantized - direction <= QMAX)
+    excess = np.where(movable, (quantized - exact) * direction, 0)
     rank = np.argsort(np.argsort(-excess, 0, kind="stable"), 0)
-    codes -= direction * ((rank < np.abs(surplus)) & (excess > _LEAST_EXCESS))
-    return np.moveaxis(codes.reshape(moved.shape), front, summed).astype(np.uint8)
+    quantized -= direction * ((rank < np.abs(surplus)) & (excess > _MIN_EXCESS))
+    return np.moveaxis(quantized.reshape(moved.shape), front, summed).astype(np.uint8)
 
 
 def round_to_buckets(x: Array, count: int) -> Array:
@@ -135,6 +135,6 @@ def _invertible(end: float) -> np.float32:
     If the largest bound of a QuantizedBiasAdd is not one, TensorFlow shifts every sum by a 64th of it.
     """
     x = np.float32(end)
-    while abs(x) >= SMALLEST_WIDTH and np.isfinite(x) and x * np.float32((1 - 2**-32) / float(x)) < 1:
+    while abs(x) >= MIN_WIDTH and np.isfinite(x) and x * np.float32((1 - 2**-32) / float(x)) < 1:
         x = np.nextafter(x, x * np.float32(np.inf))
     return x

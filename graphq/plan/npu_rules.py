@@ -20,7 +20,7 @@ from graphq.schemes.npu import calibrated_qparams
 _WITH_PARAMETERS = "Clip", "Pad", "Resize"
 _NORMALIZATIONS = "InstanceNormalization", "LayerNormalization"
 _GAIN, _BIAS = 1, 2
-_LARGEST_BIAS = 2**31 - 2**8
+_MAX_BIAS = 2**31 - 2**8
 
 _FIXED_16_BITS = {"Sigmoid": (2**-16, 0), "Tanh": (2**-15, 2**15)}
 
@@ -81,7 +81,7 @@ def constant_qparams(
         if not (x := earlier.get(0)) or not (gain := earlier.get(_GAIN)):
             return None
         scale = np.asarray(x.scale * gain.scale)
-        return QParams(scale, np.zeros((), np.int32)) if np.abs(array).max() < _LARGEST_BIAS * scale else None
+        return QParams(scale, np.zeros((), np.int32)) if np.abs(array).max() < _MAX_BIAS * scale else None
     low, high = array.min(initial=0), array.max(initial=0)
     if max(-low, high) >= MIN_PENALTY and is_additive_mask(node.output):
         low, high = max(low, -_PENALTY), min(high, _PENALTY)

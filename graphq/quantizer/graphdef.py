@@ -14,7 +14,7 @@ from graphq.ir.types import is_float
 from graphq.numerics.tf_eightbit import Range
 from graphq.passes.tensorflow import eightbit, eightbit_weights, weights_rounded
 from graphq.passes.tensorflow.cleanup import RequireFrozen
-from graphq.passes.tensorflow.coverage import has_kernel, obstacle
+from graphq.passes.tensorflow.coverage import has_kernel, skip_reason
 from graphq.passes.tensorflow.ranges import checked_range, is_measured
 from graphq.pipeline import run_pass
 from graphq.quantizer.check import check
@@ -107,15 +107,15 @@ class _FedEvaluator(Evaluator):
         return runnable
 
 
-def _take_floats(codes: Value, span: Range) -> None:
-    graph = codes.graph
-    shifted = graph.add(Op(DOMAIN, "Sub"), [codes, graph.constant(span.low)])
+def _take_floats(quantized: Value, span: Range) -> None:
+    graph = quantized.graph
+    shifted = graph.add(Op(DOMAIN, "Sub"), [quantized, graph.constant(span.low)])
     ends = graph.constant(np.float32(0)), graph.constant(span.high - span.low)
     attrs = {"T": QUINT8, "ensure_minimum_range": 0.0}
     quantizer = graph.add(Op(DOMAIN, "QuantizeV2"), [shifted.output, *ends], attrs, outputs=3)
-    graph.replace(codes, quantizer.output, sparing=[shifted])
-    codes.declared = Type(np.dtype(np.float32), codes.shape)
-    codes.forget_type()
+    graph.replace(quantized, quantizer.output, sparing=[shifted])
+    quantized.declared = Type(np.dtype(np.float32), quantized.shape)
+    quantized.forget_type()
 
 
 def _keep_fetchable(fed: Sequence[Value]) -> None:
@@ -135,7 +135,7 @@ def _describe_kernels(result: Result, *, calibrated: bool) -> None:
         elif (
             not node.origin and (has_kernel(node) or node.op.name in _LAYERS) and is_float(node.output.dtype)
         ):
-            report.float_layers[node.name] = obstacle(node) or "its operands cannot be quantized"
+            report.float_layers[node.name] = skip_reason(node) or "its operands cannot be quantized"
     if measured := sum(map(is_measured, nodes)):
         remedy = "the samples do not reach them" if calibrated else "give data to fix them"
         report.notes.append(f"Ranges measured on every run: {measured}; {remedy}.")

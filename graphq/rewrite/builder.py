@@ -86,11 +86,11 @@ class Builder(StandardBuilder):
 
     def like(self, node: Node, *inputs: Input) -> Node:
         """Stage the same operation, with its attributes and metadata, on other operands."""
-        twin = self._stage(node.op, inputs, node.attrs, len(node.outputs))
-        twin.source = node.source
-        for new, old in zip(twin.outputs, node.outputs, strict=True):
+        copy = self._stage(node.op, inputs, node.attrs, len(node.outputs))
+        copy.source = node.source
+        for new, old in zip(copy.outputs, node.outputs, strict=True):
             new.name = old.name and new.name
-        return twin
+        return copy
 
     def outline(self, op: Op, *results: Value) -> Node:
         """Stage a call of a local function made of the matched nodes, giving the root's results or these."""
@@ -122,11 +122,11 @@ class Builder(StandardBuilder):
             contents = Tensor(contents, dtype)
         return Value(self.graph, hint or f"{self._stem}/constant", const=contents)
 
-    def Q(self, value: Input, grid: QParams) -> Value:
-        return self._quantizer(QUANTIZE, value, grid)
+    def Q(self, value: Input, qparams: QParams) -> Value:
+        return self._quantizer(QUANTIZE, value, qparams)
 
-    def DQ(self, codes: Input, grid: QParams) -> Value:
-        return self._quantizer(DEQUANTIZE, codes, grid)
+    def DQ(self, quantized: Input, qparams: QParams) -> Value:
+        return self._quantizer(DEQUANTIZE, quantized, qparams)
 
     def commit(self, *results: Value) -> list[Node]:
         """Add the staged nodes and constants that `results` need to the graph, and give those nodes."""
@@ -219,11 +219,11 @@ class Builder(StandardBuilder):
             raise InputError(f"{op} needs {given!r} as {sibling.dtype}, which cannot hold it")
         return self.constant(given, sibling.dtype)
 
-    def _quantizer(self, op: Op, value: Input, grid: QParams) -> Value:
-        scale = self.constant(grid.scale, hint=f"{self._stem}/scale")
-        zero_point = self.constant(grid.zero_point, hint=f"{self._stem}/zero_point")
+    def _quantizer(self, op: Op, value: Input, qparams: QParams) -> Value:
+        scale = self.constant(qparams.scale, hint=f"{self._stem}/scale")
+        zero_point = self.constant(qparams.zero_point, hint=f"{self._stem}/zero_point")
         return self.node(
-            op, value, scale, zero_point, axis=grid.axis, block_size=grid.block_size or None
+            op, value, scale, zero_point, axis=qparams.axis, block_size=qparams.block_size or None
         ).output
 
 

@@ -17,9 +17,9 @@ from graphq.rewrite.rules import Rule
 
 _REWRITES_PER_NODE = 10
 _SPARE_REWRITES = 1000
-_MOST_GENERATIONS = 1000
+_MAX_GENERATIONS = 1000
 """How often rules may rework nothing but their own results. It ends a loop early in a large graph."""
-_LONGEST_KEY = 8
+_MAX_KEY_LENGTH = 8
 """A node with this many operands is offered every rule for its operator."""
 _RECENT = 100
 """How many of the last rewrites are looked through for the rules to blame."""
@@ -77,14 +77,14 @@ class _Index:
 
     def candidates(self, node: Node) -> Sequence[Rule]:
         key: tuple[Op | None, ...] = (node.op,)
-        for value in node.inputs[:_LONGEST_KEY]:
+        for value in node.inputs[:_MAX_KEY_LENGTH]:
             key += (value.producer.op if value and value.producer else None,)
         if (rules := self._by_operands.get(key)) is None:
             present = set(key[1:])
             fitting = (
                 rule
                 for rule, needs in self.by_root[node.op]
-                if len(key) > _LONGEST_KEY or all(ops & present for ops in needs)
+                if len(key) > _MAX_KEY_LENGTH or all(ops & present for ops in needs)
             )
             rules = self._by_operands[key] = list(dict.fromkeys(fitting))
         return rules
@@ -103,7 +103,7 @@ class _Run:
         self._index = _Index(rules, graph.context.opsets)
         self._observers: Sequence[Observer] = active_observers.get()
         self._limit = limit or _REWRITES_PER_NODE * len(graph.all_nodes()) + _SPARE_REWRITES
-        self._most_generations = limit or _MOST_GENERATIONS
+        self._max_generations = limit or _MAX_GENERATIONS
         self._generations: dict[Node, int] = {}
         self._recent: deque[Rule] = deque(maxlen=_RECENT)
         self.rewrites = 0
@@ -156,7 +156,7 @@ class _Run:
     def _count(self, rule: Rule, node: Node, generation: int) -> None:
         self.rewrites += 1
         self._recent.append(rule)
-        if self.rewrites > self._limit or generation > self._most_generations:
+        if self.rewrites > self._limit or generation > self._max_generations:
             busiest = ", ".join(repr(each) for each, _ in Counter(self._recent).most_common(5))
             place = node.origin.root if node.origin else node.label
             raise GraphqError(

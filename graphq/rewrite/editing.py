@@ -40,17 +40,17 @@ def only_renames(identity: Node) -> bool:
 
 def splice(body: Graph, node: Node, operands: Mapping[Value, Value], made_by: str) -> list[Node]:
     """Put a copy of `body` in place of `node`, and give its nodes. `operands` maps its inputs to values."""
-    graph, twins = node.graph, dict(operands)
+    graph, value_map = node.graph, dict(operands)
     for value in body.constants:
         assert value.const is not None
-        twins[value] = graph.constant(value.const, value.name)
+        value_map[value] = graph.constant(value.const, value.name)
     origin = Origin(made_by, [node])
-    copies = clone_nodes(body.nodes, graph, twins)
+    copies = clone_nodes(body.nodes, graph, value_map)
     for copy in copies:
         copy.origin = copy.origin or origin
-    results = [twins.get(value, value) for value in body.outputs]
+    results = [value_map.get(value, value) for value in body.outputs]
     _take_over(node, results, set(copies), made_by)
-    made = [*(value for copy in copies for value in copy.outputs), *map(twins.get, body.constants)]
+    made = [*(value for copy in copies for value in copy.outputs), *map(value_map.get, body.constants)]
     graph.sweep(made)
     return [copy for copy in copies if copy in graph]
 

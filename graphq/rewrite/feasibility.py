@@ -49,9 +49,9 @@ _ATTRIBUTE_TYPES: dict[OpSchema.AttrType, tuple[tuple[type, ...], str]] = {
 
 def check_calls(alternatives: Sequence[Call]) -> None:
     """One of them must fit some version of its operator."""
-    obstacles = [_obstacle(call, range(1 << 30)) for call in alternatives]
-    if all(obstacles):
-        raise InputError(f"{_NEVER}: {obstacles[0] if obstacles else 'it names no operator'}")
+    reasons = [_call_mismatch(call, range(1 << 30)) for call in alternatives]
+    if all(reasons):
+        raise InputError(f"{_NEVER}: {reasons[0] if reasons else 'it names no operator'}")
 
 
 def check_feasible(patterns: Sequence[Pattern], opsets: range | None, rule: str) -> None:
@@ -62,14 +62,14 @@ def check_feasible(patterns: Sequence[Pattern], opsets: range | None, rule: str)
     held = opsets if opsets and is_standard else _USUAL_OPSETS
 
     @cache
-    def obstacle(pattern: Pattern) -> str | None:
-        inner = [] if isinstance(pattern, Omittable | Each) else list(map(obstacle, pattern.parts))
+    def why_unmatchable(pattern: Pattern) -> str | None:
+        inner = [] if isinstance(pattern, Omittable | Each) else list(map(why_unmatchable, pattern.parts))
         if isinstance(pattern, Either):
             return inner[0] if inner and all(inner) else None
-        own = _obstacle(pattern, held) if isinstance(pattern, Call) else None
+        own = _call_mismatch(pattern, held) if isinstance(pattern, Call) else None
         return own or next(filter(None, inner), None)
 
-    for reason in filter(None, map(obstacle, patterns)):
+    for reason in filter(None, map(why_unmatchable, patterns)):
         raise InputError(f"{_NEVER} in the opsets of rule {rule}: {reason}")
     uses: dict[str, list[_Use]] = {}
     for pattern in patterns:
@@ -82,20 +82,20 @@ def check_feasible(patterns: Sequence[Pattern], opsets: range | None, rule: str)
         check_together(name, [guard for use in places for guard in use.guards])
 
 
-def _obstacle(call: Call, opsets: range) -> str | None:
+def _call_mismatch(call: Call, opsets: range) -> str | None:
     """Why no node in these opsets fits the call, said of the newest. Runtimes may know more operators."""
     if call.op in DECLARED and call.op.domain != tf.DOMAIN:
-        return _declared_obstacle(call, DECLARED[call.op])
+        return _declaration_mismatch(call, DECLARED[call.op])
     reason, until = None, opsets.stop
     for schema in reversed(versions(call.op)):
         if max(schema.since_version, opsets.start) < until:
-            if (found := _operand_obstacle(call, schema) or _attribute_obstacle(call, schema)) is None:
+            if (found := _operand_mismatch(call, schema) or _attribute_mismatch(call, schema)) is None:
                 return None
             reason, until = reason or f"{call.op} {found}", schema.since_version
     return reason
 
 
-def _declared_obstacle(call: Call, declaration: Declaration) -> str | None:
+def _declaration_mismatch(call: Call, declaration: Declaration) -> str | None:
     kinds = {parameter.kind for parameter in declaration.parameters}
     needed = sum(not _may_be_omitted(operand) for operand in call.operands)
     if needed > len(declaration.operands) and Parameter.VAR_POSITIONAL not in kinds:
@@ -107,7 +107,7 @@ def _declared_obstacle(call: Call, declaration: Declaration) -> str | None:
     return None
 
 
-def _operand_obstacle(call: Call, schema: OpSchema) -> str | None:
+def _operand_mismatch(call: Call, schema: OpSchema) -> str | None:
     operands, starred = call.operands, any(isinstance(x, Each) for x in call.operands)
     needed = max((i + 1 for i, x in enumerate(operands) if not _may_be_omitted(x)), default=0) - starred
     if needed > schema.max_input or (not starred and len(operands) < schema.min_input):
@@ -125,7 +125,7 @@ def _may_be_omitted(pattern: Pattern) -> bool:
     return isinstance(pattern, Omittable | Each) or (isinstance(pattern, Literal) and pattern.value is None)
 
 
-def _attribute_obstacle(call: Call, schema: OpSchema) -> str | None:
+def _attribute_mismatch(call: Call, schema: OpSchema) -> str | None:
     known = schema.attributes
     for name, expected in call.attributes.items():
         if expected is None or isinstance(expected, Capture):
@@ -154,7 +154,7 @@ def _uses(pattern: Pattern, guards: tuple[Guard, ...] = ()) -> list[_Use]:
     if isinstance(pattern, Each):
         return [_Use(name, "a list") for name in pattern.captures]
     if isinstance(pattern, Quantizer):
-        return [*_uses(pattern.operand), _Use(pattern.grid.name, "a grid")]
+        return [*_uses(pattern.operand), _Use(pattern.qparams.name, "a grid")]
     if isinstance(pattern, Call):
         return [use for operand in pattern.operands for use in _uses(operand)]
     if isinstance(pattern, Guarded):

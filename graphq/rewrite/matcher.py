@@ -45,7 +45,7 @@ OTHER_OPERATOR = ", not from "
 
 Operands = Sequence[Value | None]
 
-_MOST_OPERANDS_PERMUTED = 4
+_MAX_OPERANDS_PERMUTED = 4
 _PERMUTATION = (Op("", "Transpose"), "perm")
 """Its default depends on the operand, so the schema cannot give it."""
 
@@ -129,10 +129,10 @@ class Matcher:
 
     def _quantizer(self, pattern: Quantizer, node: Node, match: Match) -> Iterator[Match]:
         for found in self.value(pattern.operand, node.optional_input(0), match):
-            if (grid := qparams_of(node)) is None:
+            if (qparams := qparams_of(node)) is None:
                 self.fail(found, "{!r} has no constant integer grid", node)
                 return
-            yield from self._bind(pattern.grid.name, grid, found)
+            yield from self._bind(pattern.qparams.name, qparams, found)
 
     def _call(self, pattern: Call, node: Node, match: Match) -> Iterable[Match]:
         if node.attrs or pattern.attributes or pattern.other_attributes:
@@ -252,6 +252,6 @@ def _orders(node: Node) -> Iterable[Operands]:
     inputs = node.inputs
     if not has_trait(node.op, Trait.COMMUTATIVE):
         return (inputs,)
-    if len(inputs) <= _MOST_OPERANDS_PERMUTED:
+    if len(inputs) <= _MAX_OPERANDS_PERMUTED:
         return dict.fromkeys(itertools.permutations(inputs))
     return (inputs[start:] + inputs[:start] for start in range(len(inputs)))

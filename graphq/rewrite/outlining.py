@@ -24,13 +24,13 @@ def extract(
     graph = Graph(Context({}, outer.infer, find_fault=outer.find_fault), name)
     inside = set(nodes)
     read = dict.fromkeys(x for node in nodes for x in node.dependencies if x.producer not in inside)
-    twins = {value: graph.declare(clone_value(value, graph)) for value in read}
+    value_map = {value: graph.declare(clone_value(value, graph)) for value in read}
     operands = [value for value in read if value.const is None or not embeds(value)]
-    graph.inputs = tuple(twins[value] for value in operands)
+    graph.inputs = tuple(value_map[value] for value in operands)
     for value in graph.inputs:
         value.const = None
-    clone_nodes(nodes, graph, twins)
-    graph.return_values([twins[value] for value in results], [Port(value.name) for value in results])
+    clone_nodes(nodes, graph, value_map)
+    graph.return_values([value_map[value] for value in results], [Port(value.name) for value in results])
     domains = {"", *(node.op.domain for node in graph.all_nodes())}
     graph.context.opsets.update({name: version for name, version in outer.opsets.items() if name in domains})
     return graph, operands

@@ -182,14 +182,14 @@ class Quantizer(Pattern):
 
     op: Op
     operand: Pattern
-    grid: Capture
+    qparams: Capture
 
     @property
     def parts(self) -> tuple[Pattern, ...]:
-        return self.operand, self.grid
+        return self.operand, self.qparams
 
     def __str__(self) -> str:
-        return f"{'Q' if self.op == QUANTIZE else 'DQ'}({self.operand}, {self.grid})"
+        return f"{'Q' if self.op == QUANTIZE else 'DQ'}({self.operand}, {self.qparams})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -338,17 +338,17 @@ class _Captures:
 v = _Captures()
 
 
-def Q(value: Operand, grid: Capture) -> Pattern:
+def Q(value: Operand, qparams: Capture) -> Pattern:
     """A QuantizeLinear with a constant integer grid, which is captured as a `QParams`."""
-    return _quantizer(QUANTIZE, value, grid)
+    return _quantizer(QUANTIZE, value, qparams)
 
 
-def DQ(codes: Operand, grid: Capture) -> Pattern:
+def DQ(quantized: Operand, qparams: Capture) -> Pattern:
     """A DequantizeLinear with a constant integer grid, which is captured as a `QParams`."""
-    return _quantizer(DEQUANTIZE, codes, grid)
+    return _quantizer(DEQUANTIZE, quantized, qparams)
 
 
-def _quantizer(kind: Op, operand: Operand, grid: Capture) -> Pattern:
-    if not isinstance(grid, Capture):
-        raise InputError(f"Q and DQ capture a whole grid, as in Q(v.x, v.grid); {grid} is no bare capture")
-    return Quantizer(kind, as_pattern(operand), grid)
+def _quantizer(kind: Op, operand: Operand, qparams: Capture) -> Pattern:
+    if not isinstance(qparams, Capture):
+        raise InputError(f"Q and DQ capture a whole grid, as in Q(v.x, v.grid); {qparams} is no bare capture")
+    return Quantizer(kind, as_pattern(operand), qparams)

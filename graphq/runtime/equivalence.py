@@ -17,13 +17,13 @@ from graphq.ir.types import is_float
 from graphq.numerics import NOTHING, Assumptions, Tolerance
 from graphq.runtime.declared import open_declared
 from graphq.runtime.hard_sizes import may_broadcast
-from graphq.runtime.judge import Judge, tensors_of
+from graphq.runtime.output_checker import OutputChecker, tensors_of
 from graphq.runtime.quirks import has_halves, overflows_the_reference, rounding_every_half
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
 
 __all__ = ["Baseline", "Mismatch", "tensors_of"]
 
-_LARGEST_MODEL_FOR_A_SECOND_OPINION = 1 << 22
+_MAX_SIZE_FOR_REFERENCE_RUN = 1 << 22
 _LACKS_SUPPORT = re.compile("implement|support", re.IGNORECASE)
 _INTEGER_KERNEL = re.compile("Integer|QLinear")
 _PRODUCT = re.compile("Conv|Gemm|MatMul")
@@ -117,10 +117,10 @@ class Baseline:
             runs = [run for run in self._runs if not (run.hard and overflows_the_reference(other))]
             if self._reference_may_help(refusal) and not runs:
                 return None
-            if self._reference_may_help(refusal) and (twin := self._reference_twin(runs)):
-                return twin.mismatch(other, keeps, inner_steps=inner_steps, assumes=assumes)
+            if self._reference_may_help(refusal) and (reference := self._reference_baseline(runs)):
+                return reference.mismatch(other, keeps, inner_steps=inner_steps, assumes=assumes)
             return Mismatch(str(refusal), first)
-        judge, accepted = Judge(self.model, other, keeps, assumes, inner_steps), []
+        checker, accepted = OutputChecker(self.model, other, keeps, assumes, inner_steps), []
         for run in self._runs:
             if run.hard and not _is_assumed(self.model, run.feed, assumes):
                 with contextlib.suppress(CannotRun):
@@ -129,15 +129,17 @@ class Baseline:
             try:
                 outputs = session.run(run.feed)
             except CannotRun as refusal:
-                reason = None if judge.is_outside_the_claim(run.feed, run.hard) else str(refusal)
+                reason = None if checker.is_outside_the_claim(run.feed, run.hard) else str(refusal)
                 doubtful = self._reference_may_help(refusal) or _has_empty_input(run.feed)
             else:
                 accepted.append(run._replace(outputs=outputs))
-                reason = judge.fault(run.feed, run.outputs, outputs, run.hard)
+                reason = checker.fault(run.feed, run.outputs, outputs, run.hard)
                 doubtful = reason is not None and self._may_be_the_runtimes_doing(other, run, outputs)
             if reason is not None:
-                twin = self._reference_twin([run]) if doubtful else None
-                if twin is None or twin.mismatch(other, keeps, inner_steps=inner_steps, assumes=assumes):
+                reference = self._reference_baseline([run]) if doubtful else None
+                if reference is None or reference.mismatch(
+                    other, keeps, inner_steps=inner_steps, assumes=assumes
+                ):
                     return Mismatch(reason, run.feed, run.hard, self._by_reference)
         self._accepted = other, accepted
         return None
@@ -176,15 +178,15 @@ class Baseline:
         is_runtimes = self.model.format == "onnx" and not self._by_reference
         return is_runtimes and bool(_LACKS_SUPPORT.search(str(refusal)))
 
-    def _reference_twin(self, runs: list[_Run]) -> Baseline | None:
+    def _reference_baseline(self, runs: list[_Run]) -> Baseline | None:
         if self._by_reference or self.model.format != "onnx":
             return None
         feeds, hard = ([run.feed for run in runs if run.hard == kind] for kind in (False, True))
         try:
-            twin = Baseline(self.model, feeds, hard, by_reference=True)
+            reference = Baseline(self.model, feeds, hard, by_reference=True)
         except CannotRun:
             return None
-        return twin if twin._runs else None
+        return reference if reference._runs else None
 
     def _may_be_the_runtimes_doing(self, other: Model, run: _Run, outputs: dict[str, Array]) -> bool:
         """ONNX Runtime orders a product's sum by its shape, and can saturate one.
@@ -193,7 +195,7 @@ class Baseline:
         and the reference is no judge of float16, in which it computes the steps inside an operator too.
         """
         names = {node.op.name for model in (self.model, other) for node in model.graph.all_nodes()}
-        if self.model.weight_bytes > _LARGEST_MODEL_FOR_A_SECOND_OPINION:
+        if self.model.weight_bytes > _MAX_SIZE_FOR_REFERENCE_RUN:
             return False
         if self._saturation_counts and any(map(_INTEGER_KERNEL.search, names)):
             return False
@@ -221,5 +223,5 @@ def _are_finite(arrays: Iterable[Array]) -> bool:
 
 
 def _interface_fault(model: Model, other: Model) -> str | None:
-    wanted, got = ([port.name for port in each.graph.ports] for each in (model, other))
-    return None if wanted == got else f"the outputs are {got}, not {wanted}"
+    expected, actual = ([port.name for port in each.graph.ports] for each in (model, other))
+    return None if expected == actual else f"the outputs are {actual}, not {expected}"

@@ -37,8 +37,8 @@ _DEFERRED = (
 )
 """These cannot fail once their result's type is known, so on a weight they can wait until it is written."""
 
-_LARGEST_COMPUTED_AT_ONCE = 1 << 14
-_MOST_DEFERRED_STEPS = 8
+_MAX_SIZE_COMPUTED_AT_ONCE = 1 << 14
+_MAX_DEFERRED_STEPS = 8
 
 
 class _Derived(LazyTensor):
@@ -56,7 +56,7 @@ def derive(
             return np.asarray(compute(*(source.numpy() for source in sources)), dtype).reshape(shape)
 
     steps = 1 + sum(source.steps for source in sources if isinstance(source, _Derived))
-    if math.prod(shape) <= _LARGEST_COMPUTED_AT_ONCE or steps > _MOST_DEFERRED_STEPS:
+    if math.prod(shape) <= _MAX_SIZE_COMPUTED_AT_ONCE or steps > _MAX_DEFERRED_STEPS:
         return Tensor(produce())
     tensor = _Derived(dtype, shape, produce)
     tensor.steps = steps

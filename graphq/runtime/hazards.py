@@ -10,7 +10,7 @@ import onnx
 from graphq.dialects import Trait, has_trait
 from graphq.ir import Array, Model, Node, Port
 from graphq.ir.types import is_float
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.runtime.declared import open_declared
 from graphq.runtime.quirks import rounding_every_half
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
@@ -107,7 +107,7 @@ def _hazards(node: Node, operands: Sequence[Array], result: Array) -> Hazard:
     ):
         return Hazard(0)
     read = operands[:1] if node.op.name == "CastLike" else operands
-    real, (least, greatest) = exact(*(x.astype(float) for x in read)), code_range(result.dtype)
+    real, (least, greatest) = exact(*(x.astype(float) for x in read)), integer_range(result.dtype)
     if ((real > least - 1) & (real < greatest + 1)).all():
         return Hazard(0)
     return Hazard.UNDEFINED if floats else Hazard.WRAP_AROUND

@@ -7,7 +7,7 @@ import numpy as np
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.masks import is_mask
 from graphq.ir import Array, Dim, Model, Value
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.runtime.base import CannotRun, Feed
 
 _SIZES_BY_AXIS = ((2, 7, 5, 3), (1, 12, 4, 6), (3, 4, 9, 2))
@@ -85,7 +85,7 @@ def _contents(value: Value, shape: tuple[int, ...], random: np.random.Generator)
         return random.random(shape) < 0.5
     if "int" not in dtype.name:
         return random.standard_normal(shape).astype(dtype)
-    least, greatest = code_range(dtype)
+    least, greatest = integer_range(dtype)
     if rows := rows_indexed_by(value):
         least, greatest = 0, min(rows - 1, greatest)
     elif dtype.itemsize > 2:  # a count, a length or a flag, for which only small values are safe

@@ -17,7 +17,7 @@ from graphq.dialects.masks import is_mask
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
 from graphq.ir import Array, Model, Node, Op, Type, Value
 from graphq.ir.types import is_float
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.runtime.session import CannotRun, Feed, Session, open_session
 
 _TRIALS = 24
@@ -99,11 +99,11 @@ class NoisyModel:
             return None
 
     def _add_steps(self, node: Node, steps: float) -> None:
-        grid = qparams_of(node) if node.op in (QUANTIZE, DEQUANTIZE) else None
-        if grid is not None and code_range(grid.dtype)[1] < 1 << 16 and node.input(0).const is None:
+        qparams = qparams_of(node) if node.op in (QUANTIZE, DEQUANTIZE) else None
+        if qparams is not None and integer_range(qparams.dtype)[1] < 1 << 16 and node.input(0).const is None:
             real = node.input(0) if node.op == QUANTIZE else node.output
             if is_float(real.dtype):
-                self._disturb(real, "Add", 0, steps * float(np.abs(grid.scale).max()))
+                self._disturb(real, "Add", 0, steps * float(np.abs(qparams.scale).max()))
 
     def _disturb(self, value: Value, operation: str, centre: float, size: float) -> None:
         shape = value.shape or ()

@@ -24,7 +24,7 @@ _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 _UNDECLARED = "; declare that operator with graphq.operators, in a plug-in or a --rules file"
 
-_LARGEST_MODEL_PASSED_IN_MEMORY = 16 << 20
+_MAX_BYTES_PASSED_IN_MEMORY = 16 << 20
 """Bytes cost three copies of the weights; from a side file the runtime maps them instead."""
 
 
@@ -113,7 +113,7 @@ def _options(optimize: bool, threads: int) -> Any:
 
 @contextmanager
 def _staged(model: Model) -> Iterator[bytes | str]:
-    if model.weight_bytes <= _LARGEST_MODEL_PASSED_IN_MEMORY:
+    if model.weight_bytes <= _MAX_BYTES_PASSED_IN_MEMORY:
         yield to_bytes(model)
         return
     with tempfile.TemporaryDirectory(prefix="graphq-", ignore_cleanup_errors=True) as folder:

@@ -91,20 +91,20 @@ def _node_needs(node: Node) -> Iterator[tuple[int, str]]:
         yield _LATE_KERNELS[name][1], f"{name} in opset {opset}"
     if node.is_op("Cast", "DequantizeLinear") and _is_4_bit(_origin(node.input(0))):
         yield (_WITH_4_BIT_CASTS, "a 4-bit table") if name == "Cast" else (_WITH_4_BIT_TYPES, "4-bit weights")
-    if node.is_op("Gemm", "MatMul") and (codes := _weight_only_codes(node)) is not None:
-        if not _is_4_bit(codes):
+    if node.is_op("Gemm", "MatMul") and (quantized := _weight_only_integers(node)) is not None:
+        if not _is_4_bit(quantized):
             yield _WITH_ALL_WEIGHT_ONLY_KERNELS, "a fast product with 8-bit weights"
         elif name == "Gemm":
             yield _WITH_ALL_WEIGHT_ONLY_KERNELS, "a fast Gemm with 4-bit weights"
 
 
-def _weight_only_codes(product: Node) -> Value | None:
+def _weight_only_integers(product: Node) -> Value | None:
     """The stored codes of a product that dequantizes its weight, and whose other operand is a float."""
     activations, weight = (_origin(product.input(index)).made_by("DequantizeLinear") for index in (0, 1))
     if weight is None or activations is not None:
         return None
-    codes = _origin(weight.input(0))
-    return None if codes.const is None else codes
+    quantized = _origin(weight.input(0))
+    return None if quantized.const is None else quantized
 
 
 def _origin(value: Value) -> Value:

@@ -50,17 +50,17 @@ class Segment:
 
     def _model(self, kinds: Sequence[_Kind]) -> Model:
         graph = Graph(Context(dict(self._context.opsets), self._context.infer), "segment")
-        twins = {
+        value_map = {
             value: _add_input(graph, f"input{index}", value, kind)
             for index, (value, kind) in enumerate(zip(self.inputs, kinds, strict=True))
         }
         for value in dict.fromkeys(value for node in self.nodes for value in node.dependencies):
             if value.const is not None:
-                twins[value] = graph.constant(value.const, value.name)
-        clone_nodes(self.nodes, graph, twins)
+                value_map[value] = graph.constant(value.const, value.name)
+        clone_nodes(self.nodes, graph, value_map)
         # The runtime infers the outputs' types, which it can do for its own operators too.
         ports = [Port(f"output{index}", source=onnx.ValueInfoProto()) for index in range(len(self.outputs))]
-        graph.return_values([twins[value] for value in self.outputs], ports)
+        graph.return_values([value_map[value] for value in self.outputs], ports)
         return Model(graph, functions=self._functions)
 
 

@@ -145,21 +145,21 @@ def _loop_beside(scan: Node, taps: _Taps) -> tuple[Node, _Taps]:
     body = Graph(graph.context, original.name)
     step = body.add_input(graph.context.fresh_name("step"), Type(np.dtype(np.int64), ()))
     running = body.add_input(graph.context.fresh_name("running"), Type(np.dtype(bool), ()))
-    twins = {x: body.declare(clone_value(x, body)) for x in original.constants}
-    twins |= {x: body.add_input(x.name, x.declared) for x in original.inputs[:states]}
+    value_map = {x: body.declare(clone_value(x, body)) for x in original.constants}
+    value_map |= {x: body.add_input(x.name, x.declared) for x in original.inputs[:states]}
     count_copy = body.add_input(graph.context.fresh_name("length"), Type(np.dtype(np.int64), ()))
     step_from_end = _add(body, "Sub", _add(body, "Sub", length, step), body.constant(np.int64(1)))
     for index, element in enumerate(original.inputs[states:]):
         at = step_from_end if backwards[index] else step
-        twins[element] = _add(body, "Gather", scan.input(states + index), at, axis=axes[index])
-    clone_nodes(original.nodes, body, twins)
+        value_map[element] = _add(body, "Gather", scan.input(states + index), at, axis=axes[index])
+    clone_nodes(original.nodes, body, value_map)
     carried = (running, *original.outputs[:states], count_copy)  # a Loop must have a result
-    results = [_add(body, "Identity", twins.get(x, x)) for x in carried]
+    results = [_add(body, "Identity", value_map.get(x, x)) for x in carried]
     body.set_outputs(results, map(_untyped_port, results))
 
     operands = [length, graph.constant(np.True_), *scan.inputs[:states], length]
     loop = graph.add(Op("", "Loop"), operands, {"body": body}, outputs=states + 1)
-    return loop, {name: twins[flat] for name, flat in taps.items()}
+    return loop, {name: value_map[flat] for name, flat in taps.items()}
 
 
 def _add(graph: Graph, op: str, *inputs: Value, **attrs: Any) -> Value:

@@ -41,8 +41,8 @@ def new_fault(before: Model, after: Model) -> str | None:
     for check in (checker_fault, inference_fault):
         if (fault := check(proto)) and not check(outline(before)):
             return f"invalid graph: {fault}"
-    is_unjudged = any(x.origin and x.op.domain == _RUNTIME_DOMAIN for x in after.graph.all_nodes())
-    if is_unjudged and (fault := _runtime_fault(after)) and not _runtime_fault(before):
+    needs_runtime_check = any(x.origin and x.op.domain == _RUNTIME_DOMAIN for x in after.graph.all_nodes())
+    if needs_runtime_check and (fault := _runtime_fault(after)) and not _runtime_fault(before):
         return f"invalid graph: {fault}"
     return None
 

@@ -29,7 +29,7 @@ from graphq.runtime.validity import new_fault
 __all__ = ["Verify"]
 
 _GENERATED_FEEDS = 3
-_MOST_OUTPUT_BYTES = 256 << 20
+_MAX_OUTPUT_BYTES = 256 << 20
 """The outputs on every sample are held from one pass to the next."""
 
 _measure = partial(Baseline, saturation_counts=True)
@@ -93,8 +93,8 @@ class Verify(Observer):
             return
         try:
             baseline = self._baseline(before)
-        except CannotRun as obstacle:
-            self._note(f"not checked: {obstacle}")
+        except CannotRun as reason:
+            self._note(f"not checked: {reason}")
             return
         after = model.copy()
         if assumes.is_bounded:  # the range of a value inside the model cannot be told from the inputs
@@ -130,7 +130,7 @@ class Verify(Observer):
         except InputError:  # a pass has changed the model's inputs
             return None
         [outputs] = _measure(model, samples[:1]).outputs
-        room = max(_MOST_OUTPUT_BYTES // max(sum(x.nbytes for x in tensors_of(outputs)), 1), 1)
+        room = max(_MAX_OUTPUT_BYTES // max(sum(x.nbytes for x in tensors_of(outputs)), 1), 1)
         if room < len(samples):
             self._note(f"not checked: all but {room} of the {len(samples)} samples, whose outputs are large")
         chosen = np.linspace(0, len(samples) - 1, min(room, len(samples))).astype(int)

@@ -20,7 +20,7 @@ from graphq.schemes.survey import Survey
 _FIRST_OPSET_WITH_NUMERIC_CAST = 6
 _WIDE_FLOATS = (np.float32, np.float64)
 _NEVER_CONVERTED = ("Bernoulli", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear")
-_SMALLEST_LARGE_CONSTANT = 1024
+_MIN_LARGE_CONSTANT_SIZE = 1024
 """From this size on, a constant is stored as float16 even if its readers compute in float32."""
 
 
@@ -82,7 +82,7 @@ def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: C
         | {value for node in spared for value in node.inputs if value}
         | set(filter(weights.get, weights))
     )
-    large = (x for x in model.graph.all_values() if x.const and x.const.size >= _SMALLEST_LARGE_CONSTANT)
+    large = (x for x in model.graph.all_values() if x.const and x.const.size >= _MIN_LARGE_CONSTANT_SIZE)
     constants = dict.fromkeys([*weights, *large])
     nodes = (node for node in model.graph.all_nodes() if node not in spared)
     sites = [_site(node) for node in nodes if wide.isdisjoint((*node.inputs, *node.outputs))]

@@ -25,7 +25,7 @@ from graphq.schemes.rounding import QuantizedWeight, bias_correction, round_weig
 from graphq.schemes.survey import Site, Survey, input_shape
 from graphq.schemes.transforms import operator_widths, shift_of_bias
 
-_LARGEST_BIAS = 2**30
+_MAX_BIAS = 2**30
 """Half of int32's range, which leaves the other half for the sum of products."""
 
 _USUAL_ERROR = 10 ** (-36 / 10)
@@ -35,7 +35,7 @@ _CORRECTION_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class _Menu:
+class _InputOptions:
     site: Site
     options: Sequence[Option]
 
@@ -50,17 +50,17 @@ class IntegerScheme(Scheme):
         """The transforms worth trying, each with its local error."""
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
-        menus = []
+        offers = []
         for site in survey.sites:
             options = _skip_reason(site, survey.context) or self.site_options(site, survey)
             if isinstance(options, Reason):
                 yield options
             if isinstance(options, Reason) or not options:
                 return
-            menus.append(_Menu(site, sorted(options, key=lambda x: -x.noise)))
+            offers.append(_InputOptions(site, sorted(options, key=lambda x: -x.noise)))
         # Where one weight serves several inputs, these get more accurate together.
-        for rank in range(max((len(menu.options) for menu in menus), default=0)):
-            chosen = {menu.site: menu.options[min(rank, len(menu.options) - 1)] for menu in menus}
+        for rank in range(max((len(offer.options) for offer in offers), default=0)):
+            chosen = {offer.site: offer.options[min(rank, len(offer.options) - 1)] for offer in offers}
             yield self.candidate(survey, chosen)
 
     def candidate(self, survey: Survey, chosen: Mapping[Site, Option]) -> Candidate:
@@ -256,5 +256,5 @@ def _with_room_for_bias(
         return qparams
     own, shift = layer.node.optional_input(layer.bias_index), shift_of_bias(layer, transform)
     bias = np.abs((0 if own is None else own.numpy()) + (0 if shift is None else shift))
-    finest = (bias.max() if qparams.per_tensor else bias.ravel()) / (float(reading.scale) * _LARGEST_BIAS)
+    finest = (bias.max() if qparams.per_tensor else bias.ravel()) / (float(reading.scale) * _MAX_BIAS)
     return replace(qparams, scale=np.asarray(np.maximum(qparams.scale, finest), np.float32))

@@ -17,12 +17,12 @@ _LARGEST = float(np.finfo(np.float16).max)
 _HEADROOM = 4
 """Other data may reach further than the samples did."""
 
-_SMALLEST_PEAK = 2.0**-14
+_MIN_PEAK = 2.0**-14
 """Below the least normal float16, digits are lost."""
 
 _MIN_SQNR = 45
 _GENERATED_FEEDS = 2
-_LARGEST_MODEL_RUN_UNASKED = 2 << 30
+_MAX_BYTES_RUN_UNASKED = 2 << 30
 
 _GROWING = ("CumSum", "Exp", "Pow", "Range", "ReduceProd", "ReduceSum", "ReduceSumSquare")
 _BOUNDED = (
@@ -48,9 +48,7 @@ def wide_values(model: Model, samples: Sequence[Feed] | None) -> set[Value]:
         for node in graph.nodes:
             if _is_suspect(node, suspects, measured=node.output in peaks if node.outputs else False):
                 suspects.update(node.outputs)
-    seen = (
-        value for value, peak in peaks.items() if peak * _HEADROOM > _LARGEST or 0 < peak < _SMALLEST_PEAK
-    )
+    seen = (value for value, peak in peaks.items() if peak * _HEADROOM > _LARGEST or 0 < peak < _MIN_PEAK)
     return suspects.union(seen)
 
 
@@ -78,7 +76,7 @@ def _is_suspect(node: Node, suspects: set[Value], measured: bool) -> bool:
 
 
 def _peaks_without_samples(model: Model) -> dict[Value, float]:
-    if model.weight_bytes > _LARGEST_MODEL_RUN_UNASKED:
+    if model.weight_bytes > _MAX_BYTES_RUN_UNASKED:
         return {}
     try:
         # A large weight may mean a small feature, or else a large result.

@@ -14,7 +14,7 @@ from graphq.files import naming
 from graphq.formats.samples.arrays import Spool
 from graphq.ir import Array, LazyTensor, Tensor
 from graphq.layers import Conv, Layer, WeightView
-from graphq.numerics import QParams, code_range
+from graphq.numerics import QParams, integer_range
 from graphq.numerics.saturation import safe_magnitudes, without_saturation
 from graphq.protos.recipe_pb2 import Weights
 
@@ -101,7 +101,7 @@ def round_weight(
 
     def safe(values: Array) -> Array:
         if wanted.symmetric and qparams.dtype.kind == "i":
-            values = np.maximum(values, -code_range(qparams.dtype)[1])  # TensorRT, for one, has no -128
+            values = np.maximum(values, -integer_range(qparams.dtype)[1])  # TensorRT, for one, has no -128
         return without_saturation(values, layer.pair_axis) if saturates else values
 
     pinned = wanted.rounding if wanted.HasField("rounding") else None

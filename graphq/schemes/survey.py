@@ -17,7 +17,7 @@ from graphq.protos.recipe_pb2 import Override
 from graphq.schemes.base import Context, Group, Probe
 
 _SEARCHED_ROWS = 768
-_JUDGED_CHANNELS = 128
+_SAMPLED_CHANNELS = 128
 _ASSUMED_POSITIONS = 128
 """Along the dynamic axes of a value that no sample has shown."""
 
@@ -119,7 +119,7 @@ class Survey:
         found = []
         for stored, layer in self.group.weights.items():
             view = next(view for view in layer.weights if view.stored is stored)
-            channels = np.arange(0, view.channels, -(-view.channels // _JUDGED_CHANNELS))
+            channels = np.arange(0, view.channels, -(-view.channels // _SAMPLED_CHANNELS))
             matrix = np.moveaxis(view.numpy(), view.channel_axis, 0)[channels].reshape(len(channels), -1).T
             variance = np.ones((1, 1))
             if (seen := rows.get(layer)) is not None:

@@ -29,16 +29,16 @@ def join(
     graph = model.graph
     feeds = _connections(model, tail, connections)
     inputs, outputs = {value.name: value for value in graph.inputs}, graph.outputs_by_name()
-    twins = {x: inputs[x.name] for x in tail.graph.inputs if x.name in inputs}
-    twins |= {formal: outputs[name] for formal, name in feeds.items()}
-    _align_shapes(model, tail, twins)
+    value_map = {x: inputs[x.name] for x in tail.graph.inputs if x.name in inputs}
+    value_map |= {formal: outputs[name] for formal, name in feeds.items()}
+    _align_shapes(model, tail, value_map)
     kept = [
         (x, port)
         for x, port in zip(graph.outputs, graph.ports, strict=True)
         if port.name not in feeds.values()
     ]
-    _graft(model, tail, twins)
-    added = [(twins[x], port) for x, port in zip(tail.graph.outputs, tail.graph.ports, strict=True)]
+    _graft(model, tail, value_map)
+    added = [(value_map[x], port) for x, port in zip(tail.graph.outputs, tail.graph.ports, strict=True)]
     _return(model, [*kept, *added])
     _merge_headers(model, tail)
     return model
@@ -94,17 +94,17 @@ def _uses(model: Model, domain: str) -> bool:
     return any(node.op.domain == domain for node in model.graph.all_nodes())
 
 
-def _align_shapes(model: Model, tail: Model, twins: Mapping[Value, Value]) -> None:
+def _align_shapes(model: Model, tail: Model, value_map: Mapping[Value, Value]) -> None:
     """The second model's symbols become the sizes that feed them. A namesake by chance is renamed.
 
     Where the second takes only one size, the first model's symbol becomes that size.
     """
-    pairs = _meeting_sizes(model, twins)
+    pairs = _meeting_sizes(model, value_map)
     if fixed := {fed: size for size, fed in pairs if isinstance(size, int) and isinstance(fed, str)}:
         SetShapes(dims=fixed).apply(model)
     ours, theirs = interface_symbols(model), interface_symbols(tail)
     dims: dict[str, Dim] = {}
-    for symbol, dim in _meeting_sizes(model, twins):
+    for symbol, dim in _meeting_sizes(model, value_map):
         if isinstance(symbol, str) and dims.get(symbol) is None:
             dims[symbol] = dim
     fresh_name = Context(names=dict.fromkeys(ours | theirs, 0)).fresh_name
@@ -112,13 +112,13 @@ def _align_shapes(model: Model, tail: Model, twins: Mapping[Value, Value]) -> No
         name: dims.get(name) or (fresh_name(name) if name in ours else name) for name in sorted(theirs)
     }
     SetShapes(dims=changes).apply(tail)
-    _meeting_sizes(model, twins)  # one symbol may have been fed two sizes
+    _meeting_sizes(model, value_map)  # one symbol may have been fed two sizes
 
 
-def _meeting_sizes(model: Model, twins: Mapping[Value, Value]) -> list[tuple[Dim, Dim]]:
+def _meeting_sizes(model: Model, value_map: Mapping[Value, Value]) -> list[tuple[Dim, Dim]]:
     """Each size of the second model's connected inputs, with the one that feeds it. They must agree."""
     ours, pairs = interface_symbols(model), list[tuple[Dim, Dim]]()
-    for formal, actual in twins.items():
+    for formal, actual in value_map.items():
         given = Type(actual.dtype, public_shape(actual.shape, ours))
         if formal.declared.conflicts_with(given):
             raise InputError(
@@ -128,16 +128,16 @@ def _meeting_sizes(model: Model, twins: Mapping[Value, Value]) -> list[tuple[Dim
     return pairs
 
 
-def _graft(model: Model, tail: Model, twins: dict[Value, Value]) -> None:
+def _graft(model: Model, tail: Model, value_map: dict[Value, Value]) -> None:
     """Copy the second model's graph into the first's. Where names clash, its inner values give way."""
     graph = model.graph
     for value in tail.graph.leaves:
-        if value not in twins:
+        if value not in value_map:
             if value.const is None and value not in tail.graph.inputs:
                 raise InputError(f"the sparse initializer {value.name!r} cannot move to another model")
-            twins[value] = graph.declare(clone_value(value, graph))
-            graph.inputs += (twins[value],) if value.const is None else ()
-    clone_nodes(tail.graph.nodes, graph, twins)
+            value_map[value] = graph.declare(clone_value(value, graph))
+            graph.inputs += (value_map[value],) if value.const is None else ()
+    clone_nodes(tail.graph.nodes, graph, value_map)
     names: set[str] = set()
     for node in graph.all_nodes():
         node.name = graph.context.fresh_name(node.name) if node.name and node.name in names else node.name

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphq.ir import Array
-from graphq.numerics import Assumptions, code_range
+from graphq.numerics import Assumptions, integer_range
 from graphq.numerics.edges import Edge, edge_values
 from graphq.testing.choices import Chooser
 from graphq.testing.focus import MIXED
@@ -18,7 +18,7 @@ _RARER = (math.sqrt(2), math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715, 1 / 6,
 _JUST_OFF = 4e-6
 """Within `np.allclose`, but not equal in float32."""
 
-_SMALLEST_HALF = 2.0**-6
+_MIN_HALF = 2.0**-6
 """Products and reciprocals of a few such constants stay normal float16 numbers."""
 
 
@@ -34,7 +34,7 @@ class Domain(NamedTuple):
             return np.asarray(numbers > 0)
         low, high = self.low, self.high
         if dtype.kind in "iu":
-            least, greatest = code_range(dtype)
+            least, greatest = integer_range(dtype)
             numbers, low, high = np.rint(numbers), max(low, least), min(high, greatest)
         numbers = np.clip(np.abs(numbers) if low >= 0 else numbers, low, high)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -76,7 +76,7 @@ def draw_constant(
     else:
         numbers = _varied(np.random.default_rng(choices.seed()), dtype, shape, plain=style == "plain")
     if dtype == np.float16:
-        numbers = np.where(numbers, np.copysign(np.maximum(np.abs(numbers), _SMALLEST_HALF), numbers), 0)
+        numbers = np.where(numbers, np.copysign(np.maximum(np.abs(numbers), _MIN_HALF), numbers), 0)
     return domain.fit(numbers, dtype)
 
 
@@ -128,7 +128,7 @@ def satisfying(
 
 def _varied(random: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...], plain: bool) -> Array:
     if dtype.kind in "iu" and dtype.itemsize <= 2 and not plain:
-        return np.asarray(random.integers(*code_range(dtype), shape, endpoint=True), float)
+        return np.asarray(random.integers(*integer_range(dtype), shape, endpoint=True), float)
     if dtype.kind in "iu":
         return np.asarray(random.integers(-6, 7, shape), float)
     return np.asarray(random.integers(-8, 9, shape) / 2 if plain else random.normal(0, 1.5, shape))

@@ -8,7 +8,7 @@ import numpy as np
 from graphq.dialects.qdq import DEQUANTIZE, QUANTIZE, qparams_of
 from graphq.ir import Array, Model
 from graphq.ir.types import is_float
-from graphq.numerics import EXACT, Assumptions, Tolerance, code_range
+from graphq.numerics import EXACT, Assumptions, Tolerance, integer_range
 from graphq.runtime import Feed, hard_sizes
 from graphq.runtime.hard_values import hard_feeds
 from graphq.testing.contents import ANY
@@ -24,8 +24,8 @@ _OVERFLOW_EARLY = {
 _MODEST = 6
 """With those operators, a larger value can overflow in the original, so only a hard feed has one."""
 
-_LARGEST_LANDMARK = 1e4
-_LARGEST_CONSTANT_READ = 256
+_MAX_LANDMARK = 1e4
+_MAX_CONSTANT_SIZE_READ = 256
 
 _HARD_FEEDS = {True: 12, False: 64}
 """For a grown model, which is one of many, and for a given one."""
@@ -127,9 +127,9 @@ def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: li
         return np.asarray(random.choice(landmarks[random.integers(len(landmarks))], shape))
 
     if integral and like.itemsize <= 2 and style not in ("whole", "landmarks"):
-        least, greatest = code_range(like.dtype)
-        codes = np.asarray(random.integers(least, greatest, shape, endpoint=True), float)
-        return among(codes, codes, least, greatest) if style == "mixed" else codes
+        least, greatest = integer_range(like.dtype)
+        quantized = np.asarray(random.integers(least, greatest, shape, endpoint=True), float)
+        return among(quantized, quantized, least, greatest) if style == "mixed" else quantized
     normal = np.asarray(random.normal(0, 5 if integral else 2, shape))
     match style:
         case "whole":
@@ -154,23 +154,27 @@ def _numbers(random: np.random.Generator, style: str, like: Array, landmarks: li
 def _landmarks(model: Model, random: np.random.Generator) -> Iterator[Array]:
     """Groups of values at which the model's behaviour may change."""
     for node in model.graph.all_nodes():
-        if node.op in (QUANTIZE, DEQUANTIZE) and (grid := qparams_of(node)) and grid.dtype.itemsize <= 2:
-            least, greatest = code_range(grid.dtype)
-            entry = random.integers(grid.scale.size)
-            scale, zero_point = float(grid.scale.flat[entry]), float(grid.zero_point.flat[entry])
+        if (
+            node.op in (QUANTIZE, DEQUANTIZE)
+            and (qparams := qparams_of(node))
+            and qparams.dtype.itemsize <= 2
+        ):
+            least, greatest = integer_range(qparams.dtype)
+            entry = random.integers(qparams.scale.size)
+            scale, zero_point = float(qparams.scale.flat[entry]), float(qparams.zero_point.flat[entry])
             ties = np.append(random.integers(least, greatest, 8), zero_point + np.arange(-3, 3)) + 0.5
             ends = np.array([least - 40, least - 1, least, greatest, greatest + 1, greatest + 40])
-            for codes in (ties, ends, random.uniform(least, greatest, 16)):
-                yield np.clip((codes - zero_point) * scale, -6e4, 6e4)  # finite in float16 too
+            for quantized in (ties, ends, random.uniform(least, greatest, 16)):
+                yield np.clip((quantized - zero_point) * scale, -6e4, 6e4)  # finite in float16 too
             continue
         numbers = [x for x in node.attrs.values() if isinstance(x, float)]
         for value in node.inputs:
             if (
                 value
                 and value.const
-                and value.const.size <= _LARGEST_CONSTANT_READ
+                and value.const.size <= _MAX_CONSTANT_SIZE_READ
                 and not value.const.dtype.hasobject
             ):
                 numbers += value.numpy().astype(float).ravel().tolist()
-        usable = np.array([x for x in numbers if abs(x) <= _LARGEST_LANDMARK])
+        usable = np.array([x for x in numbers if abs(x) <= _MAX_LANDMARK])
         yield np.concatenate([usable, usable, 0 - usable])

@@ -25,8 +25,8 @@ _C = v._.constant()
 """In a motif, x and y are values that the graph already has."""
 
 
-def _snapped(value: Pattern, grid: str) -> Pattern:
-    return DQ(Q(value, getattr(v, grid)), getattr(v, grid))
+def _snapped(value: Pattern, qparams: str) -> Pattern:
+    return DQ(Q(value, getattr(v, qparams)), getattr(v, qparams))
 
 
 _CONV = op.Conv(v.x, _C, _C.optional(), **v._)
@@ -76,7 +76,7 @@ _TF = (
 )
 
 _OPSETS = (21, 21, 17, 13, 11)
-_MOST_MOTIFS = 6
+_MAX_MOTIFS = 6
 
 
 def random_models() -> st.SearchStrategy[Model]:
@@ -95,12 +95,12 @@ def random_example(format: str, favoured: Sequence[Pattern], hints: Hints, recor
     grower.favourite = FLOATS[0]
     motifs = [motif for motif in (_ONNX if is_onnx else _TF) if expressible(motif, grower.opset)]
     values: list[Operand] = []
-    for _ in range(choices.choose(range(1, _MOST_MOTIFS + 1))):
+    for _ in range(choices.choose(range(1, _MAX_MOTIFS + 1))):
         with contextlib.suppress(DeadEnd):
             if values and is_onnx and choices.chance(0.1):
                 values.append(_branch(grower, choices.choose(values), choices))
             elif values and choices.chance(0.1):
-                values.append(_twin(grower, choices.choose(values)))
+                values.append(_near_copy(grower, choices.choose(values)))
             else:
                 values.append(_attach(grower, choices.choose(motifs), values, choices))
     if usable := [pattern for pattern in favoured if expressible(pattern, grower.opset)]:
@@ -128,7 +128,7 @@ def _attach(grower: Grower, motif: Pattern, values: Sequence[Operand], choices: 
     return grower.grow(motif, Wish(grower.favourite), grower.fresh_place())
 
 
-def _twin(grower: Grower, result: Operand) -> Operand:
+def _near_copy(grower: Grower, result: Operand) -> Operand:
     node = result.value.producer
     if node is None or node.subgraphs:
         raise DeadEnd

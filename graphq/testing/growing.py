@@ -45,12 +45,12 @@ from graphq.testing.solving import Solution, Solver
 
 _RETRIES_A_NODE = 3
 _RETRIES_A_PATTERN = 12
-_LARGEST_TENSOR = 4096
+_MAX_TENSOR_SIZE = 4096
 _SIZES = (1, 2, 3, 2, 3, 4)
 _MAX_REPEATED_SIZE = 20
 
 _FAVOURITES = signatures.dtypes("float32 " * 7 + "float16 float64 int32 int64 int32")
-_GRID_OPERANDS = (v._.constant(), v._.constant().optional())
+_QPARAMS_OPERANDS = (v._.constant(), v._.constant().optional())
 
 
 class Grower:
@@ -67,7 +67,7 @@ class Grower:
         self.inputs: dict[Value, Domain | None] = {}
         """The leaves that will be fed: anything in a domain or, with None, what they hold now."""
         self.attributes: dict[str, list[Any]] = {}
-        self.grids: list[QParams] = []
+        self.used_qparams: list[QParams] = []
         self.lacking: dict[Node, str] = {}
         """Nodes without an attribute that the pattern captures, and that has no default."""
         self.solution = Solution()
@@ -75,7 +75,7 @@ class Grower:
         """How many results of a node the patterns pick from."""
         self.leaves = Leaves(self)
         self._named: dict[str, Named] = {}
-        self.largest = _LARGEST_TENSOR * max((record.focus.size or 0) // 64, 1)
+        self.largest = _MAX_TENSOR_SIZE * max((record.focus.size or 0) // 64, 1)
         self._places = itertools.count()
         self._focusing, self._focused_axes = Chooser(record, f"size {record.focus.size}"), 0
         named = (Op("" if model.format == "onnx" else "tf", word) for word in hints.words)
@@ -235,7 +235,7 @@ class Grower:
     def _node(self, pattern: Call | Quantizer, wish: Wish, place: str) -> Node:
         call = pattern
         if isinstance(call, Quantizer):
-            call = Call(call.op, (call.operand, *_GRID_OPERANDS), other_attributes=call.grid)
+            call = Call(call.op, (call.operand, *_QPARAMS_OPERANDS), other_attributes=call.qparams)
         site = Site(self, call, wish, place)
         try:
             generator_for(call.op)(site)
@@ -266,10 +266,12 @@ class Grower:
             known = signatures.schema_of(node.op, self.opset) is not None
             if (known and node.output.dtype is None) or self.graph is not self.model.graph:
                 raise DeadEnd
-            twins: dict[Value, Value] = {}
-            trial = Model(clone_graph(self.graph, self.graph.context.copy(), twins), self.model.format)
-            trial.graph.set_outputs([twins[x] for x in node.outputs], [Port(x.name) for x in node.outputs])
-            trial.graph.sweep(twins.values(), lambda _: True)
+            value_map: dict[Value, Value] = {}
+            trial = Model(clone_graph(self.graph, self.graph.context.copy(), value_map), self.model.format)
+            trial.graph.set_outputs(
+                [value_map[x] for x in node.outputs], [Port(x.name) for x in node.outputs]
+            )
+            trial.graph.sweep(value_map.values(), lambda _: True)
             try:
                 results = open_session(trial, optimize=False, threads=1).run({})
             except CannotRun:

@@ -16,9 +16,9 @@ from graphq.runtime.hard_sizes import sizes_around
 from graphq.testing.signatures import parts_of
 
 _MAX_ORDINARY = 1e6
-_DEEPEST_HELPER = 3
-_LONGEST_TABLE = 64
-_WIDEST_MARGIN = 0.01
+_MAX_CALL_DEPTH = 3
+_MAX_TABLE_LENGTH = 64
+_MAX_MARGIN = 0.01
 """A number up to this may be the margin of a test for closeness, so values just inside it are tried."""
 
 
@@ -52,10 +52,10 @@ def hints_of(rule: Rule) -> Hints:
 
 def hints_in(*sources: object) -> Hints:
     """From functions, their closures, and the constants and helpers of their own modules."""
-    found = [literal for source in sources for literal in _literals(source, None, _DEEPEST_HELPER)]
+    found = [literal for source in sources for literal in _literals(source, None, _MAX_CALL_DEPTH)]
     every = {x for x in found if isinstance(x, float) and math.isfinite(x)}
     numbers = {x for x in every if abs(x) < _MAX_ORDINARY}
-    margins = [x for x in numbers if 0 < x <= _WIDEST_MARGIN]
+    margins = [x for x in numbers if 0 < x <= _MAX_MARGIN]
     numbers |= {centre + 0.9 * max(margins) for centre in (0, 1, *numbers) if margins}
     words, lists = (sorted({x for x in found if isinstance(x, kind)}) for kind in (str, tuple))
     return Hints(tuple(sorted(numbers)), tuple(words), tuple(lists), tuple(sorted(every - numbers)))  # type: ignore[arg-type]
@@ -64,9 +64,9 @@ def hints_in(*sources: object) -> Hints:
 def _literals(source: Any, module: str | None, depth: int) -> Iterator[float | str | tuple[int, ...]]:
     if isinstance(source, int | float | str | np.integer | np.floating):
         yield source if isinstance(source, str) else float(source)
-    elif isinstance(source, np.ndarray) and source.size <= _LONGEST_TABLE:
+    elif isinstance(source, np.ndarray) and source.size <= _MAX_TABLE_LENGTH:
         yield from _literals(source.tolist(), module, depth)
-    elif isinstance(source, tuple | list | set | frozenset) and len(source) <= _LONGEST_TABLE:
+    elif isinstance(source, tuple | list | set | frozenset) and len(source) <= _MAX_TABLE_LENGTH:
         if isinstance(source, tuple | list) and source and all(type(x) is int for x in source):
             yield tuple(source)
         for item in source:

@@ -22,7 +22,7 @@ from graphq.testing.search import search
 from graphq.testing.site import GENERATORS, any_node
 from graphq.testing.trial import Failure, compare, crash
 
-_MAX_BLIND_DRAWS = 100
+_MAX_UNGUIDED_DRAWS = 100
 """Graphs that are tried, however small `count` is, before a pass is found never to fire."""
 
 
@@ -42,9 +42,9 @@ def check_pass(
     failure = failure or check.try_random("onnx", count)
     if not (failure or check.changed):
         failure = check.try_random("graphdef", count // 2)
-    if not (failure or check.changed) and 0 < count < _MAX_BLIND_DRAWS:
+    if not (failure or check.changed) and 0 < count < _MAX_UNGUIDED_DRAWS:
         for format in ("graphdef", "onnx"):
-            failure = failure or check.try_random(format, _MAX_BLIND_DRAWS, until_fired=True)
+            failure = failure or check.try_random(format, _MAX_UNGUIDED_DRAWS, until_fired=True)
     if failure:
         raise AssertionError(failure.report(f"pass {check.step.name} is wrong", "check_pass(step"))
     if check.refusal and not check.accepted:

@@ -39,7 +39,7 @@ _PRECEDENTS = 4
 
 _RAREST = 0.2
 """The least share of the wanted firings that makes a check."""
-_MOST_REWRITES_A_NODE = 8
+_MAX_REWRITES_PER_NODE = 8
 
 
 def check_rule(rule: Rule, *, examples: Iterable[GivenExample] = (), count: int = 200) -> None:
@@ -75,7 +75,7 @@ class _Limit(Observer):
     """Counts rewrites, and stops a rule that would go on for ever."""
 
     def __init__(self, model: Model) -> None:
-        self.most, self.rewrites = _MOST_REWRITES_A_NODE * len(model.graph.all_nodes()), 0
+        self.most, self.rewrites = _MAX_REWRITES_PER_NODE * len(model.graph.all_nodes()), 0
 
     def allow_rewrite(self, rule: RuleInfo, node: Node) -> bool:
         self.rewrites += 1
@@ -115,7 +115,7 @@ class _RuleCheck:
         if not self._opsets:
             return None
         records = itertools.chain(
-            self._blind_draws(count, _SCOUTED if patient else 2 * count), self._turns(count)
+            self._unguided_draws(count, _SCOUTED if patient else 2 * count), self._turns(count)
         )
         for example in filter(None, map(self._grow, records)):
             if failure := self._attempt_grown(example):
@@ -138,7 +138,7 @@ class _RuleCheck:
         dtypes = claimed_dtypes(self._rule, self._opsets[0].get("", 0))
         return schedule(self._opsets, dtypes, self._hints.bounding_sizes, self._rule.assumes)
 
-    def _blind_draws(self, count: int, most: int) -> Iterator[Record]:
+    def _unguided_draws(self, count: int, most: int) -> Iterator[Record]:
         """Every other one has a focus, since a rule may be meant for one opset, or for masks."""
         for index, focus in zip(range(most), self._schedule(), strict=False):
             if len(self.fired) >= (min(_PRECEDENTS, count // 10 + 1) if index < _SCOUTED // 4 else 1):
@@ -148,14 +148,14 @@ class _RuleCheck:
     def _turns(self, count: int) -> Iterator[Record]:
         """For each focus, ever safer ways to make the rule fire, until it has."""
         random = self._random
-        fires_blindly = len(self.fired) > 0.1 * self.tried
+        fires_unguided = len(self.fired) > 0.1 * self.tried
         for index, focus in zip(range(count * bool(self.fired)), self._schedule(), strict=False):
             if (fired := len(self.fired)) >= count:
                 return
             precedent = random.choice(self.fired)
-            blind_tries = 1 if focus.size is None and focus.rank is None else 4
+            unguided_tries = 1 if focus.size is None and focus.rank is None else 4
             ways: list[tuple[Decisions, Focus]] = []
-            ways += [({}, focus)] * blind_tries * (fires_blindly or index % 4 == 0)
+            ways += [({}, focus)] * unguided_tries * (fires_unguided or index % 4 == 0)
             ways += [
                 (precedent.decisions, x) for x in (focus, focus, random.choice(focus.loosened() or [focus]))
             ]

@@ -100,12 +100,12 @@ def _with_context(matched: Sequence[Node], depth: int) -> set[Node]:
 
 def _cut(model: Model, kept: set[Node], results: Sequence[Value]) -> Model:
     cut = model.copy()
-    graph, twins = cut.graph, cut.values()
+    graph, copies = cut.graph, cut.values()
     entering = (x for node in model.graph.nodes if node in kept for x in node.dependencies)
     for value in dict.fromkeys(x for x in entering if x.producer and x.producer not in kept):
-        twins[value.name].name = graph.context.fresh_name(value.name)
-        graph.replace(twins[value.name], graph.add_input(value.name, Type(value.dtype, value.shape)))
-    outputs = [twins[value.name] for value in results]
+        copies[value.name].name = graph.context.fresh_name(value.name)
+        graph.replace(copies[value.name], graph.add_input(value.name, Type(value.dtype, value.shape)))
+    outputs = [copies[value.name] for value in results]
     keep_only(graph, outputs)
     graph.set_outputs(outputs, [Port(value.name, Type(value.dtype)) for value in outputs])
     graph.remove(*(value for value in graph.inputs if not graph.is_used(value)))

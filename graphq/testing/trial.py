@@ -26,7 +26,7 @@ from graphq.testing.feeds import Feeds
 from graphq.testing.hints import Hints
 from graphq.testing.text import pasteable
 
-_MOST_SIMPLIFICATIONS = 60
+_MAX_SIMPLIFICATIONS = 60
 _MAX_PRINTED_BYTES = 1 << 16
 _MAX_ORDINARY_CONSTANT = 1e4
 
@@ -60,7 +60,7 @@ class Failure:
             for place in itertools.chain([Ellipsis], np.ndindex(self.feed[name].shape))
             for plainer in (np.zeros_like, np.rint)
         )
-        for name, place, plainer in itertools.islice(tries, _MOST_SIMPLIFICATIONS):
+        for name, place, plainer in itertools.islice(tries, _MAX_SIMPLIFICATIONS):
             array = best.feed[name].copy()
             if is_float(array.dtype) or plainer is np.zeros_like:
                 array[place] = self.example.free[name].fit(plainer(array[place].astype(float)), array.dtype)
@@ -103,7 +103,7 @@ def compare(
     Unless only one rewrite was made, quantization steps may add up and be carried through layers.
     """
 
-    def judge(baseline: Baseline) -> Failure | None:
+    def compare_with(baseline: Baseline) -> Failure | None:
         mismatch = baseline.mismatch(after, keeps, inner_steps=not once, assumes=assumes)
         if mismatch is None or (mismatch.by_reference and example.focus.opsets):
             return None  # the reference has slips in older opsets, and ONNX Runtime gaps in the newest
@@ -112,7 +112,7 @@ def compare(
 
     def recheck(feed: Feed, hard: bool) -> Failure | None:
         try:
-            return judge(Baseline(before, [], [feed]) if hard else Baseline(before, [feed]))
+            return compare_with(Baseline(before, [], [feed]) if hard else Baseline(before, [feed]))
         except CannotRun:
             return None
 
@@ -130,12 +130,12 @@ def compare(
         baseline = Baseline(before, [], [*ordinary, example.feed, *hard])
         if not baseline.hard_feeds:
             baseline = Baseline(before, [example.feed])
-        return judge(baseline)
+        return compare_with(baseline)
     try:
         baseline = Baseline(before, [*ordinary, example.feed], hard)
     except CannotRun:  # such as a division by an integer that came to zero
         baseline = Baseline(before, [example.feed], [*ordinary, *hard])
-    return judge(baseline)
+    return compare_with(baseline)
 
 
 def _has_hard_constants(model: Model) -> bool:

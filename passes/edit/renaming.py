@@ -71,6 +71,6 @@ def _rename_in_metadata(model: Model, names: Mapping[str, str]) -> None:
         if entry.key == METADATA_KEY:
             record = json.loads(entry.value)
             for side in record.keys() & {"inputs", "outputs"}:
-                record[side] = {names.get(name, name): grid for name, grid in record[side].items()}
+                record[side] = {names.get(name, name): qparams for name, qparams in record[side].items()}
             model.source = copy.deepcopy(model.source)  # copies of the model share it
             model.source.metadata_props[index].value = json.dumps(record)

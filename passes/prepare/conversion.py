@@ -109,21 +109,21 @@ def _replace(node: Node, group: Sequence[Node], made_by: str) -> None:
     if len(group) == 1 and _is_unchanged(node, group[0]):
         return
     b = Builder(node, made_by)
-    twins: dict[Value, Value] = {}
+    value_map: dict[Value, Value] = {}
     results: dict[int, Value] = {}
     for step in group:
         if step.is_op("Constant"):
             continue
-        operands = [value and (twins.get(value) or _operand(b, step, value)) for value in step.inputs]
+        operands = [value and (value_map.get(value) or _operand(b, step, value)) for value in step.inputs]
         is_heir = step.op == node.op or step.is_op("Resize", "ScatterElements", "Softmax")
         op = node.op if node.is_op("Hardmax") and is_heir else step.op
         staged = b.node(op, *operands, outputs=len(step.outputs), **step.attrs)
         if is_heir:
             _keep_metadata(node, staged)
-        for value, twin in zip(step.outputs, staged.outputs, strict=True):
-            twins[value], twin.name = twin, value.name and twin.name
+        for value, converted in zip(step.outputs, staged.outputs, strict=True):
+            value_map[value], converted.name = converted, value.name and converted.name
             if value.is_output:
-                results[int(value.name.partition("/y")[2])] = twin
+                results[int(value.name.partition("/y")[2])] = converted
     old = [value for value in node.outputs if value.name]
     b.replace(old, [results[value.index] for value in old])
 

@@ -15,7 +15,7 @@ from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import SizeTracker
 
-_LARGEST_SMALL_CONSTANT = 256
+_MAX_SMALL_CONSTANT_SIZE = 256
 """In elements. A larger one is told apart by an excerpt this long, and read in full only if that agrees."""
 
 _NEVER_MERGED = ("Constant", "Identity", "QuantizeLinear", "DequantizeLinear")
@@ -72,15 +72,15 @@ class _Merger:
         tensor = value.const
         if tensor is None or tensor.dtype.hasobject or self._kinds[tensor.dtype, tensor.shape] < 2:
             return False
-        if value.is_output or (tensor.size > _LARGEST_SMALL_CONSTANT and not self._step.weights):
+        if value.is_output or (tensor.size > _MAX_SMALL_CONSTANT_SIZE and not self._step.weights):
             return False
         key = (tensor.dtype, tensor.shape, _excerpt(tensor), _scales(value))
         alike = [other for other in seen.get(key, ()) if _may_reuse(other, value)]
-        twin = next((other for other in alike if self._digest(other) == self._digest(value)), None)
-        if twin is None:
+        duplicate = next((other for other in alike if self._digest(other) == self._digest(value)), None)
+        if duplicate is None:
             seen[key] = [*alike, value]
             return False
-        value.graph.redirect(value, twin)
+        value.graph.redirect(value, duplicate)
         value.graph.remove(value.producer or value)
         return True
 
@@ -105,7 +105,7 @@ def _scales(value: Value) -> Hashable:
 
 def _excerpt(tensor: Tensor) -> bytes:
     """Some elements from the middle. Of a weight that is still in its file, only these are read."""
-    count = min(tensor.size, _LARGEST_SMALL_CONSTANT)
+    count = min(tensor.size, _MAX_SMALL_CONSTANT_SIZE)
     start = (tensor.size - count) // 2
     if isinstance(tensor, StoredTensor) and (region := tensor.region) and region.length == tensor.nbytes:
         width = tensor.dtype.itemsize

@@ -14,7 +14,7 @@ from graphq.ir import Model, Node
 from graphq.numerics import EXACT, QParams
 from graphq.passes.probes.layers import activation_of, bias_added_to
 from graphq.passes.probes.numeric_verify import insert_numeric_verify, verifiers
-from graphq.passes.probes.twins import Probe, Twin, attach_twins
+from graphq.passes.probes.references import Probe, ReferenceKind, attach_references
 from graphq.pipeline import Pass, register
 from graphq.rewrite import Builder
 
@@ -32,6 +32,7 @@ class RecordedProbe:
     tensor_index: int
     diffs: str
     twin: str
+    """The float reference's result. This field and the next keep the names that stored debug models use."""
     codes: str | None
     """None, like the grid, if the layer's result is a float."""
     scale: float | list[float] | None
@@ -61,24 +62,34 @@ class InsertProbes(Pass):
         reference = None if self.reference is None else load(self.reference).copy()
         if reference is not None:
             reference.make_names_unique()
-        kind = Twin.ACCUMULATED if self.accumulated else Twin.LOCAL
+        kind = ReferenceKind.ACCUMULATED if self.accumulated else ReferenceKind.LOCAL
         if model.format == "tflite":
             return insert_numeric_verify(model, reference, kind) or changed
         indices = {value: index for index, value in enumerate(model.graph.all_values())}
-        probes = [x for x in attach_twins(model, reference, [kind])[0] if kind in x.pairs]
+        probes = [x for x in attach_references(model, reference, [kind])[0] if kind in x.pairs]
         if probes:
             _record(model, [self._subtract(x, kind, indices[x.layer.result.value]) for x in probes])
         return changed or bool(probes)
 
-    def _subtract(self, probe: Probe, kind: Twin, index: int) -> RecordedProbe:
-        (got, twin), result = probe.pairs[kind], probe.layer.result
+    def _subtract(self, probe: Probe, kind: ReferenceKind, index: int) -> RecordedProbe:
+        (actual, float_reference), result = probe.pairs[kind], probe.layer.result
         b = Builder(probe.layer.node, self.name)
-        diffs = b.Sub(got, twin)
+        diffs = b.Sub(actual, float_reference)
         b.commit(diffs)
-        grid = result.grid if result.scale is not None else None
-        codes = (result.value.name, grid.scale.tolist(), grid.zero_point.tolist()) if grid else (None,) * 3
+        qparams = result.qparams if result.scale is not None else None
+        quantized = (
+            (result.value.name, qparams.scale.tolist(), qparams.zero_point.tolist())
+            if qparams
+            else (None,) * 3
+        )
         return RecordedProbe(
-            probe.name, probe.layer.op, _tensor_name(probe), index, diffs.name, twin.name, *codes
+            probe.name,
+            probe.layer.op,
+            _tensor_name(probe),
+            index,
+            diffs.name,
+            float_reference.name,
+            *quantized,
         )
 
 
@@ -114,8 +125,8 @@ def _verified(node: Node, qparams: QParams, index: int) -> RecordedProbe:
     """TensorFlow's converter calls the probe NumericVerify/TENSOR:INDEX."""
     name, result = node.output.name, node.input(0)
     op, tensor = (result.producer or node).op.name, name.removeprefix("NumericVerify/").rpartition(":")[0]
-    grid = qparams.scale.item(), qparams.zero_point.item()
-    return RecordedProbe(name, op, tensor, index, name, node.input(1).name, result.name, *grid)
+    scale, zero_point = qparams.scale.item(), qparams.zero_point.item()
+    return RecordedProbe(name, op, tensor, index, name, node.input(1).name, result.name, scale, zero_point)
 
 
 def _record(model: Model, probes: list[RecordedProbe]) -> None:

@@ -12,9 +12,9 @@ from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, Model, Node, Value
 from graphq.layers import LAYER_OPS, token_scaled
-from graphq.passes.probes.operands import Operand, contents, is_codes, stored_behind
+from graphq.passes.probes.operands import Operand, contents, has_quantized_type, stored_behind
 from graphq.passes.probes.packed import unpacked_weight
-from graphq.passes.probes.ports import recorded_input_grids
+from graphq.passes.probes.ports import recorded_input_qparams
 from graphq.schemes.activations import UNIT
 
 _TWO, _ONE = (0, 3), (0,)
@@ -71,7 +71,7 @@ class QuantizedLayer:
 def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
     """In running order, those of subgraphs last."""
     layers, claimed = [], set()
-    input_scales = {value: grid.scale for value, grid in recorded_input_grids(model).items()}
+    input_scales = {value: qparams.scale for value, qparams in recorded_input_qparams(model).items()}
     for node in model.graph.all_nodes():
         if node in claimed or node.is_op(*_QUANTIZERS) or not node.outputs or node.subgraphs:
             continue
@@ -81,7 +81,7 @@ def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
             layer = _from_sums(node, input_scales)
         elif node.op.name == "MatMulNBits":
             layer = _from_packed(node)
-        elif node.is_op("Gather") and is_codes(node.input(0)) and stored_behind(node.input(0)):
+        elif node.is_op("Gather") and has_quantized_type(node.input(0)) and stored_behind(node.input(0)):
             layer = _from_lookup(node)
         else:
             layer = _from_float_op(node)
@@ -106,13 +106,13 @@ def _from_float_op(node: Node) -> QuantizedLayer | None:
     layer = _completed(layer)
     if any(x.stored is not None for x in quantized):
         return layer
-    if layer.result.codes is None or not node.output.name:
+    if layer.result.quantized is None or not node.output.name:
         return None
     if _prepares_an_input(layer):
         return None
     if quantized:
         only_selects = has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool")
-        return None if only_selects and quantized[0].grid == layer.result.grid else layer
+        return None if only_selects and quantized[0].qparams == layer.result.qparams else layer
     return None if _feeds_a_product(layer.result.value) else layer
 
 
@@ -127,7 +127,7 @@ def _is_unscaled(weight: Value) -> bool:
     """Whether it is stored integers that have only been cast to floats."""
     while node := weight.made_by("Cast", "Transpose"):
         weight = node.input(0)
-    return weight.const is not None and is_codes(weight)
+    return weight.const is not None and has_quantized_type(weight)
 
 
 def _from_scaled_result(node: Node) -> QuantizedLayer | None:
@@ -169,7 +169,7 @@ def _from_integer_op(node: Node) -> QuantizedLayer | None:
         for at in starts or range(2, len(node.inputs), 3)
     ]
     if bias_at and (bias := node.optional_input(bias_at)) is not None:
-        image, kernel = operands[0].grid, operands[1].grid
+        image, kernel = operands[0].qparams, operands[1].qparams
         if image is None or kernel is None:
             return None
         operands.append(Operand(bias, np.asarray(image.scale * kernel.scale), axis=0))
@@ -194,11 +194,11 @@ def _from_sums(node: Node, input_scales: Mapping[Value, Array]) -> QuantizedLaye
     return _completed(QuantizedLayer(node, op, node.attrs, (left, right), Operand(scaling.output)))
 
 
-def _scale_of(codes: Value, input_scales: Mapping[Value, Array]) -> Value | Array | None:
-    while (node := codes.producer) and (has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool")):
-        codes = node.input(0)
+def _scale_of(quantized: Value, input_scales: Mapping[Value, Array]) -> Value | Array | None:
+    while (node := quantized.producer) and (has_trait(node.op, Trait.MOVES_DATA) or node.is_op("MaxPool")):
+        quantized = node.input(0)
     if node is None:
-        return input_scales.get(codes)
+        return input_scales.get(quantized)
     if node.op.name in _INTEGER_OPS:
         return node.optional_input(_INTEGER_OPS[node.op.name][2])
     if node.is_op("DynamicQuantizeLinear"):
@@ -247,12 +247,12 @@ def _completed(layer: QuantizedLayer) -> QuantizedLayer:
     value = finishing[-1].output if finishing else value
     activation = activation_of(value)
     for user in (activation.output if activation else value).users:
-        if user.is_op("QuantizeLinear") and _owns(user) and (grid := qparams_of(user)) is not None:
+        if user.is_op("QuantizeLinear") and _owns(user) and (qparams := qparams_of(user)) is not None:
             # What the codes stand for is up to whoever decodes them.
             decoders = (x for x in user.output.users if x.is_op("DequantizeLinear"))
             decoder = next((x for x in decoders if not any(map(is_hard_gate, x.output.users))), user)
-            codes = Operand(user.output, decoder.input(1), decoder.optional_input(2), grid.axis)
-            return replace(layer, result=codes, activation=activation, finishing=finishing)
+            quantized = Operand(user.output, decoder.input(1), decoder.optional_input(2), qparams.axis)
+            return replace(layer, result=quantized, activation=activation, finishing=finishing)
     return layer
 
 
@@ -300,10 +300,10 @@ def activation_of(value: Value) -> Node | None:
     return user if all(x is None or x.const is not None for x in user.inputs[1:]) else None
 
 
-def _feeds_a_product(codes: Value) -> bool:
+def _feeds_a_product(quantized: Value) -> bool:
     readers = [
         reader
-        for user in codes.users
+        for user in quantized.users
         for reader in (user.output.users if user.is_op("DequantizeLinear") else [user])
     ]
     return any(reader.op.name in _PRODUCTS for reader in readers)

@@ -6,21 +6,21 @@ from graphq.dialects.tflite import tensor_qparams
 from graphq.formats.tflite import tensor_places
 from graphq.ir import Model, Node, Type
 from graphq.numerics import QParams
-from graphq.passes.probes.tflite import NUMERIC_VERIFY, LiteTwins
-from graphq.passes.probes.twins import Twin
+from graphq.passes.probes.references import ReferenceKind
+from graphq.passes.probes.tflite import NUMERIC_VERIFY, LiteReferences
 
 
-def insert_numeric_verify(model: Model, reference: Model | None, kind: Twin) -> bool:
+def insert_numeric_verify(model: Model, reference: Model | None, kind: ReferenceKind) -> bool:
     """After each operator that gives a quantized result, as TensorFlow's converter does."""
     from flatbuffers import flexbuffers
 
     graph, changed = model.graph, False
     places = tensor_places(model)
     attrs = {"options": bytes(flexbuffers.Dumps({"log_if_failed": False, "tolerance": 5.0}))}
-    for probe in LiteTwins(model, reference).attach([kind]):
-        result, twin = probe.layer.node.output, probe.pairs[kind][1]
+    for probe in LiteReferences(model, reference).attach([kind]):
+        result, float_reference = probe.layer.node.output, probe.pairs[kind][1]
         if (qparams := tensor_qparams(result)) and qparams.per_tensor:
-            diffs = graph.add(NUMERIC_VERIFY, [result, twin], attrs).output
+            diffs = graph.add(NUMERIC_VERIFY, [result, float_reference], attrs).output
             diffs.declared = Type(np.dtype(np.float32), result.shape)
             diffs.relabel(graph.context.fresh_name(f"NumericVerify/{result.name}:{places[result]}"))
             changed = True

@@ -41,30 +41,30 @@ class Operand(NamedTuple):
         """For each element, as it is stored."""
         if self.unpacked is not None:
             return int(self.value.users[0].attrs.get("bits", 4))
-        source = self.codes if self.codes and is_codes(self.codes) else self.stored
-        return int(ml_dtypes.iinfo(source.dtype).bits) if source and is_codes(source) else 32
+        source = self.quantized if self.quantized and has_quantized_type(self.quantized) else self.stored
+        return int(ml_dtypes.iinfo(source.dtype).bits) if source and has_quantized_type(source) else 32
 
     def floats(self, b: Builder) -> Value:
         if self.unpacked is not None:
             return b.constant(self.unpacked)
         if self.scale is None:
             return self.value
-        if (grid := self.grid) is not None and is_float(self.value.dtype):  # cast already
-            trailing = 0 if grid.axis is None else (self.value.rank or 0) - 1 - grid.axis
-            return b.Mul(self.value, grid.scale.reshape(-1, *[1] * trailing).astype(self.value.dtype))
-        if grid is not None:
-            return b.DQ(self.value, grid)
+        if (qparams := self.qparams) is not None and is_float(self.value.dtype):  # cast already
+            trailing = 0 if qparams.axis is None else (self.value.rank or 0) - 1 - qparams.axis
+            return b.Mul(self.value, qparams.scale.reshape(-1, *[1] * trailing).astype(self.value.dtype))
+        if qparams is not None:
+            return b.DQ(self.value, qparams)
         return b.DequantizeLinear(self.value, self.scale, self.zero_point, axis=self.axis)
 
     @property
-    def codes(self) -> Value | None:
+    def quantized(self) -> Value | None:
         if self.scale is not None:
             return self.value
         node = self.value.made_by("DequantizeLinear")
         return node.input(0) if node else None
 
     @property
-    def grid(self) -> QParams | None:
+    def qparams(self) -> QParams | None:
         """None for a float, and for a grid that is found as the model runs."""
         if self.scale is None:
             node = self.value.made_by("DequantizeLinear")
@@ -80,8 +80,8 @@ class Operand(NamedTuple):
 
     @property
     def quantizer(self) -> Node | None:
-        codes = self.codes
-        return codes.made_by("QuantizeLinear", "DynamicQuantizeLinear") if codes else None
+        quantized = self.quantized
+        return quantized.made_by("QuantizeLinear", "DynamicQuantizeLinear") if quantized else None
 
     @property
     def stored(self) -> Value | None:
@@ -91,20 +91,20 @@ class Operand(NamedTuple):
     @property
     def is_quantized(self) -> bool:
         stored = self.stored
-        if stored is None or self.codes is not None:
-            return self.codes is not None
+        if stored is None or self.quantized is not None:
+            return self.quantized is not None
         steps = _steps_to(self.value)
-        return is_codes(stored) or any(node.is_op("QuantizeLinear") for node in steps)
+        return has_quantized_type(stored) or any(node.is_op("QuantizeLinear") for node in steps)
 
     def numpy(self) -> Array | None:
         """The floats of a stored operand. This decodes it."""
         values = self.unpacked.numpy() if self.unpacked else contents(self.value)
         if values is None or self.scale is None:
             return values
-        return None if (grid := self.grid) is None else grid.dequantize(values)
+        return None if (qparams := self.qparams) is None else qparams.dequantize(values)
 
 
-def is_codes(value: Value) -> bool:
+def has_quantized_type(value: Value) -> bool:
     return value.dtype is not None and "int" in value.dtype.name and value.dtype.itemsize <= 2
 
 
@@ -121,9 +121,9 @@ def contents(value: Value) -> Array | None:
     array = stored.numpy()
     for node in _steps_to(value):
         if node.is_op("QuantizeLinear", "DequantizeLinear"):
-            if (grid := qparams_of(node)) is None:
+            if (qparams := qparams_of(node)) is None:
                 return None
-            array = grid.quantize(array) if node.is_op("QuantizeLinear") else grid.dequantize(array)
+            array = qparams.quantize(array) if node.is_op("QuantizeLinear") else qparams.dequantize(array)
         elif node.is_op("Transpose"):
             array = array.transpose(node.attrs.get("perm"))
         elif node.is_op("Reshape"):

@@ -14,7 +14,7 @@ from graphq.passes.probes.layers import QuantizedLayer, tail_of
 _SUFFIXES = re.compile(r"(_MatMul)?_quant$|_Q[248]$|_quantized$|_QuantizeLinear_Input$|/MatMulAddFusion.*$")
 """What ONNX Runtime's tools append to the names of nodes and values."""
 
-_LEAST_LIKENESS = 0.9
+_MIN_LIKENESS = 0.9
 _COMPARED_WEIGHTS = 4096
 
 
@@ -94,7 +94,7 @@ def _most_alike(layer: QuantizedLayer, free: Sequence[Layer]) -> Layer | None:
         x: likeness(own, float_weight(layer, x)) for x in candidates if weight_shape(layer, x) == own.shape
     }
     best = max(scores, key=scores.__getitem__, default=None)
-    return best if best and scores[best] >= _LEAST_LIKENESS else None
+    return best if best and scores[best] >= _MIN_LIKENESS else None
 
 
 def likeness(first: Array, second: Array) -> float:

@@ -22,9 +22,9 @@ _KEEPS_CHANNELS = (
     "LeakyRelu", "MaxPool", "QuantizeLinear", "Relu", "Sum",
 )  # fmt: skip
 
-_LEAST_UNEVENNESS = 0.03
+_MIN_UNEVENNESS = 0.03
 """Rounding alone moves a channel's fitted factor by less than this, as a share."""
-_LEAST_WRONG_FACTOR = 1.3
+_MIN_WRONG_FACTOR = 1.3
 _FITTING_ROUNDS = 6
 
 
@@ -203,10 +203,10 @@ def _ratio(overlap: Array, energy: Array) -> Array:
 def _output_scale(own: Array, weight: Array, own_bias: Array | None, bias: Array | None) -> Array | None:
     own, weight = (x.reshape(len(x), -1) for x in (own, weight))
     scale = _ratio(np.einsum("ij,ij->i", own, weight), np.einsum("ij,ij->i", weight, weight))
-    if np.quantile(np.abs(scale / np.median(scale) - 1), 0.8) < _LEAST_UNEVENNESS:
+    if np.quantile(np.abs(scale / np.median(scale) - 1), 0.8) < _MIN_UNEVENNESS:
         return None
     if own_bias is not None and bias is not None and own_bias.shape == bias.shape and bias.any():
         confirmed = np.median(own_bias[bias != 0] / (bias * scale)[bias != 0])
-        if confirmed > 0 and not 1 / _LEAST_WRONG_FACTOR < confirmed < _LEAST_WRONG_FACTOR:
+        if confirmed > 0 and not 1 / _MIN_WRONG_FACTOR < confirmed < _MIN_WRONG_FACTOR:
             scale *= confirmed
     return np.asarray(scale, np.float32)

@@ -14,7 +14,7 @@ from graphq.layers.editing import scaled_inputs
 from graphq.passes.probes.layers import QuantizedLayer
 from graphq.passes.probes.operands import Operand
 from graphq.passes.probes.pairing import likeness
-from graphq.passes.probes.twins import Probe, Twin
+from graphq.passes.probes.references import Probe, ReferenceKind
 
 NUMERIC_VERIFY = Op(CUSTOM, "NumericVerify")
 """Gives its first operand, dequantized, less its second."""
@@ -38,7 +38,7 @@ def is_quantized(node: Node) -> bool:
     )
 
 
-class LiteTwins:
+class LiteReferences:
     """Edits `model`. Without a `reference`, the twins use the weights that the operators have."""
 
     def __init__(self, model: Model, reference: Model | None) -> None:
@@ -55,7 +55,7 @@ class LiteTwins:
         weighted = (x for x in self._nodes if any(_weights(x)))
         return [x for x in weighted if self._has_reference and x not in self._originals]
 
-    def attach(self, kinds: Collection[Twin]) -> list[Probe]:
+    def attach(self, kinds: Collection[ReferenceKind]) -> list[Probe]:
         """An ACCUMULATED twin reads the twins before it."""
         probes, measured = [], set(self._nodes).difference(self.unpaired)
         for node in self._graph.nodes:
@@ -69,30 +69,32 @@ class LiteTwins:
                 if x and x.producer and x.producer.op == QUANTIZE:  # of floats, or to another scale
                     probe.own_inputs[index] = self._floats(x.producer.input(0))
             for kind in kinds:
-                probe.pairs[kind] = self._floats(node.output), self._twin(probe, kind, constants)
+                probe.pairs[kind] = self._floats(node.output), self._float_reference(probe, kind, constants)
             probes.append(probe)
         return probes
 
-    def _twin(self, probe: Probe, kind: Twin, constants: dict[int, Array]) -> Value:
+    def _float_reference(self, probe: Probe, kind: ReferenceKind, constants: dict[int, Array]) -> Value:
         node = probe.layer.node
 
         def operand(index: int, value: Value) -> Value:
-            if index in constants and kind != Twin.SIMULATED:
+            if index in constants and kind != ReferenceKind.SIMULATED:
                 return self._graph.constant(constants[index], f"{value.name}/original")
-            if kind == Twin.ACCUMULATED and _behind(value).const is None:
+            if kind == ReferenceKind.ACCUMULATED and _behind(value).const is None:
                 return self._in_float.get(_behind(value)) or self._floats(_behind(value))
-            return (probe.own_inputs.get(index) if kind == Twin.EXACT else None) or self._floats(value)
+            return (probe.own_inputs.get(index) if kind == ReferenceKind.EXACT else None) or self._floats(
+                value
+            )
 
         inputs = [x and operand(index, x) for index, x in enumerate(node.inputs)]
         attrs = {name: x for name, x in node.attrs.items() if name != "quantized_bias_type"}
-        twin = self._graph.add(node.op, inputs, attrs, len(node.outputs))
-        for new, old in zip(twin.outputs, node.outputs, strict=True):
+        float_reference = self._graph.add(node.op, inputs, attrs, len(node.outputs))
+        for new, old in zip(float_reference.outputs, node.outputs, strict=True):
             new.declared = old.type
             if tensor_qparams(old):
                 set_qparams(new, None, old.shape)
-            if kind == Twin.ACCUMULATED:
+            if kind == ReferenceKind.ACCUMULATED:
                 self._in_float[old] = new
-        return twin.output
+        return float_reference.output
 
     def _floats(self, value: Value) -> Value:
         if value not in self._decoded and (qparams := tensor_qparams(value)):

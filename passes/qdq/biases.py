@@ -9,7 +9,7 @@ from graphq.passes.qdq.operands import Operand
 from graphq.pipeline import register
 from graphq.rewrite import DQ, NO_OVERFLOW, ROUNDING, Builder, Rewrite, Skip, op, rule, v
 
-_PRODUCT = op.MatMul(DQ(v.x.dtype(np.uint8), v.x_grid), DQ(v.w.constant().rank(2), v.w_grid))
+_PRODUCT = op.MatMul(DQ(v.x.dtype(np.uint8), v.x_qparams), DQ(v.w.constant().rank(2), v.w_qparams))
 
 
 @rule(
@@ -18,10 +18,10 @@ _PRODUCT = op.MatMul(DQ(v.x.dtype(np.uint8), v.x_grid), DQ(v.w.constant().rank(2
     assumes=NO_OVERFLOW,
 )
 def add_bias_in_kernel(
-    b: Builder, x: Value, x_grid: QParams, w: Value, w_grid: QParams, bias: Value
+    b: Builder, x: Value, x_qparams: QParams, w: Value, w_qparams: QParams, bias: Value
 ) -> Value | Skip:
     """DQ(x) @ DQ(w) + bias = MatMulInteger(x, w) * (both scales) + bias."""
-    left, right = Operand(x, x_grid), Operand(w, w_grid)
+    left, right = Operand(x, x_qparams), Operand(w, w_qparams)
     if not (left.varies_only_along(None) and right.varies_only_along(-1)):
         return Skip("a scale varies along the axis that the product sums over")
     if (x.rank or 0) < 3 or not w.shape or bias.shape != w.shape[1:] or bias.shape == (1,):

@@ -55,7 +55,7 @@ def constant_sources(value: Value) -> list[Node] | None:
     return list(nx.topological_sort(sources))
 
 
-def carried_codes(value: Value, dequantize: Node) -> Array | None:
+def carried_integers(value: Value, dequantize: Node) -> Array | None:
     """The codes of `dequantize`, laid out as they reach `value`. None unless they are constant."""
     if (nodes := constant_sources(value)) is None:
         return None
@@ -64,8 +64,8 @@ def carried_codes(value: Value, dequantize: Node) -> Array | None:
         arrays = [known[x] if x in known else x.numpy() for x in node.inputs if x is not None]
         if node is dequantize:
             results = arrays[:1]
-        elif node.is_op("QuantizeLinear") and (grid := qparams_of(node)):
-            results = [grid.quantize(arrays[0])]
+        elif node.is_op("QuantizeLinear") and (qparams := qparams_of(node)):
+            results = [qparams.quantize(arrays[0])]
         elif not (results := compute(node, arrays)):
             return None
         known.update(zip(node.outputs, results, strict=True))

@@ -9,14 +9,14 @@ import numpy as np
 
 from graphq.dialects import attribute
 from graphq.ir import Node, Value
-from graphq.numerics import QParams, code_range
+from graphq.numerics import QParams, integer_range
 from graphq.passes.qdq.clamps import clamp, clamp_limits
 from graphq.passes.qdq.requantize import drop_idle_clamp, drop_requantize
 from graphq.passes.qdq.weights import (
     reshape_stored_codes,
     store_quantized_weight,
     transpose_stored_codes,
-    transposed_grid,
+    transposed_qparams,
 )
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
@@ -35,13 +35,13 @@ _INTEGERS_SINCE = {"DepthToSpace": 11, "Pad": 11} | dict.fromkeys(
 _AXES_AS_OPERAND = 18
 
 
-def is_8_bit(grid: QParams) -> bool:
-    return grid.dtype in (np.uint8, np.int8)
+def is_8_bit(qparams: QParams) -> bool:
+    return qparams.dtype in (np.uint8, np.int8)
 
 
-def _obstacle(b: Builder, node: Node, grid: QParams) -> Skip | None:
+def _skip_reason(b: Builder, node: Node, qparams: QParams) -> Skip | None:
     """Why the node cannot work on the codes of this grid."""
-    if not (is_8_bit(grid) and grid.per_tensor and grid.scale > 0):
+    if not (is_8_bit(qparams) and qparams.per_tensor and qparams.scale > 0):
         return Skip("the grid is not 8-bit with one positive scale")
     if b.opset < _INTEGERS_SINCE.get(node.op.name, 0):
         return Skip(f"{node.op} takes no integers in opset {b.opset}")
@@ -51,102 +51,106 @@ def _obstacle(b: Builder, node: Node, grid: QParams) -> Skip | None:
 
 
 @rule(
-    op.any_of(*_REARRANGING, *_SELECTING, *_ORDERING)(DQ(v.codes, v.grid), *v._, **v._),
+    op.any_of(*_REARRANGING, *_SELECTING, *_ORDERING)(DQ(v.quantized, v.qparams), *v._, **v._),
     keeps=EXACT,
 )
-def sink_dequantize(b: Builder, codes: Value, grid: QParams) -> Sequence[Value] | Skip:
+def sink_dequantize(b: Builder, quantized: Value, qparams: QParams) -> Sequence[Value] | Skip:
     """op(DQ(codes)) = DQ(op(codes)), for an operator whose results are elements of its operand."""
-    if obstacle := _obstacle(b, b.root, grid):
-        return obstacle
-    return [b.DQ(moved, grid) for moved in b.like(b.root, codes, *b.root.inputs[1:]).outputs]
+    if skip := _skip_reason(b, b.root, qparams):
+        return skip
+    return [b.DQ(moved, qparams) for moved in b.like(b.root, quantized, *b.root.inputs[1:]).outputs]
 
 
-@rule(op.Transpose(DQ(v.codes, v.grid), perm=v.perm), keeps=EXACT)
-def transpose_channels(b: Builder, codes: Value, grid: QParams, perm: list[int] | None) -> Value | Skip:
+@rule(op.Transpose(DQ(v.quantized, v.qparams), perm=v.perm), keeps=EXACT)
+def transpose_channels(
+    b: Builder, quantized: Value, qparams: QParams, perm: list[int] | None
+) -> Value | Skip:
     """Transpose(DQ(codes)) = DQ(Transpose(codes)), with the grid's axis moved along."""
-    if not is_8_bit(grid) or perm is None:
+    if not is_8_bit(qparams) or perm is None:
         return Skip("the codes are not 8-bit, or their rank is unknown")
-    return b.DQ(b.like(b.root, codes).output, transposed_grid(grid, perm))
+    return b.DQ(b.like(b.root, quantized).output, transposed_qparams(qparams, perm))
 
 
-@rule(op.GlobalMaxPool(DQ(v.codes, v.grid)), keeps=EXACT)
-def pool_codes_globally(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+@rule(op.GlobalMaxPool(DQ(v.quantized, v.qparams)), keeps=EXACT)
+def pool_codes_globally(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
     """GlobalMaxPool(DQ(codes)) = DQ(ReduceMax(codes)); only the latter takes integers."""
-    if obstacle := _obstacle(b, b.root, grid):
-        return obstacle
-    if codes.rank is None or codes.rank <= 2:
+    if skip := _skip_reason(b, b.root, qparams):
+        return skip
+    if quantized.rank is None or quantized.rank <= 2:
         return Skip("the spatial axes are unknown")
-    axes = list(range(2, codes.rank))
+    axes = list(range(2, quantized.rank))
     return b.DQ(
-        b.ReduceMax(codes, axes) if b.opset >= _AXES_AS_OPERAND else b.ReduceMax(codes, axes=axes), grid
+        b.ReduceMax(quantized, axes) if b.opset >= _AXES_AS_OPERAND else b.ReduceMax(quantized, axes=axes),
+        qparams,
     )
 
 
-@rule(op.Resize(DQ(v.codes, v.grid), *v._, mode="nearest", **v._), keeps=EXACT)
-def resize_codes(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+@rule(op.Resize(DQ(v.quantized, v.qparams), *v._, mode="nearest", **v._), keeps=EXACT)
+def resize_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
     """Resize(DQ(codes)) = DQ(Resize(codes)), when it takes the nearest element."""
-    if obstacle := _obstacle(b, b.root, grid):
-        return obstacle
+    if skip := _skip_reason(b, b.root, qparams):
+        return skip
     if attribute(b.root, "coordinate_transformation_mode") == "tf_crop_and_resize":
         return Skip("the extrapolation value is not a code")
-    return b.DQ(b.like(b.root, codes, *b.root.inputs[1:]).output, grid)
+    return b.DQ(b.like(b.root, quantized, *b.root.inputs[1:]).output, qparams)
 
 
 @rule(
-    op.Pad(DQ(v.codes, v.grid), v.pads, v.filler.constant().optional(), v.axes.optional(), mode=v._),
+    op.Pad(DQ(v.quantized, v.qparams), v.pads, v.filler.constant().optional(), v.axes.optional(), mode=v._),
     keeps=EXACT,
 )
 def pad_codes(
-    b: Builder, codes: Value, grid: QParams, pads: Value, filler: Value | None, axes: Value | None
+    b: Builder, quantized: Value, qparams: QParams, pads: Value, filler: Value | None, axes: Value | None
 ) -> Value | Skip:
     """Pad(DQ(codes), c) = DQ(Pad(codes, Q(c))), if c is on the grid, as zero always is."""
-    if obstacle := _obstacle(b, b.root, grid):
-        return obstacle
-    fill = np.zeros((), grid.scale.dtype) if filler is None else filler.numpy()
-    if (grid.snap(fill) != fill).any():
+    if skip := _skip_reason(b, b.root, qparams):
+        return skip
+    fill = np.zeros((), qparams.scale.dtype) if filler is None else filler.numpy()
+    if (qparams.snap(fill) != fill).any():
         return Skip("the padding value is not on the grid")
-    return b.DQ(b.like(b.root, codes, pads, grid.quantize(fill), axes).output, grid)
+    return b.DQ(b.like(b.root, quantized, pads, qparams.quantize(fill), axes).output, qparams)
 
 
-@rule(clamp(DQ(v.codes, v.grid)), keeps=EXACT)
-def clamp_codes(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+@rule(clamp(DQ(v.quantized, v.qparams)), keeps=EXACT)
+def clamp_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
     """Clip(DQ(codes), low, high) = DQ(Clip(codes, Q(low), Q(high))), if the limits are on the grid."""
-    if obstacle := _obstacle(b, b.root, grid):
-        return obstacle
+    if skip := _skip_reason(b, b.root, qparams):
+        return skip
     if (reader := b.root.output.sole_user) is not None and reader.is_op("QuantizeLinear"):
         return Skip("the quantizer that follows may do the clamp's work")
     low, high = clamp_limits(b.root)
     with np.errstate(over="ignore", invalid="ignore"):
-        lowest, highest = grid.dequantize(np.array(code_range(grid.dtype), grid.dtype))
-        limits = np.array([max(low, lowest), min(high, highest)], grid.scale.dtype)
-        if (grid.snap(limits) != limits).any():
+        lowest, highest = qparams.dequantize(np.array(integer_range(qparams.dtype), qparams.dtype))
+        limits = np.array([max(low, lowest), min(high, highest)], qparams.scale.dtype)
+        if (qparams.snap(limits) != limits).any():
             return Skip("a limit is not on the grid")
-        return b.DQ(b.Clip(codes, *map(np.asarray, grid.quantize(limits))), grid)
+        return b.DQ(b.Clip(quantized, *map(np.asarray, qparams.quantize(limits))), qparams)
 
 
-@rule(op.Concat(*DQ(v.parts, v.grids), axis=v.axis), keeps=EXACT)
-def concat_codes(b: Builder, parts: list[Value], grids: list[QParams], axis: int) -> Value | Skip:
+@rule(op.Concat(*DQ(v.parts, v.all_qparams), axis=v.axis), keeps=EXACT)
+def concat_codes(b: Builder, parts: list[Value], all_qparams: list[QParams], axis: int) -> Value | Skip:
     """Concat(DQ(a), DQ(b)) = DQ(Concat(a, b)), if they share a grid."""
-    if len(set(grids)) != 1:
+    if len(set(all_qparams)) != 1:
         return Skip("the grids differ")
-    return _obstacle(b, b.root, grids[0]) or b.DQ(b.Concat(*parts, axis=axis), grids[0])
+    return _skip_reason(b, b.root, all_qparams[0]) or b.DQ(b.Concat(*parts, axis=axis), all_qparams[0])
 
 
-@rule(Q(op.Concat(*v.parts, axis=v.axis).single_use(), v.grid), keeps=EXACT)
-def quantize_before_concat(b: Builder, parts: list[Value], axis: int, grid: QParams) -> Value | Skip:
+@rule(Q(op.Concat(*v.parts, axis=v.axis).single_use(), v.qparams), keeps=EXACT)
+def quantize_before_concat(b: Builder, parts: list[Value], axis: int, qparams: QParams) -> Value | Skip:
     """Q(Concat(a, b)) = Concat(Q(a), Q(b))."""
-    return _obstacle(b, b.root, grid) or b.Concat(*(b.Q(part, grid) for part in parts), axis=axis)
+    return _skip_reason(b, b.root, qparams) or b.Concat(*(b.Q(part, qparams) for part in parts), axis=axis)
 
 
 @rule(
-    Q(op.any_of(*_REARRANGING, "MaxPool")(v.x, *v._, **v._).single_use().named("moved"), v.grid), keeps=EXACT
+    Q(op.any_of(*_REARRANGING, "MaxPool")(v.x, *v._, **v._).single_use().named("moved"), v.qparams),
+    keeps=EXACT,
 )
-def raise_quantize(b: Builder, x: Value, moved: Value, grid: QParams) -> Value | Skip:
+def raise_quantize(b: Builder, x: Value, moved: Value, qparams: QParams) -> Value | Skip:
     """Q(op(x)) = op(Q(x)), which brings the quantizer to the layer that can produce its codes."""
     node = producer(moved)
     if node.graph is not b.graph:
         return Skip("the operator is outside this subgraph")
-    return _obstacle(b, node, grid) or b.like(node, b.Q(x, grid), *node.inputs[1:]).output
+    return _skip_reason(b, node, qparams) or b.like(node, b.Q(x, qparams), *node.inputs[1:]).output
 
 
 @register

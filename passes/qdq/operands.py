@@ -12,55 +12,56 @@ from graphq.dialects.qdq import qparams_of
 from graphq.ir import Array, LazyTensor, Value
 from graphq.numerics import QParams
 from graphq.passes.qdq.movement import is_8_bit
-from graphq.passes.qdq.weights import transposed_grid, transposed_tensor
+from graphq.passes.qdq.weights import transposed_qparams, transposed_tensor
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import producer
 
 
 class Operand(NamedTuple):
-    codes: Value
-    grid: QParams
+    quantized: Value
+    qparams: QParams
 
     @property
     def scale(self) -> Array:
-        return self.grid.scale.astype(np.float32)
+        return self.qparams.scale.astype(np.float32)
 
     @property
     def zero_point(self) -> Array:
         """A scalar wherever the channels agree, since not every kernel takes a vector."""
-        points = self.grid.zero_point
+        points = self.qparams.zero_point
         return np.asarray(points.flat[0]) if (points == points.flat[0]).all() else points
 
     def varies_only_along(self, axis: int | None) -> bool:
         """Whether the codes are 8-bit, with one grid in all or one for each index along `axis`."""
-        grid, rank = self.grid, self.codes.rank or 0
-        if not is_8_bit(grid) or grid.block_size:
+        qparams, rank = self.qparams, self.quantized.rank or 0
+        if not is_8_bit(qparams) or qparams.block_size:
             return False
-        return grid.axis is None or (axis is not None and rank >= 2 and grid.axis % rank == axis % rank)
+        return qparams.axis is None or (axis is not None and rank >= 2 and qparams.axis % rank == axis % rank)
 
     def stored_as(self, b: Builder, dtype: np.dtype[Any]) -> Operand:
         """A constant's values in the other 8-bit type. Flipping the top bit shifts a code by 128."""
-        tensor, grid = self.codes.const, self.grid
+        tensor, qparams = self.quantized.const, self.qparams
         if tensor is None or tensor.dtype == dtype:
             return self
 
-        def shifted(codes: Array) -> Array:
-            return np.asarray(codes.view(np.uint8) ^ np.uint8(0x80)).view(dtype)
+        def shifted(quantized: Array) -> Array:
+            return np.asarray(quantized.view(np.uint8) ^ np.uint8(0x80)).view(dtype)
 
-        codes = LazyTensor(dtype, tensor.shape, lambda: shifted(tensor.numpy()))
+        quantized = LazyTensor(dtype, tensor.shape, lambda: shifted(tensor.numpy()))
         return Operand(
-            b.constant(codes, hint=self.codes.name), replace(grid, zero_point=shifted(grid.zero_point))
+            b.constant(quantized, hint=self.quantized.name),
+            replace(qparams, zero_point=shifted(qparams.zero_point)),
         )
 
     def transposed(self, b: Builder) -> Operand:
         """A matrix's transpose. A weight that something else reads is not stored a second time."""
-        codes, swap = self.codes, [1, 0]
-        reader = codes.sole_user
-        if codes.const is not None and reader is not None and reader.output.sole_user is not None:
-            swapped = b.constant(transposed_tensor(codes.const, swap), hint=codes.name)
+        quantized, swap = self.quantized, [1, 0]
+        reader = quantized.sole_user
+        if quantized.const is not None and reader is not None and reader.output.sole_user is not None:
+            swapped = b.constant(transposed_tensor(quantized.const, swap), hint=quantized.name)
         else:
-            swapped = b.Transpose(codes, perm=swap)
-        return Operand(swapped, transposed_grid(self.grid, swap))
+            swapped = b.Transpose(quantized, perm=swap)
+        return Operand(swapped, transposed_qparams(self.qparams, swap))
 
 
 def factors(b: Builder, product: Value, left: Operand, right: Operand) -> tuple[Operand, Operand]:
@@ -77,8 +78,8 @@ def stored_values(value: Value) -> Array | None:
     if value.const is not None:
         return value.numpy()
     node = value.made_by("DequantizeLinear")
-    if node is None or node.input(0).const is None or (grid := qparams_of(node)) is None:
+    if node is None or node.input(0).const is None or (qparams := qparams_of(node)) is None:
         return None
     # In float64, so that the codes of an int32 bias can be recovered exactly.
-    scale, zero_point = grid.broadcast(node.input(0).numpy().shape)
+    scale, zero_point = qparams.broadcast(node.input(0).numpy().shape)
     return np.asarray((node.input(0).numpy().astype(np.float64) - zero_point.astype(np.float64)) * scale)

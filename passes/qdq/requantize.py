@@ -3,20 +3,20 @@
 import numpy as np
 
 from graphq.ir import Array, Value
-from graphq.numerics import QParams, code_range
+from graphq.numerics import QParams, integer_range
 from graphq.passes.qdq.clamps import clamp, clamp_limits
 from graphq.pipeline import register
 from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, rule, v
 from graphq.rewrite.editing import producer
 
 
-def _by_entry(grid: QParams) -> QParams:
+def _by_entry(qparams: QParams) -> QParams:
     """The grid for a vector that has one element for each of its scales."""
-    return QParams(grid.scale.ravel(), grid.zero_point.ravel(), axis=0)
+    return QParams(qparams.scale.ravel(), qparams.zero_point.ravel(), axis=0)
 
 
-def _ends(grid: QParams) -> list[Array]:
-    return [np.full(grid.scale.size, code) for code in code_range(grid.dtype)]
+def _ends(qparams: QParams) -> list[Array]:
+    return [np.full(qparams.scale.size, end) for end in integer_range(qparams.dtype)]
 
 
 def _contains(outer: QParams, inner: QParams) -> bool:
@@ -26,14 +26,14 @@ def _contains(outer: QParams, inner: QParams) -> bool:
     return bool(outer.bounds[0] <= inner.bounds[0] and inner.bounds[1] <= outer.bounds[1])
 
 
-@rule(Q(DQ(v.codes, v.old), v.new), keeps=EXACT)
-def drop_requantize(b: Builder, codes: Value, old: QParams, new: QParams) -> Value | Skip:
+@rule(Q(DQ(v.quantized, v.old), v.new), keeps=EXACT)
+def drop_requantize(b: Builder, quantized: Value, old: QParams, new: QParams) -> Value | Skip:
     """Quantizing a dequantized tensor onto its own grid gives it back."""
     if old != new:
         return Skip("the grids differ")
     if not old.round_trips:
         return Skip("the float type cannot hold every level")
-    return codes
+    return quantized
 
 
 @rule(Q(DQ(Q(v.x, v.first), v.first), v.second), keeps=EXACT)
@@ -44,25 +44,25 @@ def drop_wider_quantizer(b: Builder, x: Value, first: QParams, second: QParams) 
     return b.Q(x, second)
 
 
-@rule(Q(clamp(v.x).single_use().named("clamped"), v.grid), keeps=EXACT)
-def absorb_clamp(b: Builder, x: Value, clamped: Value, grid: QParams) -> Value | Skip:
+@rule(Q(clamp(v.x).single_use().named("clamped"), v.qparams), keeps=EXACT)
+def absorb_clamp(b: Builder, x: Value, clamped: Value, qparams: QParams) -> Value | Skip:
     """Q(Clip(x)) = Q(x), if the quantizer saturates at or inside both limits. Relu is a Clip."""
-    if not (grid.scale > 0).all():
+    if not (qparams.scale > 0).all():
         return Skip("a scale is not positive")
-    for limit, end in zip(clamp_limits(producer(clamped)), _ends(grid), strict=True):
+    for limit, end in zip(clamp_limits(producer(clamped)), _ends(qparams), strict=True):
         with np.errstate(over="ignore"):
-            limits = np.full(end.shape, limit).astype(grid.scale.dtype)
-        if (_by_entry(grid).round(limits) != end).any():
+            limits = np.full(end.shape, limit).astype(qparams.scale.dtype)
+        if (_by_entry(qparams).round(limits) != end).any():
             return Skip(f"the grid reaches beyond the limit {limit:g}")
-    return b.Q(x, grid)
+    return b.Q(x, qparams)
 
 
-@rule(clamp(DQ(v._, v.grid).named("x")), keeps=EXACT)
-def drop_idle_clamp(b: Builder, x: Value, grid: QParams) -> Value | Skip:
+@rule(clamp(DQ(v._, v.qparams).named("x")), keeps=EXACT)
+def drop_idle_clamp(b: Builder, x: Value, qparams: QParams) -> Value | Skip:
     """Clip(DQ(codes)) = DQ(codes), if the whole grid lies within the limits. Relu is a Clip."""
     low, high = clamp_limits(b.root)
     with np.errstate(over="ignore"):
-        reached = np.concatenate([_by_entry(grid).dequantize(end) for end in _ends(grid)])
+        reached = np.concatenate([_by_entry(qparams).dequantize(end) for end in _ends(qparams)])
     if not low <= float(reached.min()) <= float(reached.max()) <= high:
         return Skip("the grid reaches beyond the limits")
     return x

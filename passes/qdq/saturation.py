@@ -10,8 +10,8 @@ from graphq.ir import Array, Model, Node, Value
 from graphq.numerics import QParams
 from graphq.numerics.saturation import can_saturate
 from graphq.passes.qdq.carriers import (
-    carried_codes,
     carried_from,
+    carried_integers,
     carries,
     constant_sources,
     dequantizer_behind,
@@ -47,11 +47,11 @@ def _can_saturate(node: Node) -> bool:
     if not node.is_op(*_LAYERS) or not _is_8_bit(dequantizer_behind(node.input(0))):
         return False
     dequantize = dequantizer_behind(node.input(1))
-    if dequantize is None or (grid := qparams_of(dequantize)) is None or grid.dtype != np.int8:
+    if dequantize is None or (qparams := qparams_of(dequantize)) is None or qparams.dtype != np.int8:
         return False
-    if (codes := carried_codes(node.input(1), dequantize)) is None:
+    if (quantized := carried_integers(node.input(1), dequantize)) is None:
         return True
-    return _pairs_saturate(node, codes)
+    return _pairs_saturate(node, quantized)
 
 
 def _pairs_saturate(node: Node, weight: Array) -> bool:
@@ -68,18 +68,18 @@ def _is_8_bit(dequantize: Node | None) -> bool:
     return dequantize is not None and ((dtype := dequantize.input(0).dtype) is None or dtype.itemsize == 1)
 
 
-@rule(DQ(v.codes.dtype(np.int8), v.grid), keeps=EXACT)
-def store_weight_unsigned(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+@rule(DQ(v.quantized.dtype(np.int8), v.qparams), keeps=EXACT)
+def store_weight_unsigned(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
     """DQ(codes, zero point) = DQ(codes + 128, zero point + 128), in uint8."""
     if not saturating_readers(b.root.output):
         return Skip("no layer that reads the weight can saturate")
-    if codes.const is not None:
-        return b.DQ(*Operand(codes, grid).stored_as(b, np.dtype(np.uint8)))
-    if (quantize := codes.made_by("QuantizeLinear")) and (own := qparams_of(quantize)):
-        return b.DQ(b.Q(quantize.input(0), _unsigned(own)), _unsigned(grid))
+    if quantized.const is not None:
+        return b.DQ(*Operand(quantized, qparams).stored_as(b, np.dtype(np.uint8)))
+    if (quantize := quantized.made_by("QuantizeLinear")) and (own := qparams_of(quantize)):
+        return b.DQ(b.Q(quantize.input(0), _unsigned(own)), _unsigned(qparams))
     # A shared weight stays stored once, and the runtime folds the shift as it loads the model.
-    shifted = b.Add(b.Cast(codes, to=onnx.TensorProto.INT32), np.int32(_SHIFT))
-    return b.DQ(b.Cast(shifted, to=onnx.TensorProto.UINT8), _unsigned(grid))
+    shifted = b.Add(b.Cast(quantized, to=onnx.TensorProto.INT32), np.int32(_SHIFT))
+    return b.DQ(b.Cast(shifted, to=onnx.TensorProto.UINT8), _unsigned(qparams))
 
 
 @rule(op.any_of(*_INTEGER_LAYERS)(v.x.dtype(np.uint8), *v._, **v._), keeps=EXACT)
@@ -101,8 +101,8 @@ def _shifted(signed: Array) -> Array:
     return np.asarray(signed.astype(np.int16) + _SHIFT, np.uint8)
 
 
-def _unsigned(grid: QParams) -> QParams:
-    return replace(grid, zero_point=_shifted(grid.zero_point))
+def _unsigned(qparams: QParams) -> QParams:
+    return replace(qparams, zero_point=_shifted(qparams.zero_point))
 
 
 @rule(op.any_of("Conv", "Gemm")(v.x, v.weight, *v._, **v._) | op.MatMul(v.x, v.weight), keeps=EXACT)

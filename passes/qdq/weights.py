@@ -13,7 +13,7 @@ from graphq.rewrite import DQ, EXACT, Builder, Q, Rewrite, Skip, op, rule, v
 
 _FIRST_OPSET_WITH_PRECISION = 23
 
-_OWN_WEIGHT = DQ(v.codes.constant().single_use(), v.grid).single_use()
+_OWN_WEIGHT = DQ(v.quantized.constant().single_use(), v.qparams).single_use()
 """Rearranging a weight that something else reads would store it twice."""
 
 
@@ -27,55 +27,57 @@ def transposed_tensor(tensor: Tensor, perm: list[int]) -> Tensor:
     return LazyTensor(tensor.dtype, shape, lambda: tensor.numpy().transpose(perm))
 
 
-def transposed_grid(grid: QParams, perm: list[int]) -> QParams:
-    if grid.axis is None:
-        return grid
-    axis = perm.index(grid.axis % len(perm))
-    if not grid.block_size:
-        return replace(grid, axis=axis)
-    return QParams(grid.scale.transpose(perm), grid.zero_point.transpose(perm), axis, grid.block_size)
+def transposed_qparams(qparams: QParams, perm: list[int]) -> QParams:
+    if qparams.axis is None:
+        return qparams
+    axis = perm.index(qparams.axis % len(perm))
+    if not qparams.block_size:
+        return replace(qparams, axis=axis)
+    return QParams(
+        qparams.scale.transpose(perm), qparams.zero_point.transpose(perm), axis, qparams.block_size
+    )
 
 
-@rule(Q(v.weight.constant(), v.grid), keeps=EXACT)
-def store_quantized_weight(b: Builder, weight: Value, grid: QParams) -> Value:
+@rule(Q(v.weight.constant(), v.qparams), keeps=EXACT)
+def store_quantized_weight(b: Builder, weight: Value, qparams: QParams) -> Value:
     """Q(constant) is a constant."""
     floats = stored(weight)
 
     # Before opset 23, which says to divide in the scale's type, ONNX Runtime divides in float32.
-    dtype = grid.scale.dtype if b.opset >= _FIRST_OPSET_WITH_PRECISION else np.float32
+    dtype = qparams.scale.dtype if b.opset >= _FIRST_OPSET_WITH_PRECISION else np.float32
 
-    def codes() -> Array:
-        return grid.quantize(floats.numpy().astype(dtype, copy=False))
+    def quantized() -> Array:
+        return qparams.quantize(floats.numpy().astype(dtype, copy=False))
 
-    return b.constant(LazyTensor(grid.dtype, floats.shape, codes))
+    return b.constant(LazyTensor(qparams.dtype, floats.shape, quantized))
 
 
 @rule(op.Transpose(_OWN_WEIGHT, perm=v.perm), keeps=EXACT)
-def transpose_stored_codes(b: Builder, codes: Value, grid: QParams, perm: list[int]) -> Value:
+def transpose_stored_codes(b: Builder, quantized: Value, qparams: QParams, perm: list[int]) -> Value:
     """Transpose(DQ(codes)) = DQ(transposed codes), with the grid's axis moved along."""
-    transposed = b.constant(transposed_tensor(stored(codes), perm), hint=codes.name)
-    return b.DQ(transposed, transposed_grid(grid, perm))
+    transposed = b.constant(transposed_tensor(stored(quantized), perm), hint=quantized.name)
+    return b.DQ(transposed, transposed_qparams(qparams, perm))
 
 
 @rule(
     op.any_of("Reshape", "Flatten", "Squeeze", "Unsqueeze")(_OWN_WEIGHT, v._.constant().optional(), **v._),
     keeps=EXACT,
 )
-def reshape_stored_codes(b: Builder, codes: Value, grid: QParams) -> Value | Skip:
+def reshape_stored_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
     """Reshape(DQ(codes)) = DQ(reshaped codes), if the grid's axis comes through whole."""
-    tensor, dims = stored(codes), b.root.output.shape
+    tensor, dims = stored(quantized), b.root.output.shape
     shape = tuple(dim for dim in dims or () if isinstance(dim, int))
     if shape != dims:
         return Skip("the new shape is not known")
-    if grid.block_size:
+    if qparams.block_size:
         return Skip("the grid is in blocks")
-    if grid.axis is not None:
-        axis = _same_axis(tensor.shape, grid.axis, shape)
+    if qparams.axis is not None:
+        axis = _same_axis(tensor.shape, qparams.axis, shape)
         if axis is None:
             return Skip("the grid's axis is split or merged with another")
-        grid = replace(grid, axis=axis)
+        qparams = replace(qparams, axis=axis)
     reshaped = LazyTensor(tensor.dtype, shape, lambda: np.reshape(tensor.numpy(), shape))
-    return b.DQ(b.constant(reshaped, hint=codes.name), grid)
+    return b.DQ(b.constant(reshaped, hint=quantized.name), qparams)
 
 
 def _same_axis(before: tuple[int, ...], axis: int, after: tuple[int, ...]) -> int | None:

@@ -13,7 +13,7 @@ from graphq.rewrite.editing import producer
 from graphq.rewrite.guards import only_reader
 
 _SCALED = op.any_of("Mul", "Div")
-_LARGEST_CANCELLATION = 1024
+_MAX_CANCELLATION = 1024
 
 
 def _per_channel(constant: Value, node: Node) -> Array | None:
@@ -150,7 +150,7 @@ def merge_biases(b: Builder, x: Value, first: Value, second: Value) -> Value | S
         merged = np.asarray(first.numpy() + second.numpy())
     if not np.isfinite(merged).all():
         return Skip("the sum is not finite")
-    if np.abs(first.numpy()).max(initial=0) / _LARGEST_CANCELLATION > np.abs(merged).max(initial=0):
+    if np.abs(first.numpy()).max(initial=0) / _MAX_CANCELLATION > np.abs(merged).max(initial=0):
         return Skip("the terms cancel, which is a known way of rounding x")
     return b.Add(x, merged)
 

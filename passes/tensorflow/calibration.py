@@ -8,10 +8,10 @@ from graphq.dialects.tf import DOMAIN
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node, Op, Value
 from graphq.numerics import LOSSY
-from graphq.numerics.tf_eightbit import LARGEST_OVERSHOOT, MIN_QUANTIZER_WIDTH, Range
-from graphq.passes.tensorflow.codes import MIN_FIRST
+from graphq.numerics.tf_eightbit import MAX_OVERSHOOT, MIN_QUANTIZER_WIDTH, Range
 from graphq.passes.tensorflow.measuring import RefineMeasuredRanges
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader
+from graphq.passes.tensorflow.tensors import MIN_FIRST
 from graphq.pipeline import Pass
 from graphq.runtime.samples import read_samples
 from graphq.runtime.taps import open_taps
@@ -48,10 +48,10 @@ class FreezeRanges(Pass):
         for node, value in taps.items():
             if not (seen := statistics[value.name]).empty:
                 low, high = choose_range(statistics[needed[node].name], "minmax")
-                least_width = max(-seen.low, seen.high) / LARGEST_OVERSHOOT
+                min_width = max(-seen.low, seen.high) / MAX_OVERSHOOT
                 if node.op.name == "QuantizeV2":
-                    least_width = max(least_width, MIN_QUANTIZER_WIDTH)
-                ranges[node.name] = Range.aligned(low, max(high, min(low, 0) + least_width))
+                    min_width = max(min_width, MIN_QUANTIZER_WIDTH)
+                ranges[node.name] = Range.aligned(low, max(high, min(low, 0) + min_width))
         return ranges
 
 

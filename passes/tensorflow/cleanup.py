@@ -5,7 +5,7 @@ from graphq.errors import InputError
 from graphq.formats.graphdef.storage import HOW_TO_FREEZE
 from graphq.ir import Model, Value
 from graphq.numerics import EXACT
-from graphq.passes.tensorflow.codes import tf
+from graphq.passes.tensorflow.tensors import tf
 from graphq.pipeline import Pass
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 

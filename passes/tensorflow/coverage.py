@@ -5,7 +5,7 @@ import numpy as np
 from graphq.dialects import attribute
 from graphq.dialects.tf import DOMAIN
 from graphq.ir import Node, Value
-from graphq.passes.tensorflow.codes import extremes
+from graphq.passes.tensorflow.tensors import extremes
 
 _CODED_OPERANDS = {
     **dict.fromkeys(("BiasAdd", "Conv2D", "MatMul"), slice(0, 2)),
@@ -22,16 +22,16 @@ def has_kernel(node: Node) -> bool:
     return node.op.domain == DOMAIN and node.op.name in _CODED_OPERANDS
 
 
-def coded_positions(node: Node) -> range:
+def quantized_positions(node: Node) -> range:
     """Those of the operands that the eight-bit kernel takes as codes."""
     return range(len(node.inputs))[_CODED_OPERANDS[node.op.name]]
 
 
-def obstacle(node: Node) -> str | None:
+def skip_reason(node: Node) -> str | None:
     """Why the node must stay in float, if it must."""
     if not has_kernel(node):
         return "it has no eight-bit kernel"
-    operands = [node.input(index) for index in coded_positions(node)]
+    operands = [node.input(index) for index in quantized_positions(node)]
     if any(value.dtype != np.float32 for value in operands):
         return "its operands are not float32"
     if any(value.const is not None and extremes(value.const) is None for value in operands):
@@ -40,9 +40,9 @@ def obstacle(node: Node) -> str | None:
         return "its layout is not NHWC"
     match node.op.name:
         case "Conv2D":
-            return _window_obstacle(node) or _convolution_obstacle(node)
+            return _window_skip_reason(node) or _convolution_skip_reason(node)
         case "AvgPool" | "MaxPool":
-            return _window_obstacle(node)
+            return _window_skip_reason(node)
         case "Concat" | "ConcatV2" if concat_axis(node) is None:
             return "its axis is not known"
         case "Reshape" if {reader.op.name for reader in node.output.users} in ({"Max"}, {"Min", "Max"}):
@@ -59,11 +59,11 @@ def concat_axis(node: Node) -> int | None:
     if axis.const is None:
         return None
     index = int(axis.numpy().item())
-    ranks = (node.input(position).rank for position in coded_positions(node))
+    ranks = (node.input(position).rank for position in quantized_positions(node))
     return index if index >= 0 else next((index + rank for rank in ranks if rank), None)
 
 
-def _window_obstacle(node: Node) -> str | None:
+def _window_skip_reason(node: Node) -> str | None:
     if node.attrs.get("padding") not in ("SAME", "VALID"):
         return "its padding is explicit"
     for sizes in (node.attrs.get("strides", ()), node.attrs.get("ksize", (1, 1, 1, 1))):
@@ -72,7 +72,7 @@ def _window_obstacle(node: Node) -> str | None:
     return None
 
 
-def _convolution_obstacle(node: Node) -> str | None:
+def _convolution_skip_reason(node: Node) -> str | None:
     if set(attribute(node, "dilations")) != {1}:
         return "it is dilated"
     if node.attrs["strides"][1] != node.attrs["strides"][2]:

@@ -10,10 +10,11 @@ from graphq.dialects.tf import DOMAIN, QUINT8
 from graphq.ir import Array, Node, Value
 from graphq.numerics import ROUNDING, steps
 from graphq.numerics.fake_quant import NudgedRange, fake_quant, nudge
-from graphq.numerics.tf_eightbit import LAST_CODE, Range
-from graphq.passes.tensorflow.codes import (
+from graphq.numerics.tf_eightbit import QMAX, Range
+from graphq.passes.tensorflow.ranges import QUANTIZERS, sole_reader
+from graphq.passes.tensorflow.tensors import (
     MIN_FIRST,
-    Coded,
+    QuantizedTensor,
     constant_range,
     dequantize,
     dequantized,
@@ -23,7 +24,6 @@ from graphq.passes.tensorflow.codes import (
     stored,
     tf,
 )
-from graphq.passes.tensorflow.ranges import QUANTIZERS, sole_reader
 from graphq.rewrite import Builder, Pattern, Rewrite, Skip, rule, v
 from graphq.rewrite.editing import producer
 
@@ -37,7 +37,7 @@ def _fake_quantized(operand: Pattern) -> Pattern:
     return tf.FakeQuantWithMinMaxVars(operand, end, end, **v._) | tf.FakeQuantWithMinMaxArgs(operand, **v._)
 
 
-def _grid(node: Node) -> NudgedRange | None:
+def _nudged_range(node: Node) -> NudgedRange | None:
     if node.is_op(_ARGS, domain=DOMAIN):
         ends: Range | None = Range.of(attribute(node, "min"), attribute(node, "max"))
     else:
@@ -49,10 +49,10 @@ def _grid(node: Node) -> NudgedRange | None:
 
 def learned_range(node: Node) -> Range | None:
     """The range whose codes hold every value that a FakeQuant can give, if there is one."""
-    grid = _grid(node)
-    if grid is None or grid.greatest > LAST_CODE:
+    nudged = _nudged_range(node)
+    if nudged is None or nudged.greatest > QMAX:
         return None
-    return Range.covering(*(float((code - grid.zero_point) * grid.scale) for code in (0, LAST_CODE)))
+    return Range.covering(*(float((end - nudged.zero_point) * nudged.scale) for end in (0, QMAX)))
 
 
 def _snapped(node: Node, x: Array) -> Array:
@@ -82,24 +82,26 @@ def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
     span = _full_range(b.root)
     if span is None:
         return Skip("it does not use just the 256 codes, or its range is narrower than QuantizeV2 allows")
-    coded, between = Coded.behind(x), []
-    while (node := coded.codes.made_by(*_COMMUTE_WITH_ROUNDING, domain=DOMAIN)) and _owns(node, coded):
+    qtensor, between = QuantizedTensor.behind(x), []
+    while (node := qtensor.integers.made_by(*_COMMUTE_WITH_ROUNDING, domain=DOMAIN)) and _owns(node, qtensor):
         between.append(node)
-        coded = Coded(node.input(0), *node.dependencies[-2:])
+        qtensor = QuantizedTensor(node.input(0), *node.dependencies[-2:])
     stem = stem_of(b.root)
-    if (source := coded.codes.made_by(*QUANTIZERS, domain=DOMAIN)) and _owns(source, coded):
+    if (source := qtensor.integers.made_by(*QUANTIZERS, domain=DOMAIN)) and _owns(source, qtensor):
         ends = range_constants(b, stem, span)
-        coded = Coded.made_by(_like(b, source, *source.dependencies[:-2], *ends))
-    elif coded.codes.const is not None and (old := constant_range(coded.low, coded.high)):
-        snapped = _snapped(b.root, old.dequantize(coded.codes.numpy()))
-        coded = stored(b, stem, snapped.shape, span, partial(span.quantize, snapped))
-        ends = coded.low, coded.high
+        qtensor = QuantizedTensor.made_by(_like(b, source, *source.dependencies[:-2], *ends))
+    elif qtensor.integers.const is not None and (old := constant_range(qtensor.low, qtensor.high)):
+        snapped = _snapped(b.root, old.dequantize(qtensor.integers.numpy()))
+        qtensor = stored(b, stem, snapped.shape, span, partial(span.quantize, snapped))
+        ends = qtensor.low, qtensor.high
     else:
         return Skip("no quantizer before it can take its range")
     for node in reversed(between):
-        coded = Coded.made_by(_like(b, node, coded.codes, *node.dependencies[1:-2], coded.low, coded.high))
+        qtensor = QuantizedTensor.made_by(
+            _like(b, node, qtensor.integers, *node.dependencies[1:-2], qtensor.low, qtensor.high)
+        )
     # With constant ends, the next layer's quantizer is seen to be redundant.
-    return dequantize(b, b.root.name, Coded(coded.codes, *ends))
+    return dequantize(b, b.root.name, QuantizedTensor(qtensor.integers, *ends))
 
 
 @rule(
@@ -118,20 +120,20 @@ def drop_fake_quant_before_quantizer(
 
 def _full_range(node: Node) -> Range | None:
     """The range on which a real quantizer clips and rounds as this FakeQuant does."""
-    grid, span = _grid(node), learned_range(node)
-    if grid is None or span is None or (grid.least, grid.greatest) != (0, LAST_CODE):
+    nudged, span = _nudged_range(node), learned_range(node)
+    if nudged is None or span is None or (nudged.least, nudged.greatest) != (0, QMAX):
         return None
     return span if span.widened() == span else None
 
 
 def _like(b: Builder, node: Node, *operands: Value) -> Node:
-    twin = b.like(node, *operands)
-    twin.name = node.name
-    return twin
+    copy = b.like(node, *operands)
+    copy.name = node.name
+    return copy
 
 
-def _owns(node: Node, coded: Coded) -> bool:
-    return Coded.made_by(node) == coded and sole_reader(node) is not None and not node.controls
+def _owns(node: Node, qtensor: QuantizedTensor) -> bool:
+    return QuantizedTensor.made_by(node) == qtensor and sole_reader(node) is not None and not node.controls
 
 
 def fold_fake_quant_weights() -> Rewrite:

@@ -9,8 +9,9 @@ from graphq.dialects.tf import QINT32, QUINT8
 from graphq.ir import Value
 from graphq.numerics import ROUNDING, steps
 from graphq.numerics.tf_eightbit import BATCH_NORM_REACH
-from graphq.passes.tensorflow.codes import (
-    Coded,
+from graphq.passes.tensorflow.coverage import concat_axis, skip_reason
+from graphq.passes.tensorflow.tensors import (
+    QuantizedTensor,
     add,
     constant_range,
     dequantize,
@@ -19,7 +20,6 @@ from graphq.passes.tensorflow.codes import (
     stem_of,
     tf,
 )
-from graphq.passes.tensorflow.coverage import concat_axis, obstacle
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 from graphq.rewrite.builder import Input
 
@@ -32,23 +32,27 @@ _KEPT_ATTRIBUTES = (
 def _lowered(b: Builder, *operands: Input, **result_type: Any) -> Value | Skip:
     """A kernel that names its result's type gives 32 bits, which are then brought back to eight."""
     node = b.root
-    if reason := obstacle(node):
+    if reason := skip_reason(node):
         return Skip(reason)
     name, stem = node.op.name.removesuffix("V2"), stem_of(node)
     attrs = {key: attribute(node, key) for key in _KEPT_ATTRIBUTES} | result_type
-    coded = Coded.made_by(add(b, f"{stem}_quantized_{name.lower()}", f"Quantized{name}", *operands, **attrs))
-    return dequantize(b, f"{stem}_dequantize", _narrowed(b, coded) if result_type else coded)
+    qtensor = QuantizedTensor.made_by(
+        add(b, f"{stem}_quantized_{name.lower()}", f"Quantized{name}", *operands, **attrs)
+    )
+    return dequantize(b, f"{stem}_dequantize", _narrowed(b, qtensor) if result_type else qtensor)
 
 
-def _narrowed(b: Builder, wide: Coded) -> Coded:
+def _narrowed(b: Builder, wide: QuantizedTensor) -> QuantizedTensor:
     stem = stem_of(b.root)
     low, high = add(b, f"{stem}_requant_range", "RequantizationRange", *wide).outputs
-    return Coded.made_by(add(b, f"{stem}_requantize", "Requantize", *wide, low, high, out_type=QUINT8))
+    return QuantizedTensor.made_by(
+        add(b, f"{stem}_requantize", "Requantize", *wide, low, high, out_type=QUINT8)
+    )
 
 
 def _pair(x: Value, y: Value) -> list[Value]:
-    first, second = Coded.behind(x), Coded.behind(y)
-    return [first.codes, second.codes, *first[1:], *second[1:]]
+    first, second = QuantizedTensor.behind(x), QuantizedTensor.behind(y)
+    return [first.integers, second.integers, *first[1:], *second[1:]]
 
 
 @rule(tf.MatMul(dequantized("x"), dequantized("w"), **v._), keeps=steps(1))
@@ -75,41 +79,41 @@ def quantize_bias_add(b: Builder, x: Value, bias: Value) -> Value | Skip:
 @rule(tf.BatchNormWithGlobalNormalization(*dequantized("operands"), **v._), keeps=steps(2))
 def quantize_batch_norm(b: Builder, operands: list[Value]) -> Value | Skip:
     """The batch norm of the earliest graphs has a kernel that takes all five operands as codes."""
-    coded = [Coded.behind(operand) for operand in operands]
-    ranges = (constant_range(low, high) for _, low, high in coded)
+    qtensor = [QuantizedTensor.behind(operand) for operand in operands]
+    ranges = (constant_range(low, high) for _, low, high in qtensor)
     x, mean, _, beta, gamma = (float(np.abs(ends).max()) if ends else 1 for ends in ranges)
     if (x + mean) * max(gamma, 1) > (BATCH_NORM_REACH - beta) * abs(
         b.root.attrs.get("variance_epsilon", 0)
     ) ** 0.5:
         return Skip("the result may lie outside the kernel's fixed range")
-    return _lowered(b, *(part for operand in coded for part in operand), out_type=QINT32)
+    return _lowered(b, *(part for operand in qtensor for part in operand), out_type=QINT32)
 
 
 @rule(tf.any_of("Relu", "MaxPool")(dequantized("x"), **v._), keeps=ROUNDING)
 def quantize_maximum(b: Builder, x: Value) -> Value | Skip:
     """Relu(Dequantize(x)) = Dequantize(QuantizedRelu(x)), since codes keep their order. MaxPool likewise."""
-    return _lowered(b, *Coded.behind(x))
+    return _lowered(b, *QuantizedTensor.behind(x))
 
 
 @rule(tf.any_of("Relu6", "AvgPool")(dequantized("x"), **v._), keeps=steps(1))
 def quantize_relu6_or_average(b: Builder, x: Value) -> Value | Skip:
     """Relu6 and AvgPool run on codes too, but neither 6 nor an average need be on the grid."""
-    return _lowered(b, *Coded.behind(x))
+    return _lowered(b, *QuantizedTensor.behind(x))
 
 
 @rule(tf.Reshape(dequantized("x"), v.shape), keeps=ROUNDING)
 def quantize_reshape(b: Builder, x: Value, shape: Value) -> Value | Skip:
     """Reshape(Dequantize(x)) = Dequantize(QuantizedReshape(x))"""
-    codes, low, high = Coded.behind(x)
-    return _lowered(b, codes, shape, low, high)
+    integers, low, high = QuantizedTensor.behind(x)
+    return _lowered(b, integers, shape, low, high)
 
 
 @rule(tf.Concat(v._, *dequantized("parts")) | tf.ConcatV2(*dequantized("parts"), v._), keeps=steps(1))
 def quantize_concat(b: Builder, parts: list[Value]) -> Value | Skip:
     """Concat(Dequantize(x), ...) = Dequantize(QuantizedConcat(x, ...)), on a range that covers them all."""
-    codes, lows, highs = zip(*map(Coded.behind, parts), strict=True)
+    integers, lows, highs = zip(*map(QuantizedTensor.behind, parts), strict=True)
     axis = b.constant(np.int32(concat_axis(b.root) or 0), hint=f"{stem_of(b.root)}_axis")
-    return _lowered(b, axis, *codes, *lows, *highs)
+    return _lowered(b, axis, *integers, *lows, *highs)
 
 
 def use_eightbit_kernels() -> Rewrite:

@@ -10,14 +10,21 @@ from graphq.ir import Model, Node, Value
 from graphq.ir.cloning import bulk_allocation
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import (
-    LARGEST_OVERSHOOT,
-    LAST_CODE,
+    MAX_OVERSHOOT,
     MIN_QUANTIZER_WIDTH,
-    SMALLEST_WIDTH,
+    MIN_WIDTH,
+    QMAX,
     Range,
 )
-from graphq.passes.tensorflow.codes import Coded, add, builder_at, constant_range, is_dequantized, stem_of
 from graphq.passes.tensorflow.ranges import RECTIFIERS, is_measured, set_range, sole_reader, wanted_range
+from graphq.passes.tensorflow.tensors import (
+    QuantizedTensor,
+    add,
+    builder_at,
+    constant_range,
+    is_dequantized,
+    stem_of,
+)
 from graphq.pipeline import Pass
 
 _ROOM_FOR_FIVE_BITS = 2**19
@@ -56,7 +63,7 @@ class _Refinement:
         elif reader is not None and reader.op.name == "QuantizedBiasAdd":
             ends = self._within_reach_of_the_sum(reader) or self._short()
         elif self._reads_floats and is_dequantized(x := self._quantizer.input(0)):
-            ends = Coded.behind(x)[1:]  # on their own range, the values get their own codes back
+            ends = QuantizedTensor.behind(x)[1:]  # on their own range, the values get their own codes back
         else:
             ends = self._nudged()
         self._b.commit(*ends)
@@ -68,7 +75,7 @@ class _Refinement:
         top = self._op("Minimum", high, 6) if capped else high
         if not self._reads_floats:
             furthest = self._op("Minimum", self._low, self._op("Neg", high)) if capped else self._low
-            top = self._op("Maximum", top, self._op("Mul", furthest, -1 / LARGEST_OVERSHOOT))
+            top = self._op("Maximum", top, self._op("Mul", furthest, -1 / MAX_OVERSHOOT))
         return self._constant(0), top
 
     def _nudged(self) -> tuple[Value, Value]:
@@ -77,7 +84,7 @@ class _Refinement:
         width = self._op("Sub", self._positive_high(), lowest)
         if self._reads_floats:
             width = self._op("Maximum", width, MIN_QUANTIZER_WIDTH)
-        step = self._op("Mul", width, 1 / LAST_CODE)
+        step = self._op("Mul", width, 1 / QMAX)
         low = self._op("Mul", self._op("Round", self._op("RealDiv", lowest, step)), step)
         return low, self._op("Add", low, width)
 
@@ -106,7 +113,7 @@ class _Refinement:
 
     def _positive_high(self) -> Value:
         """An empty range fails a product, and a negative end fails a quantizer that starts at zero."""
-        return self._op("Maximum", self._high, SMALLEST_WIDTH)
+        return self._op("Maximum", self._high, MIN_WIDTH)
 
     def _op(self, name: str, *operands: Value | float) -> Value:
         values = (x if isinstance(x, Value) else self._constant(x) for x in operands)

@@ -9,9 +9,12 @@ from graphq.ir import Model, Node, Type, Value
 from graphq.ir.cloning import bulk_allocation
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import Range
-from graphq.passes.tensorflow.codes import (
+from graphq.passes.tensorflow.coverage import quantized_positions, skip_reason
+from graphq.passes.tensorflow.fake_quant import learned_range
+from graphq.passes.tensorflow.ranges import checked_range, named_ends
+from graphq.passes.tensorflow.tensors import (
     MIN_FIRST,
-    Coded,
+    QuantizedTensor,
     add,
     builder_at,
     dequantize,
@@ -20,9 +23,6 @@ from graphq.passes.tensorflow.codes import (
     range_constants,
     stem_of,
 )
-from graphq.passes.tensorflow.coverage import coded_positions, obstacle
-from graphq.passes.tensorflow.fake_quant import learned_range
-from graphq.passes.tensorflow.ranges import checked_range, named_ends
 from graphq.passes.tensorflow.weights import store
 from graphq.pipeline import Pass
 from graphq.rewrite import Builder
@@ -47,7 +47,7 @@ class QuantizeInputs(Pass):
         for value in floats:
             value.declared = Type(QUINT8, value.shape)
             b = builder_at(value, self.name)
-            restored = dequantize(b, f"{value.name}_dequantize", Coded(value, low, high))
+            restored = dequantize(b, f"{value.name}_dequantize", QuantizedTensor(value, low, high))
             graph.replace(value, restored, sparing=b.commit(restored))
             value.forget_type()
         return True
@@ -65,10 +65,10 @@ class InsertQuantizers(Pass):
     keeps = LOSSY
 
     def apply(self, model: Model) -> bool:
-        chosen = dict.fromkeys(node for node in model.graph.nodes if obstacle(node) is None)
+        chosen = dict.fromkeys(node for node in model.graph.nodes if skip_reason(node) is None)
         readers: dict[Value, list[Node]] = {}
         for node in chosen:
-            for value in dict.fromkeys(map(node.input, coded_positions(node))):
+            for value in dict.fromkeys(map(node.input, quantized_positions(node))):
                 if not (self.chain and (value.producer in chosen or is_dequantized(value))):
                     readers.setdefault(value, []).append(node)
         with bulk_allocation():
@@ -79,10 +79,10 @@ class InsertQuantizers(Pass):
     def _quantize(self, value: Value, readers: list[Node]) -> None:
         b, source = builder_at(readers[0], self.name), _before_identities(value)
         if source.const is not None and (ends := extremes(source.const)) is not None:
-            coded = store(b, source, source.const, Range.covering(*ends), MIN_FIRST, balance=self.balance)
+            qtensor = store(b, source, source.const, Range.covering(*ends), MIN_FIRST, balance=self.balance)
         else:
-            coded = _quantized_at_run_time(b, value)
-        restored = dequantize(b, f"{source.name}_dequantize", coded)
+            qtensor = _quantized_at_run_time(b, value)
+        restored = dequantize(b, f"{source.name}_dequantize", qtensor)
         b.commit(restored)
         for node in readers:
             b.graph.set_inputs(node, [restored if x is value else x for x in node.inputs])
@@ -90,7 +90,7 @@ class InsertQuantizers(Pass):
             b.replace([source], [restored])
 
 
-def _quantized_at_run_time(b: Builder, value: Value) -> Coded:
+def _quantized_at_run_time(b: Builder, value: Value) -> QuantizedTensor:
     stem, name = stem_of(b.root), value.name.replace(":", "_port_")[-100:]
     if value.producer is not None and (learned := learned_range(value.producer)) is not None:
         low, high = range_constants(b, f"{stem}_{name}", learned)
@@ -100,7 +100,7 @@ def _quantized_at_run_time(b: Builder, value: Value) -> Coded:
         flat = add(b, f"{stem}_reshape_{name}", "Reshape", value, shape).output
         low, high = (add(b, f"{stem}_{end.lower()}_{name}", end, flat, axes).output for end in ("Min", "Max"))
     quantizer = add(b, f"{stem}_quantize_{name}", "QuantizeV2", value, low, high, T=QUINT8, mode=MIN_FIRST)
-    return Coded.made_by(quantizer)
+    return QuantizedTensor.made_by(quantizer)
 
 
 def _before_identities(value: Value) -> Value:

@@ -10,7 +10,7 @@ from graphq.errors import InputError
 from graphq.ir import Graph, Model, Node, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import Range
-from graphq.passes.tensorflow.codes import Coded, constant_range
+from graphq.passes.tensorflow.tensors import QuantizedTensor, constant_range
 from graphq.pipeline import Pass
 
 QUANTIZERS = ("QuantizeV2", "Requantize")
@@ -50,7 +50,7 @@ def is_measured(node: Node) -> bool:
 def sole_reader(node: Node) -> Node | None:
     """The one node that reads this one's codes and their range."""
     reader = node.output.sole_user
-    return reader if all(value.sole_user is reader for value in Coded.made_by(node)) else None
+    return reader if all(value.sole_user is reader for value in QuantizedTensor.made_by(node)) else None
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphq.dialects.tf import DOMAIN
 from graphq.ir import Value
 from graphq.numerics import steps
-from graphq.passes.tensorflow.codes import Coded, constant_range, lossy_rewrite, tf
+from graphq.passes.tensorflow.tensors import QuantizedTensor, constant_range, lossy_rewrite, tf
 from graphq.pipeline import register
 from graphq.rewrite import Builder, Rewrite, Skip, rule, v
 from graphq.rewrite.editing import producer
@@ -13,16 +13,16 @@ from graphq.rewrite.editing import producer
 
 @rule(
     tf.any_of("QuantizeV2", "Quantize")(
-        tf.Dequantize(v.codes, v._, v._, mode=v.mode).named("x"), v.low, v.high, T=v.kind, mode=v.mode
+        tf.Dequantize(v.integers, v._, v._, mode=v.mode).named("x"), v.low, v.high, T=v.kind, mode=v.mode
     ),
     keeps=steps(1),
 )
 def cancel_requantization(
-    b: Builder, x: Value, codes: Value, low: Value, high: Value, kind: object, mode: str
+    b: Builder, x: Value, integers: Value, low: Value, high: Value, kind: object, mode: str
 ) -> Sequence[Value] | Skip:
     """QuantizeV2(Dequantize(codes, min, max)) = (codes, min, max), if its range is that tensor's own."""
-    source, result = Coded.behind(x), Coded.made_by(b.root)
-    if codes.dtype is None or codes.dtype != kind:
+    source, result = QuantizedTensor.behind(x), QuantizedTensor.made_by(b.root)
+    if integers.dtype is None or integers.dtype != kind:
         return Skip("the types of the codes differ")
     fixed = constant_range(low, high)
     if fixed is not None and fixed.widened() == fixed == constant_range(*source[1:]):
@@ -31,7 +31,7 @@ def cancel_requantization(
         return Skip("the range is not the tensor's own")
     if any(value.is_output for value in result):
         return Skip("the codes are an output, and would change")
-    if any(result.low not in node.inputs or result.high not in node.inputs for node in result.codes.users):
+    if any(result.low not in node.inputs or result.high not in node.inputs for node in result.integers.users):
         return Skip("a reader takes the codes without their range")
     return source
 

@@ -12,7 +12,7 @@ from graphq.errors import InputError
 from graphq.ir import Array, LazyTensor, Model, Node, Tensor, Value
 from graphq.numerics import LOSSY
 from graphq.numerics.tf_eightbit import Range, round_balanced, round_to_buckets
-from graphq.passes.tensorflow.codes import Coded, add, builder_at, dequantize, extremes, stored
+from graphq.passes.tensorflow.tensors import QuantizedTensor, add, builder_at, dequantize, extremes, stored
 from graphq.pipeline import Pass
 from graphq.progress import progress
 from graphq.rewrite import Builder
@@ -20,15 +20,17 @@ from graphq.rewrite import Builder
 _READERS_OF_RANGES = ("Dequantize", "Quantize", "Requantiz")
 
 
-def store(b: Builder, value: Value, tensor: Tensor, span: Range, mode: str, *, balance: bool) -> Coded:
+def store(
+    b: Builder, value: Value, tensor: Tensor, span: Range, mode: str, *, balance: bool
+) -> QuantizedTensor:
     summed = _summed_axes(value) if balance else None
 
-    def codes() -> Array:
+    def integers() -> Array:
         if summed is None:
             return span.quantize(tensor.numpy(), mode)
         return round_balanced(span.positions(tensor.numpy(), mode), summed)
 
-    return stored(b, value.name, tensor.shape, span, codes)
+    return stored(b, value.name, tensor.shape, span, integers)
 
 
 def _summed_axes(value: Value) -> tuple[int, ...] | None:
@@ -94,8 +96,8 @@ class StoreWeightsAsCodes(_ReplaceFloatConstants):
     balance: bool = True
 
     def replacement(self, b: Builder, value: Value, tensor: Tensor, span: Range) -> Value:
-        coded = store(b, value, tensor, span, "MIN_COMBINED", balance=self.balance)
-        return dequantize(b, value.name, coded, "MIN_COMBINED")
+        qtensor = store(b, value, tensor, span, "MIN_COMBINED", balance=self.balance)
+        return dequantize(b, value.name, qtensor, "MIN_COMBINED")
 
 
 @dataclass

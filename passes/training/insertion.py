@@ -122,12 +122,12 @@ class InsertFakeQuant(Pass):
             self._insert_pair(site, measured.get(site.value))
 
     def _insert_pair(self, site: Site, extremes: onnx.Extremes | None) -> None:
-        x, grid = site.value, (self._bits(site), site.is_weight, self.symmetric)
+        x, options = site.value, (self._bits(site), site.is_weight, self.symmetric)
         scope, readers = Scope.for_quantizer(x, site.scope, "", site.owner), Rerouting(x)
         if extremes:
-            readers.to(onnx.averaged_pair(scope, x, extremes, *grid))
+            readers.to(onnx.averaged_pair(scope, x, extremes, *options))
         else:
-            readers.to(onnx.tracking_pair(scope, x, *grid))
+            readers.to(onnx.tracking_pair(scope, x, *options))
 
 
 def _is_under_control_flow(weight: Value) -> bool:

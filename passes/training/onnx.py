@@ -12,7 +12,7 @@ import onnx
 from graphq.dialects.qdq import qparams_of
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model, Node, Value
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.numerics.fake_quant import NudgedRange, covering_range, nudge, symmetric_ratio
 from graphq.passes.training.graphdef import DECAY
 from graphq.passes.training.scopes import Input, Scope
@@ -23,7 +23,7 @@ from graphq.runtime.taps import open_taps
 Extremes = Sequence[tuple[float, float]]
 """A tensor's least and greatest element, in each batch."""
 
-_SMALLEST_SCALE = 2.0**-60
+_MIN_SCALE = 2.0**-60
 
 
 def opset_for(bits: int) -> int:
@@ -44,11 +44,11 @@ def measure(model: Model, values: Iterable[Value], data: SampleSource) -> dict[V
 
 
 def fixed_pair(scope: Scope, x: Value, low: float, high: float, bits: int, narrow: bool = False) -> Value:
-    grid, dtype = nudge(low, high, bits, narrow), _code_type(bits)
-    if (grid.least, grid.greatest) != code_range(dtype) and not _always_fits(x, grid):
-        x = scope.add("Clip", x, grid.low, grid.high)
-    scale = scope.constant(np.maximum(grid.scale, np.float32(_SMALLEST_SCALE)), "scale")
-    return _pair(scope, x, scale, scope.constant(grid.zero_point.astype(dtype), "zero_point"))
+    qparams, dtype = nudge(low, high, bits, narrow), _quantized_type(bits)
+    if (qparams.least, qparams.greatest) != integer_range(dtype) and not _always_fits(x, qparams):
+        x = scope.add("Clip", x, qparams.low, qparams.high)
+    scale = scope.constant(np.maximum(qparams.scale, np.float32(_MIN_SCALE)), "scale")
+    return _pair(scope, x, scale, scope.constant(qparams.zero_point.astype(dtype), "zero_point"))
 
 
 def averaged_pair(
@@ -69,39 +69,42 @@ def tracking_pair(scope: Scope, x: Value, bits: int, narrow: bool, symmetric: bo
     )
     low, high = scope.add("Min", least, reach[0]), scope.add("Max", greatest, reach[1])
     scale = scope.add("Div", scope.add("Sub", high, low), 2**bits - 1 - first)
-    scale = scope.add("Max", scale, _SMALLEST_SCALE, name="scale")
+    scale = scope.add("Max", scale, _MIN_SCALE, name="scale")
     zero_point = scope.add("Floor", scope.add("Sub", first + 0.5, scope.add("Div", low, scale)))
-    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(_code_type(bits)))
+    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(_quantized_type(bits)))
     return _pair(scope, x, scale, scope.add("Cast", zero_point, to=to, name="zero_point"))
 
 
 def covered_range(quantizer: Node) -> tuple[str, float, float, int] | None:
     """What a QuantizeLinear with a stored grid reads, and the range and the width of its codes."""
-    x, grid = quantizer.input(0), qparams_of(quantizer)
-    if grid is None:
+    x, qparams = quantizer.input(0), qparams_of(quantizer)
+    if qparams is None:
         return None
-    first, last = code_range(grid.dtype)
-    codes = np.array([first, last])
+    first, last = integer_range(qparams.dtype)
+    quantized = np.array([first, last])
     clip = x.made_by("Clip")
-    is_own = clip is not None and clip.label == join(dirname(quantizer.label), "Clip") and grid.per_tensor
+    is_own = clip is not None and clip.label == join(dirname(quantizer.label), "Clip") and qparams.per_tensor
     ends = [end.numpy() for end in clip.dependencies[1:] if end.const is not None] if clip and is_own else []
     if clip is not None and len(ends) == 2:  # as `fixed_pair` writes it
-        x, codes = clip.input(0), grid.quantize(np.array(ends))
+        x, quantized = clip.input(0), qparams.quantize(np.array(ends))
     elif x.const is not None:  # it needs no Clip, so only its codes show the width
-        codes = np.append(grid.quantize(x.numpy()), grid.zero_point)
-    least, greatest = int(codes.min()), int(codes.max())
-    low, high = ((code - grid.zero_point.astype(np.int64)) * grid.scale for code in (least, greatest))
+        quantized = np.append(qparams.quantize(x.numpy()), qparams.zero_point)
+    least, greatest = int(quantized.min()), int(quantized.max())
+    low, high = ((level - qparams.zero_point.astype(np.int64)) * qparams.scale for level in (least, greatest))
     return x.name, float(low.min()), float(high.max()), (greatest - first).bit_length()
 
 
-def _always_fits(x: Value, grid: NudgedRange) -> bool:
+def _always_fits(x: Value, qparams: NudgedRange) -> bool:
     """Whether it is a constant that rounds to the grid's codes without being clipped."""
     if x.const is None:
         return False
-    return bool(grid.low - grid.scale / 2 < x.numpy().min() and x.numpy().max() < grid.high + grid.scale / 2)
+    return bool(
+        qparams.low - qparams.scale / 2 < x.numpy().min()
+        and x.numpy().max() < qparams.high + qparams.scale / 2
+    )
 
 
-def _code_type(bits: int) -> type:
+def _quantized_type(bits: int) -> type:
     return np.uint8 if bits <= 8 else np.uint16
 
 

@@ -11,7 +11,7 @@ from graphq.passes.training.layers import ADDS, PRODUCTS, RECTIFIERS, Layer, fin
 from graphq.passes.training.quantizers import is_one_of, is_quantized, readers, unquantized
 
 _ARITHMETIC = (*ADDS, "Mul")
-_PASS_CODES_ON = "BatchToSpaceND", "Flatten", "Identity", "Max", "MaxPool", "Reshape", "SpaceToBatchND"
+_KEEP_QPARAMS = "BatchToSpaceND", "Flatten", "Identity", "Max", "MaxPool", "Reshape", "SpaceToBatchND"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _arithmetic_sites(model: Model, layers: list[Layer], quantized: set[Value]) 
     reached = set(quantized)
     for node in model.graph.all_nodes():
         is_arithmetic = is_one_of(node, *_ARITHMETIC)
-        if not is_arithmetic and not is_one_of(node, *_PASS_CODES_ON):
+        if not is_arithmetic and not is_one_of(node, *_KEEP_QPARAMS):
             continue
         # The nodes that track a range read the tensor from before its quantizer, and are not its readers.
         operands = map(unquantized, node.dependencies if is_arithmetic else [node.input(0)])

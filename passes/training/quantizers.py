@@ -9,7 +9,7 @@ from graphq.ir import Node, Value
 FAKE_QUANT = "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"
 
 _STARTS = (*FAKE_QUANT, "QuantizeLinear")
-_KEEP_THE_GRID = "Flatten", "Identity", "Reshape", "Transpose"
+_KEEP_QPARAMS = "Flatten", "Identity", "Reshape", "Transpose"
 
 
 def is_one_of(node: Node | None, *names: str) -> bool:
@@ -48,7 +48,7 @@ def readers(value: Value) -> list[Node]:
 def is_quantized(value: Value) -> bool:
     """Whether the value comes from a quantizer or goes to one, directly or by way of a change of shape."""
     source = value
-    while source.producer is not None and is_one_of(source.producer, *_KEEP_THE_GRID):
+    while source.producer is not None and is_one_of(source.producer, *_KEEP_QPARAMS):
         source = source.producer.input(0)
     if unquantized(source) is not source:
         return True
@@ -60,5 +60,5 @@ def is_quantized(value: Value) -> bool:
                 if is_one_of(user, *_STARTS):
                     return True
                 # In ONNX, a grid with fewer codes than its type starts with a Clip.
-                pending += user.outputs if is_one_of(user, *_KEEP_THE_GRID, "Clip") else ()
+                pending += user.outputs if is_one_of(user, *_KEEP_QPARAMS, "Clip") else ()
     return False

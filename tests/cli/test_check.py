@@ -37,19 +37,19 @@ def check(*arguments, rules=RULES):
     return CliRunner().invoke(main, ["check", "rules.py", "--count", "4", *arguments], catch_exceptions=False)
 
 
-def verdicts(result):
+def outcomes(result):
     return dict(line.split(maxsplit=1) for line in result.stdout.splitlines())
 
 
 def test_each_rule_gets_a_line():
     result = check()
     assert result.exit_code == 0
-    assert verdicts(result) == dict.fromkeys(["drop_negations", "fold_not", "spoil_one_number"], "tested")
+    assert outcomes(result) == dict.fromkeys(["drop_negations", "fold_not", "spoil_one_number"], "tested")
 
 
 def test_proving_finds_what_testing_missed():
     result = check("--prove")
-    proved, undecided, wrong = verdicts(result).values()
+    proved, undecided, wrong = outcomes(result).values()
     assert proved.startswith("proved bit for bit") and undecided.startswith("tested, not proved: ")
     assert wrong.startswith("FAILED: output 'y' is -41152263 instead of 41152263")
     assert result.exit_code == 1
@@ -60,14 +60,14 @@ def test_proving_finds_what_testing_missed():
 
 def test_an_undecided_rule_is_no_failure():
     result = check("--prove", "--rule", "fold_not")
-    assert (result.exit_code, list(verdicts(result))) == (0, ["fold_not"])
+    assert (result.exit_code, list(outcomes(result))) == (0, ["fold_not"])
 
 
 def test_an_example_is_a_model_on_which_the_rule_must_fire():
     save(sketch("n = Neg(x)  y = Neg(n)"), "model.onnx")
     result = check("--example", "model.onnx", "--rule", "drop_negations", "--rule", "fold_not")
-    assert verdicts(result)["drop_negations"] == "tested"
-    assert verdicts(result)["fold_not"].startswith("FAILED: does not fire on an example")
+    assert outcomes(result)["drop_negations"] == "tested"
+    assert outcomes(result)["fold_not"].startswith("FAILED: does not fire on an example")
 
 
 @pytest.mark.parametrize(

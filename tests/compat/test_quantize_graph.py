@@ -22,9 +22,9 @@ def conversions(proto):
 
 
 def assert_near(run, net, tolerance):
-    wanted = run(net.proto, "y")
-    np.testing.assert_allclose(run(rewritten(net), "y"), wanted, atol=tolerance)
-    np.testing.assert_allclose(run(rewritten(net, "weights_rounded"), "y"), wanted, atol=1)
+    expected = run(net.proto, "y")
+    np.testing.assert_allclose(run(rewritten(net), "y"), expected, atol=tolerance)
+    np.testing.assert_allclose(run(rewritten(net, "weights_rounded"), "y"), expected, atol=1)
 
 
 @pytest.mark.parametrize(
@@ -120,8 +120,8 @@ def product_of_inputs():
 def test_inputs_can_be_codes(run, case, low, high, tolerance):
     net, feed = case()
     result = rewritten(net, "eightbit", [low, high])
-    codes = {name: np.round((x - low) * 255 / (high - low)).astype(np.uint8) for name, x in feed.items()}
-    np.testing.assert_allclose(run(result, "y", codes), run(net.proto, "y", feed), atol=tolerance)
+    quantized = {name: np.round((x - low) * 255 / (high - low)).astype(np.uint8) for name, x in feed.items()}
+    np.testing.assert_allclose(run(result, "y", quantized), run(net.proto, "y", feed), atol=tolerance)
     assert conversions(result) == (0, 1)
     assert {nodes(result)[name].attr["dtype"].type for name in feed} == {pb.DT_QUINT8}
     assert with_numpy(result, "quantized_input_max_value") == high

@@ -134,9 +134,13 @@ def test_one_scale_for_uneven_weights():
 
 def test_a_weight_dequantized_on_every_call():
     text = "g (float[8, 32] x) => (float[8, 16] y) {{ {} [dense] y = Gemm({}, w, b) }}"
-    codes, bias, feeds = np.rint(normal(32, 16) * 15).astype(np.int8), normal(16), [{"x": normal(8, 32)}] * 2
-    model = parse(text.format("", "x"), w=codes / np.float32(16), b=bias)
+    integers, bias, feeds = (
+        np.rint(normal(32, 16) * 15).astype(np.int8),
+        normal(16),
+        [{"x": normal(8, 32)}] * 2,
+    )
+    model = parse(text.format("", "x"), w=integers / np.float32(16), b=bias)
     quantizers = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(c, s)"
-    quantized = parse(text.format(quantizers, "d"), c=codes, s=np.float32(1 / 16), z=np.uint8(128), b=bias)
+    quantized = parse(text.format(quantizers, "d"), c=integers, s=np.float32(1 / 16), z=np.uint8(128), b=bias)
     assert str(diagnose(model, quantized).layers[0].kernel) == "float (Gemm)"
     gain_from_advice(model, quantized, feeds, "dequantized-weight")

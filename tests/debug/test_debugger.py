@@ -24,15 +24,15 @@ FLOAT = parse(
 )
 QUANTIZED = parse(
     """reference (float[1, 1, 3, 3] x) => (float[1, 1, 3, 3] y) {
-        x_codes = QuantizeLinear(x, x_scale, zero)
-        x_floats = DequantizeLinear(x_codes, x_scale, zero)
-        w = DequantizeLinear(w_codes, w_scale)
+        x_quantized = QuantizeLinear(x, x_scale, zero)
+        x_floats = DequantizeLinear(x_quantized, x_scale, zero)
+        w = DequantizeLinear(w_quantized, w_scale)
         [conv] sums = Conv <pads = [0, 0, 1, 1]> (x_floats, w)
         active = Relu(sums)
-        y_codes = QuantizeLinear(active, y_scale, zero)
-        y = DequantizeLinear(y_codes, y_scale, zero)
+        y_quantized = QuantizeLinear(active, y_scale, zero)
+        y = DequantizeLinear(y_quantized, y_scale, zero)
     }""",
-    w_codes=np.array([[[[-127, -64], [64, 127]]]], np.int8),
+    w_quantized=np.array([[[[-127, -64], [64, 127]]]], np.int8),
     w_scale=np.float32(2 / 127),
     x_scale=np.float32(32 / 255),
     y_scale=np.float32(40 / 255),
@@ -114,9 +114,9 @@ def test_accumulated_error(converts):
 def test_direct_compare_metrics_see_the_codes():
     seen = []
 
-    def error(floats, codes, scale, zero_point):
-        seen.append(codes.ravel()[:5].tolist())
-        return np.mean((codes.astype(np.float32) - zero_point) * scale - floats)
+    def error(floats, quantized, scale, zero_point):
+        seen.append(quantized.ravel()[:5].tolist())
+        return np.mean((quantized.astype(np.float32) - zero_point) * scale - floats)
 
     debugger = run(layer_direct_compare_metrics={"error": error})
     assert debugger.layer_statistics["conv"]["error"] == pytest.approx(OWN["mean_error"], abs=5e-6)

@@ -53,14 +53,16 @@ def test_every_layer_is_paired_and_the_error_reaches_the_output(tool, tmp_path):
 def test_own_error_and_its_shares_match_numpy():
     weight, x = normal(32, 16), normal(1, 24, 32, seed=1)
     text = "g (float[1, 24, 32] x) => (float[1, 24, 16] y) {{ {} [dense] y = MatMul({}, w) }}"
-    codes, w_scale, x_scale = np.rint(weight * 12).astype(np.int8), np.float32(1 / 12), np.float32(0.02)
+    integers, w_scale, x_scale = np.rint(weight * 12).astype(np.int8), np.float32(1 / 12), np.float32(0.02)
     quantizers = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(c, t)"
-    quantized = parse(text.format(quantizers, "d"), c=codes, t=w_scale, s=x_scale, z=np.uint8(128))
+    quantized = parse(text.format(quantizers, "d"), c=integers, t=w_scale, s=x_scale, z=np.uint8(128))
     [layer] = diagnose(parse(text.format("", "x"), w=weight), quantized, [{"x": x}]).layers
     snapped = np.clip(np.rint(x / x_scale), -128, 127) * x_scale
-    got = snapped @ (codes * w_scale)
-    from_weights, from_input = (np.square(e).sum() for e in (got - snapped @ weight, (snapped - x) @ weight))
-    assert layer.own_sqnr_db == pytest.approx(sqnr(x @ weight, got), abs=0.01)
+    actual = snapped @ (integers * w_scale)
+    from_weights, from_input = (
+        np.square(e).sum() for e in (actual - snapped @ weight, (snapped - x) @ weight)
+    )
+    assert layer.own_sqnr_db == pytest.approx(sqnr(x @ weight, actual), abs=0.01)
     assert layer.shares.weights == pytest.approx(from_weights / (from_weights + from_input), abs=0.01)
     assert layer.shares.clipping > 10 * layer.shares.rounding > 0
     assert layer.kernel.is_integer
@@ -223,19 +225,21 @@ def test_scores_of_many_rows_are_measured_like_one_array():
     model = parse(
         "words (float[1, 40, 2] x) => (float[1, 40, 5000] y) { y = MatMul(x, w) }", w=normal(2, 5000)
     )
-    wanted = normal(1, 40, 5000) * 3 - 50
-    got = wanted + normal(1, 40, 5000, seed=1) / 4
-    (error,) = Comparer(graphq.load(model)).compare([({"y": wanted}, {"y": got})])
-    p, q = (np.exp(x, dtype=float) / np.exp(x, dtype=float).sum(-1, keepdims=True) for x in (wanted, got))
+    expected = normal(1, 40, 5000) * 3 - 50
+    actual = expected + normal(1, 40, 5000, seed=1) / 4
+    (error,) = Comparer(graphq.load(model)).compare([({"y": expected}, {"y": actual})])
+    p, q = (
+        np.exp(x, dtype=float) / np.exp(x, dtype=float).sum(-1, keepdims=True) for x in (expected, actual)
+    )
     assert error.kl_divergence == pytest.approx((p * np.log(p / q)).sum(-1).mean(), rel=1e-3)
-    assert error.top1_agreement == (wanted.argmax(-1) == got.argmax(-1)).mean()
-    centred = (x - x.mean(-1, keepdims=True) for x in (wanted, got))
+    assert error.top1_agreement == (expected.argmax(-1) == actual.argmax(-1)).mean()
+    centred = (x - x.mean(-1, keepdims=True) for x in (expected, actual))
     assert error.sqnr_db == pytest.approx(sqnr(*centred), abs=1e-3)
 
 
 def test_model_metrics_see_the_outputs_of_a_fully_quantized_model():
     feeds = digit_samples(2)
-    metrics = {"sqnr": lambda wanted, got: sqnr(wanted[0], got[0])}
+    metrics = {"sqnr": lambda expected, actual: sqnr(expected[0], actual[0])}
     debugger = QuantizationDebugger(
         converter=Converter(DIGITS / "model.onnx", feeds, "hold_out_every: 0"),
         debug_dataset=lambda: feeds,

@@ -28,7 +28,7 @@ def comparer(text, floor=None, **weights):
     return Comparer(graphq.load(build(text, **{"W": (8, 10)} | weights)), floor)
 
 
-def judge(comparer, expected, actual):
+def compare(comparer, expected, actual):
     return comparer.compare(({"y": a}, {"y": b}) for a, b in zip(expected, actual, strict=True))
 
 
@@ -46,18 +46,20 @@ def softmax(x, axis=-1):
     ],
 )
 def test_half_the_error_power_gives_three_decibels(text, shape, form, kind):
-    clean, noise, judged = 4 * normal(8, *shape), normal(8, *shape, seed=1), comparer(text, E=(300, 8))
-    loud, quiet = (judge(judged, form(clean), form(clean + noise * size)) for size in (0.01, 0.01 / 2**0.5))
+    clean, noise, checker = 4 * normal(8, *shape), normal(8, *shape, seed=1), comparer(text, E=(300, 8))
+    loud, quiet = (
+        compare(checker, form(clean), form(clean + noise * size)) for size in (0.01, 0.01 / 2**0.5)
+    )
     assert loud["y"].kind == kind
     assert quiet.headroom_db - loud.headroom_db == pytest.approx(3, abs=0.2)
     assert loud["y"].error_share == pytest.approx(2 * quiet["y"].error_share, rel=0.05)
-    assert judge(judged, form(clean), form(clean + 2 * noise)).shortfall.startswith("output 'y' has")
+    assert compare(checker, form(clean), form(clean + 2 * noise)).shortfall.startswith("output 'y' has")
 
 
 def test_uneven_batches_need_a_margin():
     clean, noise = normal(8, 50, 10), normal(8, 50, 10, seed=1) * 10 ** (-22 / 20)
-    even = judge(comparer(SIGNAL), clean, clean + noise)
-    uneven = judge(comparer(SIGNAL), clean, clean + noise * np.float32([8**0.5, *[0] * 7])[:, None, None])
+    even = compare(comparer(SIGNAL), clean, clean + noise)
+    uneven = compare(comparer(SIGNAL), clean, clean + noise * np.float32([8**0.5, *[0] * 7])[:, None, None])
     assert uneven.sqnr_db == pytest.approx(even.sqnr_db, abs=1)
     assert even.shortfall is None and "margin" in uneven.shortfall
     assert even["y"].spread_db < 0.3 and uneven["y"].spread_db > 2
@@ -70,20 +72,20 @@ def test_thirty_samples_tell_a_good_classifier_from_a_poor_one(noise, agreement,
     clean = 4 * normal(40, 1, 30, 10)
     noisy = clean + noise * normal(*clean.shape, seed=1)
     assert np.mean(clean.argmax(-1) == noisy.argmax(-1)) == pytest.approx(agreement, abs=0.02)
-    judged = comparer(LINEAR, Floor(min_sqnr=0, min_agreement=0.95))
-    assert sum(not judge(judged, a, b).shortfall for a, b in zip(clean, noisy, strict=True)) in passes
+    checker = comparer(LINEAR, Floor(min_sqnr=0, min_agreement=0.95))
+    assert sum(not compare(checker, a, b).shortfall for a, b in zip(clean, noisy, strict=True)) in passes
 
 
 def test_probabilities_are_compared_along_their_own_axis():
     clean = 4 * normal(2, 1, 3, 9, 9)
     noisy = clean + normal(*clean.shape, seed=1)
-    found = judge(comparer(SOFTMAX), softmax(clean, 2), softmax(noisy, 2))["y"]
+    found = compare(comparer(SOFTMAX), softmax(clean, 2), softmax(noisy, 2))["y"]
     assert found.top1_agreement == pytest.approx(np.mean(clean.argmax(2) == noisy.argmax(2)))
 
 
 def test_an_offset_that_a_row_shares_does_not_flatter_it():
     clean = normal(4, 9, 10) / 10 + 50
-    found = judge(comparer(LINEAR), clean, clean + normal(4, 9, 10, seed=1) / 10)
+    found = compare(comparer(LINEAR), clean, clean + normal(4, 9, 10, seed=1) / 10)
     assert found.sqnr_db > 50 and "mean" in found.shortfall
 
 
@@ -93,25 +95,25 @@ def test_an_offset_that_a_row_shares_does_not_flatter_it():
 def test_a_quiet_part_is_judged_by_itself(body):
     sizes = np.float32([600] * 4 + [1] * 6)
     text = f"(float[N,8] x) => (float[N,10] y) {{ {body} }}"
-    judged = comparer(text, Floor(min_agreement=0), A=(8, 4), B=(8, 6), W=normal(8, 10) * sizes)
+    checker = comparer(text, Floor(min_agreement=0), A=(8, 4), B=(8, 6), W=normal(8, 10) * sizes)
     clean, noise = normal(4, 9, 10) * sizes, normal(4, 9, 10, seed=1)
-    assert judge(judged, clean, clean + noise * sizes / 100).shortfall is None
-    found = judge(judged, clean, clean + noise)
+    assert compare(checker, clean, clean + noise * sizes / 100).shortfall is None
+    found = compare(checker, clean, clean + noise)
     assert found.sqnr_db > 40 and "in the part" in found.shortfall
 
 
 @pytest.mark.parametrize("output", [np.empty((0, 10), np.float32), np.full((2, 10), np.nan, np.float32)])
 def test_an_output_with_nothing_in_it_meets_no_floor(output):
-    assert "nothing to compare" in judge(comparer(SIGNAL), [output], [output]).shortfall
+    assert "nothing to compare" in compare(comparer(SIGNAL), [output], [output]).shortfall
 
 
 def test_detections_match_in_any_order_and_may_cross_the_threshold():
     boxes, scores = 100 + 30 * normal(8, 4), np.linspace(0.95, 0.501, 8, dtype=np.float32)
-    judged = comparer(DETECTOR, W=(8, 4), V=(1, 9))
+    checker = comparer(DETECTOR, W=(8, 4), V=(1, 9))
 
     def keeping(*rows):
         actual = {"boxes": boxes[[*rows]] + 0.1, "scores": scores[[*rows]] - 0.002}
-        return judged.compare([({"boxes": boxes, "scores": scores}, actual)] * 2)
+        return checker.compare([({"boxes": boxes, "scores": scores}, actual)] * 2)
 
     found = keeping(1, 0, 2, 3, 5, 4, 6)
     assert (found["boxes"].kind, found["boxes"].top1_agreement, found.shortfall) == ("detections", 1, None)
@@ -127,11 +129,11 @@ def test_audio_may_be_a_frame_longer_and_of_another_phase():
         ]
         return np.float32(np.concatenate(notes) + normal(sum(lengths), seed=phase) / 300)[None]
 
-    judged, clean = comparer(VOICE, W=(8, 1)), [tune((5120, 5120, 5120))] * 2
-    found = judge(judged, clean, [tune((5376, 5120, 5120), phase=2)] * 2)
+    checker, clean = comparer(VOICE, W=(8, 1)), [tune((5120, 5120, 5120))] * 2
+    found = compare(checker, clean, [tune((5376, 5120, 5120), phase=2)] * 2)
     assert (found["y"].kind, found.shortfall) == ("audio", None)
-    assert "spectral distance" in judge(judged, clean, [clean[0] + normal(15360) / 10] * 2).shortfall
-    assert judge(judged, clean, [clean[0][:, :4000]] * 2).shortfall
+    assert "spectral distance" in compare(checker, clean, [clean[0] + normal(15360) / 10] * 2).shortfall
+    assert compare(checker, clean, [clean[0][:, :4000]] * 2).shortfall
 
 
 def test_an_ignored_output_is_measured_but_held_to_nothing():
@@ -157,4 +159,4 @@ def test_picked_rows_are_detections_unless_they_are_mixed_back_in(body, kind):
         a = MatMul(x, W)  s = MatMul(x, V)  best, i = TopK(s, k)  {body}
     }}"""
     rows = [normal(3, 4096)]
-    assert judge(comparer(text, V=(8,)), rows, rows)["y"].kind == kind
+    assert compare(comparer(text, V=(8,)), rows, rows)["y"].kind == kind

@@ -83,11 +83,11 @@ def test_past_a_limit_the_refusal_is_quick(tmp_path):
     manifest = [{"paths": [], "weights": [{"name": "w", "dtype": "float32", "shape": VAST}]}]
     node = field(1, graphdef_pb2.NodeDef(name="n").SerializeToString())
     files = {
-        "nodes.onnx": (with_nodes(limits.MOST_NODES), "1,000,000 nodes"),
-        "more_nodes.onnx": (with_nodes(20 * limits.MOST_NODES), "1,000,000 nodes"),
-        "nodes.pb": (node * (limits.MOST_NODES + 1), "1,000,000 nodes"),
+        "nodes.onnx": (with_nodes(limits.MAX_NODES), "1,000,000 nodes"),
+        "more_nodes.onnx": (with_nodes(20 * limits.MAX_NODES), "1,000,000 nodes"),
+        "nodes.pb": (node * (limits.MAX_NODES + 1), "1,000,000 nodes"),
         "inlined.onnx": (calling([*doubling, "y = Neg(x)"]), "1,000,000 nodes"),
-        "deep.onnx": (nested(limits.DEEPEST_NESTING + 1), "nested more than 30"),
+        "deep.onnx": (nested(limits.MAX_NESTING + 1), "nested more than 30"),
         "deeper.onnx": (nested(500), "nested more than 30"),
         "calls.onnx": (calling([*(f"y = local.f{i + 1}(x)" for i in range(99)), "y = Neg(x)"]), "nested"),
         "recursive.onnx": (calling(["y = local.f1(x)", "y = local.f0(x)"]), "calls itself"),
@@ -112,5 +112,5 @@ def test_past_a_limit_the_refusal_is_quick(tmp_path):
 
 
 def test_nesting_up_to_the_limit_works():
-    model = graphq.load(nested(limits.DEEPEST_NESTING))
-    assert len(graphq.load(to_bytes(model.copy())).graph.all_nodes()) == 2 * limits.DEEPEST_NESTING + 2
+    model = graphq.load(nested(limits.MAX_NESTING))
+    assert len(graphq.load(to_bytes(model.copy())).graph.all_nodes()) == 2 * limits.MAX_NESTING + 2

@@ -91,7 +91,7 @@ def test_a_side_file_replaces_only_that_of_the_model_that_it_replaces(by_command
             return False
         return True
 
-    monkeypatch.setattr(storage, "_LARGEST_INLINE_WEIGHTS", 0)
+    monkeypatch.setattr(storage, "_MAX_INLINE_WEIGHT_BYTES", 0)
     save_external(adding(1, 2), Path("model.onnx"))
     assert rewrite("model.onnx", "model.onnx")
     Path("model.onnx").rename("float.onnx")

@@ -33,7 +33,7 @@ def contents(folder):
 def rewrite(request, tmp_path, monkeypatch):
     """Writes over the input a model whose weights lie at other offsets: 2, 3 in place of 1, 2, 3."""
     if request.param == "external data":
-        monkeypatch.setattr(storage, "_LARGEST_INLINE_WEIGHTS", 0)
+        monkeypatch.setattr(storage, "_MAX_INLINE_WEIGHT_BYTES", 0)
 
     def prepare():
         for file in tmp_path.iterdir():
@@ -113,7 +113,7 @@ def test_a_disk_that_fills_up(rewrite):
 
 
 def test_a_temporary_folder_that_fills_up(monkeypatch):
-    monkeypatch.setattr("graphq.runtime.onnxruntime._LARGEST_MODEL_PASSED_IN_MEMORY", 0)
+    monkeypatch.setattr("graphq.runtime.onnxruntime._MAX_BYTES_PASSED_IN_MEMORY", 0)
     model = graphq.load(adding(1, 2))
     with running_out_of_disk("TMPDIR"):
         open_session(model)

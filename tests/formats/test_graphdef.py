@@ -101,7 +101,7 @@ def test_shapes_are_inferred():
 
 
 @pytest.mark.parametrize(
-    ("text", "wanted"),
+    ("text", "expected"),
     [
         ("dtype: DT_FLOAT float_val: [1, 2]", np.float32([1, 2, 2])),
         ("dtype: DT_INT64", np.int64([0, 0, 0])),
@@ -111,9 +111,9 @@ def test_shapes_are_inferred():
         ('dtype: DT_STRING string_val: "a\\0"', np.array([b"a\0"] * 3, object)),
     ],
 )
-def test_a_short_list_repeats_its_last_value(text, wanted):
+def test_a_short_list_repeats_its_last_value(text, expected):
     proto = text_format.Parse(f"{text} tensor_shape {{ dim {{ size: 3 }} }}", pb.TensorProto())
-    np.testing.assert_array_equal(StoredTensor(proto, "t").numpy(), wanted, strict=True)
+    np.testing.assert_array_equal(StoredTensor(proto, "t").numpy(), expected, strict=True)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 1)])

@@ -107,8 +107,8 @@ def test_a_back_edge_counts_as_a_use_but_not_for_the_order():
     model.graph.replace(step.output, other.output)
     model.graph.sweep([step.output], everything)
     assert model.graph.nodes == (merge, other)
-    twin_merge, twin_step = model.copy().graph.nodes
-    assert twin_step.output.users == [twin_merge]
+    copied_merge, copied_step = model.copy().graph.nodes
+    assert copied_step.output.users == [copied_merge]
 
 
 def test_a_control_input_orders_and_keeps_a_node_without_reading_it():
@@ -118,16 +118,16 @@ def test_a_control_input_orders_and_keeps_a_node_without_reading_it():
     graph.sweep(first.outputs, everything)
     assert graph.nodes == (first, second)
     assert first.output.users == [] and graph.waiters(first) == [second]
-    twin = model.copy()
-    assert producer(twin, "y").controls == (producer(twin, "a"),)
+    copy = model.copy()
+    assert producer(copy, "y").controls == (producer(copy, "a"),)
 
 
 def test_a_copy_shares_tensors_and_nothing_else():
     model = sketch("y = Add(x, w)", stored="float w = {2}")
-    text, twin = to_text(model), model.copy()
-    assert to_text(twin) == text and twin.values()["w"].const is model.values()["w"].const
-    twin.graph.set_input(producer(twin, "y"), 1, twin.graph.constant(np.float32(3)))
-    assert to_text(model) == text != to_text(twin)
+    text, copy = to_text(model), model.copy()
+    assert to_text(copy) == text and copy.values()["w"].const is model.values()["w"].const
+    copy.graph.set_input(producer(copy, "y"), 1, copy.graph.constant(np.float32(3)))
+    assert to_text(model) == text != to_text(copy)
 
 
 def test_a_sparse_initializer_is_copied_too():

@@ -6,7 +6,7 @@ from graphq import PassManager
 from graphq.passes.tensorflow import eightbit
 from tests.graphdefs import Net, normal
 from tests.passes.fuse.spellings import ATTENTION, ROTARY
-from tests.passes.qdq.models import codes
+from tests.passes.qdq.models import integers
 from tests.passes.qdq.test_faulty_fusions import between_convolutions
 from tests.passes.qdq.test_saturation import layer
 from tests.passes.speed.test_hoisting import BLOCK
@@ -55,7 +55,7 @@ EXAMPLES = {
         "(float[2,3] x) => (float[2,3] y) { t = Transpose(x) r = Add(t, t) y = Transpose(r) }"
     ),
     "avoid-faulty-fusions": lambda: between_convolutions('v = Resize<mode="cubic">(u, "", "", size)'),
-    "avoid-saturation": lambda: layer("MatMul", "4,64", codes(64, 8, limit=127)),
+    "avoid-saturation": lambda: layer("MatMul", "4,64", integers(64, 8, limit=127)),
     "downgrade-opset": lambda: parse("(float[N,3] x) => (float[N,3] y) { y = SwiGLU(x, x) }", 28),
     "freeze-variables": assigned_weight,
     "fuse-attention": lambda: ATTENTION["regroup_earlier"],

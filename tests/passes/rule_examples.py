@@ -9,9 +9,9 @@ def _model(graph, opset=21):
 
 
 def _after_dequantizing(nodes):
-    return _model(f"""g (uint8[N,2,4,4] codes) => (float[N,2,?,?] y)
+    return _model(f"""g (uint8[N,2,4,4] quantized) => (float[N,2,?,?] y)
         <float scale = {{0.05}}, float[4] by = {{1, 1, 2, 0.5}}, float[2,2,1,1] w = {{1, -2, 0.5, 3}}> {{
-        x = DequantizeLinear(codes, scale) {nodes}
+        x = DequantizeLinear(quantized, scale) {nodes}
     }}""")
 
 
@@ -19,10 +19,10 @@ EXAMPLES = {
     **spellings.EXAMPLES,
     "cancel_folded_batch_norm": [
         _model("""g (float[N,2,3] x) => (float[N,2,3] y)
-            <int8[2,2,1] codes = {2, -4, 1, 6}, float scale = {0.5},
+            <int8[2,2,1] quantized = {2, -4, 1, 6}, float scale = {0.5},
              float[2,1] k = {1.5, 0.25}, float[2] gain = {3, 1},
              float[2] offset = {0.5, -1}, float[2] mean = {1, 2}, float[2] variance = {3.75, 15.75}> {
-            w = DequantizeLinear(codes, scale)
+            w = DequantizeLinear(quantized, scale)
             scaled = Conv(x, w)
             plain = Div(scaled, k)
             y = BatchNormalization<epsilon = 0.25>(plain, gain, offset, mean, variance)
@@ -48,10 +48,10 @@ EXAMPLES = {
     "convolve_by_phases": [transposed_convolution()],
     "unfold_short_convolution": [short_convolution()],
     "store_weight_unsigned": [
-        _model("""g (uint8[N,2] codes) => (float[N,2] y)
+        _model("""g (uint8[N,2] quantized) => (float[N,2] y)
             <int8[2,2] w = {127, -128, 120, -100}, float scale = {0.05},
              int8 zero = {0}, uint8 middle = {128}> {
-            x = DequantizeLinear(codes, scale, middle)
+            x = DequantizeLinear(quantized, scale, middle)
             weight = DequantizeLinear(w, scale, zero)
             y = MatMul(x, weight)
         }""")

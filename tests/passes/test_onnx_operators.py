@@ -57,15 +57,17 @@ def plain(data):
     return np.asarray(data) if isinstance(data, np.generic) else data
 
 
-def agree(got, wanted, case):
-    if isinstance(wanted, list | tuple):
-        return len(got) == len(wanted) and all(agree(*pair, case) for pair in zip(got, wanted, strict=True))
-    got, wanted = np.asarray(got), np.asarray(plain(wanted))
-    if wanted.dtype.kind in "OSU":
-        return np.array_equal(got, wanted)
-    same_type = (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+def agree(actual, expected, case):
+    if isinstance(expected, list | tuple):
+        return len(actual) == len(expected) and all(
+            agree(*pair, case) for pair in zip(actual, expected, strict=True)
+        )
+    actual, expected = np.asarray(actual), np.asarray(plain(expected))
+    if expected.dtype.kind in "OSU":
+        return np.array_equal(actual, expected)
+    same_type = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     return same_type and np.allclose(
-        got.astype(float), wanted.astype(float), case.rtol, case.atol, equal_nan=True
+        actual.astype(float), expected.astype(float), case.rtol, case.atol, equal_nan=True
     )
 
 

@@ -42,8 +42,8 @@ def after(step, proto, outputs="y"):
 
 def checked(run, net, feed=None, *, share=0.03, calibrated=False):
     """The eight-bit graph, whose error must be within this share of the largest output."""
-    result, wanted = after(eightbit([feed] if calibrated else None), net.proto), run(net.proto, "y", feed)
-    np.testing.assert_allclose(run(result, "y", feed), wanted, atol=share * np.abs(wanted).max() + 1e-6)
+    result, expected = after(eightbit([feed] if calibrated else None), net.proto), run(net.proto, "y", feed)
+    np.testing.assert_allclose(run(result, "y", feed), expected, atol=share * np.abs(expected).max() + 1e-6)
     return result
 
 
@@ -88,7 +88,7 @@ def test_a_quantizer_has_zero_on_a_code(scale, offset, calibrated):
     result = after(eightbit([feed] if calibrated else None), summing_layer())
     [name] = [node.name for node in result.node if node.op == "QuantizeV2"]
     span = Range.of(*(with_numpy(result, f"{name}:{port}", feed) for port in (1, 2)))
-    assert -span.low / span.step == pytest.approx(span.zero_code, abs=1e-3)
+    assert -span.low / span.step == pytest.approx(span.zero_point, abs=1e-3)
     assert span.low - span.step <= feed["x"].min() and feed["x"].max() <= span.high + span.step
 
 
@@ -183,13 +183,13 @@ def test_a_fake_quant_clips(run, between, attrs, absorbed):
 
 
 @on_both
-@pytest.mark.parametrize("grid", [{"num_bits": 4}, {"narrow_range": True}, {"num_bits": 12}])
-def test_other_grids_are_exact_on_weights_and_stay_in_float_on_activations(run, grid):
+@pytest.mark.parametrize("attrs", [{"num_bits": 4}, {"narrow_range": True}, {"num_bits": 12}])
+def test_other_grids_are_exact_on_weights_and_stay_in_float_on_activations(run, attrs):
     net = Net()
-    net.FakeQuantWithMinMaxArgs("y", normal(4, 4), min=-1.0, max=1.5, **grid)
+    net.FakeQuantWithMinMaxArgs("y", normal(4, 4), min=-1.0, max=1.5, **attrs)
     assert "FakeQuantWithMinMaxArgs" not in ops(checked(run, net, share=1e-6))
     net = Net()
-    net.FakeQuantWithMinMaxArgs("y", net.Relu("relu", count_up(4)), min=0.0, max=3.0, **grid)
+    net.FakeQuantWithMinMaxArgs("y", net.Relu("relu", count_up(4)), min=0.0, max=3.0, **attrs)
     assert "FakeQuantWithMinMaxArgs" in ops(checked(run, net, share=0.01))
 
 
@@ -296,8 +296,10 @@ def test_new_constants_enter_a_loop(mode):
 @pytest.mark.parametrize("mode", [eightbit, eightbit_weights, weights_rounded])
 def test_a_rewritten_loop_runs(mode):
     feed = {"x": normal(2, 3)}
-    wanted, got = (with_tensorflow(x, "y", feed) for x in (counting_loop(), after(mode(), counting_loop())))
-    assert 0 < np.abs(got - wanted).max() < 0.06 * np.abs(wanted).max()
+    expected, actual = (
+        with_tensorflow(x, "y", feed) for x in (counting_loop(), after(mode(), counting_loop()))
+    )
+    assert 0 < np.abs(actual - expected).max() < 0.06 * np.abs(expected).max()
 
 
 def test_a_deep_graph_needs_no_recursion():

@@ -84,14 +84,14 @@ def test_the_runtime_does_not_quantize_a_convolution_that_was_left_in_float():
 
 
 def test_trials_trace_the_error_in_few_runs():
-    harm = {f"l{i}": 1e-4 for i in range(128)} | {"l17": 1, "l90": 0.2}
+    sensitivity = {f"l{i}": 1e-4 for i in range(128)} | {"l17": 1, "l90": 0.2}
     runs = []
 
     def trial(names):
         runs.append(names)
-        return sum(harm[name] for name in names)
+        return sum(sensitivity[name] for name in names)
 
-    found = attribute_error(dict.fromkeys(harm, 1.0), trial)
+    found = attribute_error(dict.fromkeys(sensitivity, 1.0), trial)
     assert (found["l17"], found["l90"]) == pytest.approx((1, 0.2))
     assert len(runs) < 32
 

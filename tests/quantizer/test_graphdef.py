@@ -93,10 +93,10 @@ def test_variables_are_refused_with_the_way_out(quantize):
 
 @pytest.mark.parametrize("ends", [(-1, 2), (0, 41), (-1e-3, 9), (-47, 0), (-5, 1e-4), (2, 3), (0, 0)])
 def test_a_frozen_range_covers_the_samples_and_both_modes_agree_on_it(ends):
-    span, codes = Range.aligned(*ends), np.arange(256, dtype=np.uint8)
+    span, integers = Range.aligned(*ends), np.arange(256, dtype=np.uint8)
     assert span.low <= ends[0] * (1 - 1e-6) and span.high >= ends[1] * (1 - 1e-6)
     np.testing.assert_allclose(
-        span.dequantize(codes), span.dequantize(codes, "MIN_COMBINED"), atol=span.step / 100
+        span.dequantize(integers), span.dequantize(integers, "MIN_COMBINED"), atol=span.step / 100
     )
 
 

@@ -16,7 +16,7 @@ PER_TOKEN = "a scale for each token"
 ENOUGH_FOR_ONE = "max_overhead: 0.25"
 
 
-def twins(first, second, loud=30):
+def two_branches(first, second, loud=30):
     """Two layers with the same trouble, whose results reach the output with these weights."""
     proto = build(
         """(float[1,256,256] a, float[1,256,256] b) => (float[1,256,256] y) {
@@ -41,12 +41,12 @@ def scaled(result):
 
 @pytest.mark.parametrize(("weights", "favoured"), [((1, 0.05), "first"), ((0.05, 1), "second")])
 def test_the_layer_that_the_output_depends_on_is_served_first(weights, favoured):
-    proto, data = twins(*weights)
+    proto, data = two_branches(*weights)
     assert scaled(quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == [favoured]
 
 
 def test_the_allowance_trades_operators_for_accuracy():
-    proto, data = twins(1, 1)
+    proto, data = two_branches(1, 1)
     fast, best = (quantize(proto, data, recipe=f"max_overhead: {x}", **NO_FLOOR) for x in ("0", "inf"))
     assert (scaled(fast), scaled(best)) == ([], ["first", "second"])
     assert "Div" not in ops(fast.model)
@@ -54,10 +54,10 @@ def test_the_allowance_trades_operators_for_accuracy():
 
 
 def test_the_default_allowance_grows_for_a_large_gain_and_a_given_one_does_not():
-    proto, data = twins(1, 0.001, loud=100)
+    proto, data = two_branches(1, 0.001, loud=100)
     assert scaled(graphq.quantize(proto, data, **NO_FLOOR)) == ["first"]
     assert not scaled(graphq.quantize(proto, data, recipe="max_overhead: 0.06", **NO_FLOOR))
-    assert not scaled(graphq.quantize(*twins(1, 0.001, loud=2), **NO_FLOOR))
+    assert not scaled(graphq.quantize(*two_branches(1, 0.001, loud=2), **NO_FLOOR))
 
 
 def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
@@ -75,7 +75,7 @@ def test_the_small_head_of_a_large_model_does_not_clip_a_louder_sample():
 
 
 def test_a_written_recipe_repeats_the_choices():
-    proto, data = twins(1, 0.05)
+    proto, data = two_branches(1, 0.05)
     result = quantize(proto, data, recipe=ENOUGH_FOR_ONE)
     assert to_bytes(quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
 
@@ -84,14 +84,14 @@ def test_a_written_recipe_repeats_the_choices():
     ("loud", "options"), [(30, {"min_sqnr": 33}), (3000, {})], ids=["budget", "collapse"]
 )
 def test_the_allowance_is_lifted_before_any_layer_goes_back_to_float(loud, options):
-    proto, data = twins(1, 1, loud)
+    proto, data = two_branches(1, 1, loud)
     result = quantize(proto, data, **options)
     assert scaled(result) == ["first", "second"] and result.report.sqnr_db > 33
     assert to_bytes(quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
 
 
 def test_what_the_recipe_demands_is_done_whatever_it_costs():
-    proto, data = twins(1, 1)
+    proto, data = two_branches(1, 1)
     recipe = "max_overhead: 0 activations { granularity: PER_TOKEN move_outliers: true centre: true }"
     found = ops(quantize(proto, data, recipe=recipe).model)
     assert (found["Div"], found["Mul"]) == (2, 4) and found["Add"] > 2
@@ -110,7 +110,7 @@ def test_stored_statistics_are_enough_to_move_outliers():
 
 
 def test_random_operators_play_no_part_in_the_choice():
-    proto, data = twins(0.05, 1)
+    proto, data = two_branches(0.05, 1)
     proto.graph.node[-1].output[0] = "sum"
     proto.graph.node.add(op_type="RandomNormalLike", input=["sum"], output=["noise"])
     proto.graph.node.add(op_type="Add", input=["sum", "noise"], output=["y"])
@@ -121,7 +121,7 @@ def test_random_operators_play_no_part_in_the_choice():
 @pytest.mark.parametrize("share", ["-1", "nan"])
 def test_an_allowance_below_nothing_is_refused(share):
     with pytest.raises(graphq.GraphqError, match="max_overhead"):
-        quantize(*twins(1, 1), recipe=f"max_overhead: {share}")
+        quantize(*two_branches(1, 1), recipe=f"max_overhead: {share}")
 
 
 def test_noise_is_followed_to_the_output_from_inside_a_branch_too():

@@ -11,7 +11,7 @@ from tests.quantizer.models import NO_FLOOR, encoder, mlp, residual_network, sam
 PLAIN = "activations { granularity: PER_TENSOR move_outliers: false %s } "
 
 
-def grids(model, layer):
+def operand_qparams(model, layer):
     """Of the layer's input and of its weight."""
     node = next(node for node in model.graph.nodes if node.name == layer)
     return [qparams_of(node.input(index).producer) for index in (0, 1)]
@@ -39,10 +39,10 @@ def test_the_written_recipe_gives_the_same_file(proto, data, tmp_path):
 def test_types(kind, symmetric):
     proto, fields = residual_network(), f"type: {kind} symmetric: {symmetric}"
     model = quantized(f"activations {{ {fields} }} weights {{ {fields} }}", proto).model
-    for grid in grids(model, "head"):
+    for qparams in operand_qparams(model, "head"):
         middle = (np.iinfo(kind.lower()).min + np.iinfo(kind.lower()).max + 1) // 2
-        assert grid.dtype == kind.lower()
-        assert (grid.zero_point == middle).all() == (symmetric == "true")
+        assert qparams.dtype == kind.lower()
+        assert (qparams.zero_point == middle).all() == (symmetric == "true")
     assert sqnr(proto, model, samples(proto)) > (60 if "16" in kind else 28)
 
 
@@ -53,15 +53,19 @@ def test_later_overrides_win_field_by_field():
         layers { name: "th*" weights { granularity: PER_CHANNEL }
                  activations { range { min: 0 max: 5.1 } } }"""
     ).model
-    assert [grids(model, name)[1].per_tensor for name in ("first", "second", "third")] == [False, True, False]
-    assert grids(model, "third")[0].scale == pytest.approx(0.02)
+    assert [operand_qparams(model, name)[1].per_tensor for name in ("first", "second", "third")] == [
+        False,
+        True,
+        False,
+    ]
+    assert operand_qparams(model, "third")[0].scale == pytest.approx(0.02)
 
 
 def test_a_result_can_have_a_fixed_range():
     model = quantized(
         'layers { name: "shortcut" result_range { min: 0 max: 25.5 } }', residual_network()
     ).model
-    assert grids(model, "last")[0].scale == pytest.approx(0.1)
+    assert operand_qparams(model, "last")[0].scale == pytest.approx(0.1)
 
 
 def test_a_matmul_is_excluded_as_one_though_it_has_become_a_gemm():
@@ -70,7 +74,7 @@ def test_a_matmul_is_excluded_as_one_though_it_has_become_a_gemm():
 
 def test_calibration_methods():
     def step(method):
-        return grids(quantized(PLAIN % f"calibration: {method}").model, "first")[0].scale
+        return operand_qparams(quantized(PLAIN % f"calibration: {method}").model, "first")[0].scale
 
     x = np.concatenate([feed["x"] for index, feed in enumerate(samples(mlp())) if index % 4 < 3])
     assert step("MINMAX") == pytest.approx((x.max() - x.min()) / 255)
@@ -109,4 +113,4 @@ def test_a_version_1_recipe_opens():
     proto = residual_network()
     result = quantized(Path(__file__).with_name("version1.txtpb"), proto)
     assert list(result.report.float_layers) == ["stem"]
-    assert grids(result.model, "head")[1].dtype == np.uint8
+    assert operand_qparams(result.model, "head")[1].dtype == np.uint8

@@ -123,7 +123,7 @@ MISMATCHES = [
     ([op.Sin(v.x), op.Mul(v.x, v.w)], "y = Sin(x)  w = Abs(y)  m = Mul(x, w)", "feeds another"),
     ([op.Sin(v.x), op.Neg(op.Abs(op.Sin(v.x)).named("a"))], "y = Sin(x)  a = Abs(y)  n = Neg(a)", "feeds another"),
     (op.Swirl(v.x), "y = local.Swirl(x)", "comes from local.Swirl, not from Swirl"),
-    (DQ(v.q, v.grid), "y = DequantizeLinear(q, z)", "has no constant integer grid"),
+    (DQ(v.q, v.qparams), "y = DequantizeLinear(q, z)", "has no constant integer grid"),
 ]
 # fmt: on
 
@@ -149,7 +149,7 @@ def test_a_quantizer_captures_its_grid():
     [match], _ = attempt(Q(DQ(v.q, v.old), v.new), body)
     assert str(match["old"]) == "uint8(scale 0.1, zero point 3)"
     assert str(match["new"]) == "uint8(scale 0.1, zero point 0)"
-    assert "grid is" in attempt(Q(DQ(v.q, v.grid), v.grid), body)[1]
+    assert "qparams is" in attempt(Q(DQ(v.q, v.qparams), v.qparams), body)[1]
 
 
 @pytest.mark.parametrize(("inner", "matches"), [("t = Neg(a)", True), ("n = Neg(a)  t = Add(n, a)", False)])

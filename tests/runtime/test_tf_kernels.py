@@ -26,7 +26,7 @@ def ends(*values):
     return list(np.float32(values))
 
 
-def codes(*shape):
+def integers(*shape):
     return np.random.default_rng(shape).integers(0, 256, shape, np.uint8).view(QUINT8)
 
 
@@ -98,17 +98,17 @@ CASES = [
     *each("QuantizeV2", IMAGE, *ends(-1.3, 2), T=QUINT8, **FIRST),
     *each("QuantizeV2", IMAGE, *ends(0.5, 2), T=QUINT8),
     *each("QuantizeV2", IMAGE / 500, *ends(0, 0), T=QUINT8, **FIRST),
-    *each("Dequantize", codes(40), *ends(-1.3, 2), **FIRST),
-    *each("Dequantize", codes(40), *ends(0.3, 2)),
+    *each("Dequantize", integers(40), *ends(-1.3, 2), **FIRST),
+    *each("Dequantize", integers(40), *ends(0.3, 2)),
     *each("RequantizationRange", *WIDE),
     *each("Requantize", *WIDE, *ends(-2.1, 3), out_type=QUINT8),
-    *each("QuantizedMatMul", codes(3, 9), codes(4, 9), *ends(-1, 2, -0.3, 0.1), transpose_b=True),
-    *each("QuantizedConv2D", codes(1, 5, 6, 2), codes(3, 2, 2, 4), *ends(-1, 2, -0.3, 0.1), **STRIDED),
-    *each("QuantizedBiasAdd", codes(3, 4), codes(4), *ends(-1, 2, -0.3, 0.1), out_type=QINT32),
-    *each("QuantizedRelu QuantizedRelu6", codes(60), *ends(-3, 10)),
-    *each("QuantizedMaxPool QuantizedAvgPool", codes(1, 5, 6, 2), *ends(-1, 2), **POOL),
-    *each("QuantizedReshape", codes(3, 4), ints(-1, 2), *ends(-1, 2)),
-    *each("QuantizedConcat", np.int32(1), codes(3, 4), codes(3, 2), *ends(-1, 0, 2, 5)),
+    *each("QuantizedMatMul", integers(3, 9), integers(4, 9), *ends(-1, 2, -0.3, 0.1), transpose_b=True),
+    *each("QuantizedConv2D", integers(1, 5, 6, 2), integers(3, 2, 2, 4), *ends(-1, 2, -0.3, 0.1), **STRIDED),
+    *each("QuantizedBiasAdd", integers(3, 4), integers(4), *ends(-1, 2, -0.3, 0.1), out_type=QINT32),
+    *each("QuantizedRelu QuantizedRelu6", integers(60), *ends(-3, 10)),
+    *each("QuantizedMaxPool QuantizedAvgPool", integers(1, 5, 6, 2), *ends(-1, 2), **POOL),
+    *each("QuantizedReshape", integers(3, 4), ints(-1, 2), *ends(-1, 2)),
+    *each("QuantizedConcat", np.int32(1), integers(3, 4), integers(3, 2), *ends(-1, 0, 2, 5)),
 ]
 
 ALLOWED = {"QuantizedAvgPool": 1, "QuantizedBiasAdd": 2, "QuantizedConcat": 1, "RequantizationRange": 0.01}
@@ -127,12 +127,14 @@ def test_a_kernel_gives_what_tensorflow_gives(name, operands, attrs):
     proto = model.to_graphdef()
     with tf.Graph().as_default(), tf.Session() as session:
         tf.import_graph_def(tf.GraphDef.FromString(proto.SerializeToString()), name="")
-        wanted = session.run([f"{node.output.name}:{x.index}" for x in graph.outputs])
-    for value, got, expected in zip(graph.outputs, open_session(model).run({}).values(), wanted, strict=True):
-        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-        assert value.dtype == got.dtype and value.shape in (None, got.shape)
-        exact = got.dtype.kind != "f"
-        np.testing.assert_allclose(got, expected, rtol=0 if exact else 1e-5, atol=ALLOWED.get(name, 1e-5))
+        results = session.run([f"{node.output.name}:{x.index}" for x in graph.outputs])
+    for value, actual, expected in zip(
+        graph.outputs, open_session(model).run({}).values(), results, strict=True
+    ):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        assert value.dtype == actual.dtype and value.shape in (None, actual.shape)
+        exact = actual.dtype.kind != "f"
+        np.testing.assert_allclose(actual, expected, rtol=0 if exact else 1e-5, atol=ALLOWED.get(name, 1e-5))
 
 
 def test_every_kernel_has_a_case():

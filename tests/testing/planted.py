@@ -76,42 +76,48 @@ def forget_the_zero_point(b, q, old, new):
     return q if same and old.round_trips else None
 
 
-@wrong(DQ(Q(v.x, v.grid), v.grid), steps(1))
-def forget_saturation(b, x, grid):
+@wrong(DQ(Q(v.x, v.qparams), v.qparams), steps(1))
+def forget_saturation(b, x, qparams):
     return x
 
 
-@right(Q(op.Relu(v.x), v.grid))
-def absorb_relu(b, x, grid):
-    return b.Q(x, grid) if (grid.bounds[0] == 0).all() else None
+@right(Q(op.Relu(v.x), v.qparams))
+def absorb_relu(b, x, qparams):
+    return b.Q(x, qparams) if (qparams.bounds[0] == 0).all() else None
 
 
-@wrong(Q(op.Relu(v.x), v.grid))
-def take_int8_to_start_at_zero(b, x, grid):
-    return None if grid.zero_point.any() else b.Q(x, grid)
+@wrong(Q(op.Relu(v.x), v.qparams))
+def take_int8_to_start_at_zero(b, x, qparams):
+    return None if qparams.zero_point.any() else b.Q(x, qparams)
 
 
-@wrong(Q(op.Relu(v.x), v.grid), steps(1))
-def allow_a_zero_point_of_two(b, x, grid):
-    return b.Q(x, grid) if grid.dtype == np.uint8 and (grid.zero_point <= 2).all() else None
+@wrong(Q(op.Relu(v.x), v.qparams), steps(1))
+def allow_a_zero_point_of_two(b, x, qparams):
+    return b.Q(x, qparams) if qparams.dtype == np.uint8 and (qparams.zero_point <= 2).all() else None
 
 
-@wrong(op.Transpose(DQ(v.q, v.grid), perm=v.perm))
-def forget_the_channel_axis(b, q, grid, perm):
-    return b.DQ(b.Transpose(q, perm=perm), grid)
+@wrong(op.Transpose(DQ(v.q, v.qparams), perm=v.perm))
+def forget_the_channel_axis(b, q, qparams, perm):
+    return b.DQ(b.Transpose(q, perm=perm), qparams)
 
 
 @right(
-    Q(op.Mul(v.x.dtype("float32"), v.c.constant(lambda c: (c > 0.01) & (c < 100)).rank(0)), v.grid), steps(1)
+    Q(op.Mul(v.x.dtype("float32"), v.c.constant(lambda c: (c > 0.01) & (c < 100)).rank(0)), v.qparams),
+    steps(1),
 )
-def fold_factor_into_scale(b, x, c, grid):
-    return b.Q(x, type(grid)(np.asarray(grid.scale / c.numpy()), grid.zero_point, grid.axis, grid.block_size))
+def fold_factor_into_scale(b, x, c, qparams):
+    return b.Q(
+        x,
+        type(qparams)(
+            np.asarray(qparams.scale / c.numpy()), qparams.zero_point, qparams.axis, qparams.block_size
+        ),
+    )
 
 
-@wrong(Q(op.Add(v.x, v.c.constant()), v.grid), steps(1))
-def allow_two_steps(b, x, c, grid):
-    small = c.rank == 0 and grid.per_tensor and abs(c.numpy()) <= 2 * grid.scale
-    return b.Q(x, grid) if small else None
+@wrong(Q(op.Add(v.x, v.c.constant()), v.qparams), steps(1))
+def allow_two_steps(b, x, c, qparams):
+    small = c.rank == 0 and qparams.per_tensor and abs(c.numpy()) <= 2 * qparams.scale
+    return b.Q(x, qparams) if small else None
 
 
 @wrong(op.Round(v.x))

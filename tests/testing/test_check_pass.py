@@ -67,7 +67,7 @@ def test_wrong_pass_is_caught_and_its_counterexample_can_be_pasted(step, complai
 
 @pytest.mark.parametrize("claims", [False, True])
 def test_a_pass_that_never_fires_fails(claims, monkeypatch):
-    monkeypatch.setattr("graphq.testing.passes._MAX_BLIND_DRAWS", 4)
+    monkeypatch.setattr("graphq.testing.passes._MAX_UNGUIDED_DRAWS", 4)
     step = Replace("Hardmax", as_max)
     monkeypatch.setattr(step, "apply", lambda model: claims)
     with pytest.raises(AssertionError, match="never fires"):

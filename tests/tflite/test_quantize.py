@@ -35,13 +35,13 @@ def with_floats(content):
 
 
 @pytest.mark.parametrize("integer_io", [False, True])
-@pytest.mark.parametrize(("target", "dtype", "least_db"), [(None, "int8", 28), ("litert-int16", "int16", 38)])
-def test_static_is_all_integer_and_follows_the_specification(target, dtype, least_db, integer_io):
+@pytest.mark.parametrize(("target", "dtype", "min_db"), [(None, "int8", 28), ("litert-int16", "int16", 38)])
+def test_static_is_all_integer_and_follows_the_specification(target, dtype, min_db, integer_io):
     original = convolutional()
     content, report = quantized(original, IMAGES, mode="static", target=target, integer_io=integer_io, **ANY)
     assert with_floats(content) == ([] if integer_io else ["QUANTIZE", "DEQUANTIZE"]) and not report.warnings
     assert ("CONV_2D", dtype, "int8", "int32" if dtype == "int8" else "int64", dtype) in operators(content)
-    assert sqnr(original, content, UNSEEN) > least_db
+    assert sqnr(original, content, UNSEEN) > min_db
 
     interpreter = Interpreter(model_content=content)
     assert interpreter.get_signature_list() == {"main": {"inputs": ["x"], "outputs": ["y"]}}

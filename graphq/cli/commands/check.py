@@ -42,16 +42,16 @@ def check(
         for rule in rules:
             try:
                 if prove:
-                    verdict = str(prove_rule(rule, examples=examples, **options))
+                    outcome = str(prove_rule(rule, examples=examples, **options))
                 else:
                     check_rule(rule, examples=examples, **options)
-                    verdict = "tested"
+                    outcome = "tested"
             except AssertionError as failure:
                 failures.append(str(failure))
-                verdict = "FAILED: " + str(failure).partition("\n")[0].removeprefix(
+                outcome = "FAILED: " + str(failure).partition("\n")[0].removeprefix(
                     f"{rule!r} "
                 ).removeprefix("is wrong: ")
-            terminal.console().print(f"{rule.name:{width}}  {verdict}", soft_wrap=True)
+            terminal.console().print(f"{rule.name:{width}}  {outcome}", soft_wrap=True)
     if failures:
         raise CheckError("\n\n".join([f"{len(failures)} of {len(rules)} rules failed", *failures]))
 

@@ -6,7 +6,7 @@ from graphq.errors import InputError, one_line, suggest
 from graphq.formats.graphdef.reader import split_reference, tensor_name
 from graphq.ir import Graph, Model, Node, Port, Value
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def find_tensor(values: Mapping[str, Value], name: str) -> Value | None:
@@ -50,7 +50,7 @@ def feed_at(model: Model, names: Iterable[str]) -> None:
 
 def _ends(graph: Graph) -> str:
     names = [port.name for port in graph.ports]
-    listed = ", ".join(map(one_line, names[:_MOST_LISTED])) + (", ..." if len(names) > _MOST_LISTED else "")
+    listed = ", ".join(map(one_line, names[:_MAX_LISTED])) + (", ..." if len(names) > _MAX_LISTED else "")
     return f"Its outputs are: {listed}" if names else "It has no outputs"
 
 

@@ -24,7 +24,7 @@ from graphq.protos import graphdef_pb2 as pb
 _FIRST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22
 """Before it, an empty shape meant an unknown one."""
 
-_MOST_RESULTS = 1 << 16
+_MAX_RESULTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class _Reader:
     def _references(self, proto: pb.NodeDef) -> list[tuple[str, int]]:
         for reference in proto.input:
             name, port = split_reference(reference.removeprefix("^"))
-            if name not in self._protos or port >= _MOST_RESULTS:
+            if name not in self._protos or port >= _MAX_RESULTS:
                 raise InputError(f"{proto.op} node {proto.name!r} reads {reference!r}, which no node defines")
         return [split_reference(reference) for reference in proto.input if not reference.startswith("^")]
 
@@ -134,7 +134,7 @@ class _Reader:
             if key not in implied and not key.startswith("_")
         }
         for counter in {"num", "num_split"} & attrs.keys() if signature else ():
-            if not isinstance(attrs[counter], int) or attrs[counter] > _MOST_RESULTS:
+            if not isinstance(attrs[counter], int) or attrs[counter] > _MAX_RESULTS:
                 raise InputError(f"{proto.op} node {name!r} cannot have {attrs[counter]} results")
         dtypes = [_dtype(proto, kind) for kind in signature.result_kinds(attrs)] if signature else [None]
         stated = proto.attr["_output_shapes"].list.shape if "_output_shapes" in proto.attr else ()

@@ -15,7 +15,7 @@ def outline(model: Model) -> bytes:
     """The model as it would be written, less the contents of its weights."""
 
     def store(tensor: Tensor) -> onnx.TensorProto:
-        if tensor.nbytes < wire.SMALLEST_WEIGHT or tensor.dtype.kind in "OSU":
+        if tensor.nbytes < wire.MIN_WEIGHT_BYTES or tensor.dtype.kind in "OSU":
             return encode_tensor(tensor)
         proto = description(tensor)
         proto.data_location = onnx.TensorProto.EXTERNAL

@@ -9,7 +9,7 @@ from graphq.errors import InputError
 from graphq.formats.signatures import identify
 from graphq.overwrites import note_external_data
 
-_MOST_FILES_HELD_OPEN = 16
+_MAX_FILES_HELD_OPEN = 16
 """Some exporters write a file for each tensor, more than a process may have open."""
 
 
@@ -77,7 +77,7 @@ class ExternalFiles:
     def region(self, location: str, offset: int, length: int) -> Region:
         about = f"the external-data file {location!r}"
         if location not in self._files:
-            hold = len(self._files) < _MOST_FILES_HELD_OPEN
+            hold = len(self._files) < _MAX_FILES_HELD_OPEN
             found = self._find(location, about)
             assert self._path is not None
             note_external_data(found, self._path)

@@ -18,8 +18,8 @@ from graphq.formats.onnx.tensors import StoredTensor, description, encode_tensor
 from graphq.formats.onnx.writer import to_proto
 from graphq.ir import Model, Tensor
 
-_LARGEST_FILE_READ_WHOLE = 16 << 20
-_LARGEST_INLINE_WEIGHTS = 1_900_000_000
+_MAX_BYTES_READ_WHOLE = 16 << 20
+_MAX_INLINE_WEIGHT_BYTES = 1_900_000_000
 """A protobuf ends at 2 GiB, and the nodes need room too."""
 
 _ALIGNMENT = 4096
@@ -34,7 +34,7 @@ def parse(file: BinaryIO, path: Path | None = None) -> Model:
     """Read the contents of `path`, which are open as `file`. The weights of a large file stay in it."""
     left: dict[int, Region] = {}
     try:
-        if path is not None and path.stat().st_size > _LARGEST_FILE_READ_WHOLE:
+        if path is not None and path.stat().st_size > _MAX_BYTES_READ_WHOLE:
             pinned = PinnedFile(path)
             content, places = wire.without_weights(file)
             left = {index: Region(pinned, *place) for index, place in places.items()}
@@ -100,11 +100,11 @@ def _replace_pair(model: Model, path: Path, side: Path) -> None:
 
 
 def _needs_side_file(model: Model) -> bool:
-    return model.weight_bytes > _LARGEST_INLINE_WEIGHTS
+    return model.weight_bytes > _MAX_INLINE_WEIGHT_BYTES
 
 
 def _is_weight(tensor: Tensor) -> bool:
-    return tensor.nbytes >= wire.SMALLEST_WEIGHT and tensor.dtype.kind not in "OSU"
+    return tensor.nbytes >= wire.MIN_WEIGHT_BYTES and tensor.dtype.kind not in "OSU"
 
 
 def _pieces(model: Model) -> Iterator[bytes | bytearray | memoryview]:

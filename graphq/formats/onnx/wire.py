@@ -15,7 +15,7 @@ from graphq import limits
 
 T = TypeVar("T")
 
-SMALLEST_WEIGHT = 4096
+MIN_WEIGHT_BYTES = 4096
 """The bytes of a smaller tensor stay with its description."""
 
 _VARINT, _DELIMITED = 0, 2
@@ -62,7 +62,7 @@ def without_weights(file: BinaryIO) -> tuple[bytes, dict[int, tuple[int, int]]]:
 
 def _weight(file: BinaryIO, tensor: _Field) -> _Field | None:
     raw = [x for x in _fields(file, tensor.body, tensor.end) if x.number == TensorProto.RAW_DATA_FIELD_NUMBER]
-    return raw[0] if len(raw) == 1 and raw[0].end - raw[0].body >= SMALLEST_WEIGHT else None
+    return raw[0] if len(raw) == 1 and raw[0].end - raw[0].body >= MIN_WEIGHT_BYTES else None
 
 
 def check_nesting(file: BinaryIO) -> None:

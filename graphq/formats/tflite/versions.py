@@ -15,7 +15,7 @@ _LAYERS = {
 """With int8 weights, by the type of the result."""
 
 
-def least_version(node: Node) -> int:
+def min_version(node: Node) -> int:
     """For a node with a new quantized operand. Others keep the version that their file gave them."""
     weight = node.optional_input(0 if node.op.name == "DEQUANTIZE" else 1)
     if (

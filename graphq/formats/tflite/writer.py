@@ -27,7 +27,7 @@ from graphq.errors import InputError, suggest
 from graphq.files import replacing
 from graphq.formats.tflite.reader import IDENTIFIER, OperatorInfo
 from graphq.formats.tflite.types import is_plain, qparams_message, type_code, type_of
-from graphq.formats.tflite.versions import least_version
+from graphq.formats.tflite.versions import min_version
 from graphq.ir import Model, Node, Op, Type, Value
 
 _ALIGNMENT = 16
@@ -153,7 +153,7 @@ class _Writer:
         operator = copy(info.message) if info else schema().OperatorT()
         if node.op.domain not in (DOMAIN, CUSTOM):
             raise InputError(f"a TensorFlow Lite model cannot hold the operator {node.op} ({node.label!r})")
-        version = max(info.version if info else 1, least_version(node))
+        version = max(info.version if info else 1, min_version(node))
         operator.opcodeIndex = self._codes.setdefault((node.op, version), len(self._codes))
         operator.inputs = [-1 if x is None else self._index[x] for x in node.inputs]
         operator.outputs = [self._index[x] for x in node.outputs]

@@ -32,21 +32,21 @@ def _quantize(x: Array, low: Array, high: Array, *, T: Any, mode: str, axis: int
     return [span.quantize(x, mode), *span]
 
 
-def _dequantize(codes: Array, low: Array, high: Array, *, mode: str, axis: int, **_: Any) -> Array:
-    _check_coding(codes.dtype, mode, axis)
-    return Range.of(low, high).dequantize(codes, mode)
+def _dequantize(quantized: Array, low: Array, high: Array, *, mode: str, axis: int, **_: Any) -> Array:
+    _check_coding(quantized.dtype, mode, axis)
+    return Range.of(low, high).dequantize(quantized, mode)
 
 
-def _requantization_range(codes: Array, low: Array, high: Array) -> list[Any]:
-    values = Range.of(low, high).dequantize(codes)
+def _requantization_range(quantized: Array, low: Array, high: Array) -> list[Any]:
+    values = Range.of(low, high).dequantize(quantized)
     return [values.min(initial=0), values.max() if values.size else values.dtype.type(0)]
 
 
-def _requantize(codes: Array, low: Array, high: Array, *ends: Array, **_: Any) -> list[Any]:
+def _requantize(quantized: Array, low: Array, high: Array, *ends: Array, **_: Any) -> list[Any]:
     wanted = Range.of(*ends)
     if wanted.low > 0 or wanted.high < wanted.low:
         raise ValueError(f"the range from {wanted.low} to {wanted.high} must start at or below zero")
-    return [wanted.quantize(Range.of(low, high).dequantize(codes), "MIN_COMBINED"), *wanted]
+    return [wanted.quantize(Range.of(low, high).dequantize(quantized), "MIN_COMBINED"), *wanted]
 
 
 def _wide(units: Array, reach: float) -> list[Any]:
@@ -59,7 +59,7 @@ def _product(multiply: Callable[..., Array]) -> Callable[..., list[Any]]:
         if min(first.step, second.step) <= 0:
             raise ValueError("the range of an operand is empty")
         # Float64 holds these sums exactly, and NumPy multiplies it far faster than integers.
-        sums = multiply(a - np.float64(first.zero_code), b - np.float64(second.zero_code), **attrs)
+        sums = multiply(a - np.float64(first.zero_point), b - np.float64(second.zero_point), **attrs)
         return _wide(sums, first.step * second.step * _UNITS)
 
     return kernel
@@ -80,14 +80,18 @@ def _batch_norm(*operands: Array, **attrs: Any) -> list[Any]:
 
 
 def _clipped(ceiling: float) -> Callable[..., list[Any]]:
-    def kernel(codes: Array, low: Array, high: Array, **_: Any) -> list[Any]:
-        return [np.clip(codes, *Range.of(low, high).quantize(np.array([0, ceiling], np.float32))), low, high]
+    def kernel(quantized: Array, low: Array, high: Array, **_: Any) -> list[Any]:
+        return [
+            np.clip(quantized, *Range.of(low, high).quantize(np.array([0, ceiling], np.float32))),
+            low,
+            high,
+        ]
 
     return kernel
 
 
-def _avg_pool(codes: Array, low: Array, high: Array, **attrs: Any) -> list[Any]:
-    return [avg_pool(codes.astype(np.float64), **attrs).astype(np.uint8), low, high]
+def _avg_pool(quantized: Array, low: Array, high: Array, **attrs: Any) -> list[Any]:
+    return [avg_pool(quantized.astype(np.float64), **attrs).astype(np.uint8), low, high]
 
 
 def _concat(axis: Array, *operands: Array) -> list[Any]:
@@ -95,8 +99,8 @@ def _concat(axis: Array, *operands: Array) -> list[Any]:
     parts, lows, highs = (operands[at : at + count] for at in range(0, 3 * count, count))
     joint = Range.of(np.min(lows, initial=0), np.max(highs))
     recoded = [
-        codes if span == joint else joint.quantize(span.dequantize(codes))
-        for codes, span in zip(parts, map(Range.of, lows, highs), strict=True)
+        quantized if span == joint else joint.quantize(span.dequantize(quantized))
+        for quantized, span in zip(parts, map(Range.of, lows, highs), strict=True)
     ]
     return [np.concatenate(recoded, int(axis)), *joint]
 
@@ -118,10 +122,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "QuantizedConcat": _concat,
     "QuantizedConv2D": _product(conv2d),
     "QuantizedMatMul": _product(matmul),
-    "QuantizedMaxPool": lambda codes, low, high, **attrs: [max_pool(codes, **attrs), low, high],
+    "QuantizedMaxPool": lambda quantized, low, high, **attrs: [max_pool(quantized, **attrs), low, high],
     "QuantizedRelu": _clipped(np.inf),
     "QuantizedRelu6": _clipped(6),
-    "QuantizedReshape": lambda codes, shape, low, high: [codes.reshape(shape.ravel()), low, high],
+    "QuantizedReshape": lambda quantized, shape, low, high: [quantized.reshape(shape.ravel()), low, high],
     "RequantizationRange": _requantization_range,
     "Requantize": _requantize,
 }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.testing.proving.evaluation import SMOOTH, evaluate
 from graphq.testing.proving.polynomials import UNBOUNDED, Coefficient, Polynomial, Range, reciprocal
 from graphq.testing.proving.terms import BOOL, NEAREST_LIMIT, Dtype, Term, fold, is_integer
@@ -61,7 +61,7 @@ class Algebra:
             roundings = len(args) - 1 if term.op == "sum" else 1
             return result.rounded(math.expm1(roundings * spacing / 2) * _SAFETY)
         if is_integer(term.dtype) and term.op in ("add", "sub", "mul", "sum", "neg", "abs", "cast"):
-            (low, high), (least, most) = result.range(self.ranges), code_range(term.dtype)
+            (low, high), (least, most) = result.range(self.ranges), integer_range(term.dtype)
             if low < least or most < high:
                 return self._atom("wrap", [result], term.dtype, term.dtype)
         return result
@@ -99,7 +99,7 @@ class Algebra:
             case "min":
                 return -self._maximum(-x, -y)
             case "saturate":
-                low, high = map(Polynomial.of, code_range(term.dtype))
+                low, high = map(Polynomial.of, integer_range(term.dtype))
                 return -self._maximum(-self._maximum(x, low), -high)
             case "lt":
                 return ONE - self._is_not_negative(x - y)
@@ -150,7 +150,7 @@ class Algebra:
             if self._has_the_same_arguments(atom, self.atoms[number]):
                 return Polynomial.atom(number)
         if within is None and dtype is not None and is_whole:
-            within = (0, 1) if dtype == BOOL else code_range(dtype)
+            within = (0, 1) if dtype == BOOL else integer_range(dtype)
         kin.append(len(self.atoms))
         self.atoms.append(atom)
         self.ranges.append(within or UNBOUNDED)

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from graphq.ir import Array
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.testing.proving.claims import Assignment
 from graphq.testing.proving.evaluation import SMOOTH, evaluate
 from graphq.testing.proving.solver import MAX_WORK, solve
@@ -102,7 +102,7 @@ class _Script:
             case "nearest":
                 return _nearest(args[0], source, term.dtype)
             case "saturate":
-                low, high = (_literal(constant(end, source)) for end in code_range(term.dtype))
+                low, high = (_literal(constant(end, source)) for end in integer_range(term.dtype))
                 clamped = _clamped(args[0], low, high, f"bv{_sign(source)}lt")
                 return _cast(clamped, source, term.dtype)
         formulas = _ON_ANY_TYPE | (_ON_FLOATS if source.kind == "f" else _ON_INTEGERS)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphq.ir import Array
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.testing.proving.terms import NEAREST_LIMIT, Term, fold
 
 
@@ -79,5 +79,5 @@ def _step(term: Term, args: list[Array]) -> Array:
     if term.op == "constant":
         return np.array(term.payload, term.dtype)
     if term.op == "saturate":
-        return np.asarray(np.clip(args[0], *code_range(term.dtype))).astype(term.dtype)
+        return np.asarray(np.clip(args[0], *integer_range(term.dtype))).astype(term.dtype)
     return np.asarray(_OPERATIONS[term.op](*args)).astype(term.dtype, copy=False)

@@ -15,7 +15,7 @@ from graphq.numerics import EXACT
 from graphq.pipeline import Observer, PassManager, RuleInfo
 from graphq.rewrite import Rewrite, Rule
 from graphq.runtime import Feed
-from graphq.runtime.grids import steps_at
+from graphq.runtime.steps import steps_at
 from graphq.testing.examples import Example
 from graphq.testing.proving import exact, reals
 from graphq.testing.proving.claims import Assignment, Claim, OutOfScope, Undecided

@@ -2,7 +2,7 @@
 
 import math
 
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.testing.proving.evaluation import SMOOTH, evaluate
 from graphq.testing.proving.terms import (
     BOOL,
@@ -97,7 +97,7 @@ def _unwrapped_range(term: Term) -> tuple[int, int] | None:
     (low, high), *others = map(_range, term.args)
     for least, most in others:
         low, high = (low + least, high + most) if term.op == "add" else (low - most, high - least)
-    least, most = code_range(term.dtype)
+    least, most = integer_range(term.dtype)
     return (low, high) if least <= low and high <= most else None
 
 
@@ -109,4 +109,4 @@ def _range(term: Term) -> tuple[int, int]:
     if term.op in ("max", "min"):
         lows, highs = zip(*map(_range, term.args), strict=True)
         return min(lows), max(highs)
-    return (term.op in ("cast", "add", "sub") and _unwrapped_range(term)) or code_range(term.dtype)
+    return (term.op in ("cast", "add", "sub") and _unwrapped_range(term)) or integer_range(term.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
-from graphq.numerics import Assumptions, code_range
+from graphq.numerics import Assumptions, integer_range
 from graphq.testing.proving.claims import Claim
 from graphq.testing.proving.semantics.elementwise import cast
 from graphq.testing.proving.terms import TRUE, Term, apply, is_integer, pairwise, subterms
@@ -32,7 +32,7 @@ def _within(x: Term, low: float, high: float) -> Iterator[Term]:
         if high < math.inf:
             yield wide.below(high) | wide.equals(high)
     elif is_integer(x.dtype):
-        least, most = code_range(x.dtype)
+        least, most = integer_range(x.dtype)
         if least < low <= most:
             yield ~x.below(math.ceil(low))
         if least <= high < most:
@@ -59,6 +59,6 @@ def _does_not_overflow(term: Term) -> Iterator[Term]:
             case "mul":
                 yield a.equals(0) | (term / a).equals(b)
             case "neg" | "abs" if term.dtype.kind == "i":
-                yield ~a.equals(code_range(a.dtype)[0])
+                yield ~a.equals(integer_range(a.dtype)[0])
             case "cast":
                 yield cast(term, a.dtype).equals(a) & term.below(0).equals(a.below(0))

@@ -116,7 +116,7 @@ def test_classic_networks(path):
 
 @pytest.mark.parametrize("code", sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING}))
 def test_every_element_type_left_in_its_file(code, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_LARGEST_FILE_READ_WHOLE", 0)
+    monkeypatch.setattr(storage, "_MAX_BYTES_READ_WHOLE", 0)
     array = np.resize([1, 2, 1], (3, 5999)).astype(helper.tensor_dtype_to_np_dtype(code))
     proto = parser.parse_model(OLD.replace("ir_version: 3", "ir_version: 10"))
     proto.graph.initializer.append(raw := numpy_helper.from_array(array, "raw"))
@@ -143,7 +143,7 @@ def test_large_tensors_at_any_depth():
 
 
 def test_a_dropped_tensor_frees_its_file_without_the_collector(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_LARGEST_FILE_READ_WHOLE", 0)
+    monkeypatch.setattr(storage, "_MAX_BYTES_READ_WHOLE", 0)
     proto = parser.parse_model(RICH)
     proto.graph.initializer.append(numpy_helper.from_array(np.ones(5000), "big"))
     onnx.save(proto, tmp_path / "model.onnx")

@@ -35,7 +35,7 @@ def test_external_data_is_read_as_onnx_reads_it(path):
 
 
 def test_a_side_file_is_written_as_the_runtime_reads_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_LARGEST_INLINE_WEIGHTS", 0)
+    monkeypatch.setattr(storage, "_MAX_INLINE_WEIGHT_BYTES", 0)
     graphq.save(graphq.load(adding(1, 2)), path := tmp_path / "my modèl.onnx")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["my modèl.onnx", "my modèl.onnx.data"]
     onnx.checker.check_model(path, full_check=True)
@@ -107,7 +107,7 @@ def test_bytes_cannot_find_external_data(path):
 
 
 def test_a_replaced_file_is_never_read_in_place_of_the_loaded_one(path, monkeypatch):
-    monkeypatch.setattr(storage, "_LARGEST_INLINE_WEIGHTS", 0)
+    monkeypatch.setattr(storage, "_MAX_INLINE_WEIGHT_BYTES", 0)
     model = graphq.load(path)
     tensor = model.values()["w0"].const
     pickled = pickle.dumps(tensor)

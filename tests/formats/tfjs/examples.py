@@ -23,8 +23,8 @@ OLDEST_MANIFEST = [
     {
         "paths": ["group1-shard1of1"],
         "weights": [
-            {"name": name, "shape": [size], "dtype": dtype, "quantization": {"dtype": "uint8", **grid}}
-            for name, size, dtype, grid in [
+            {"name": name, "shape": [size], "dtype": dtype, "quantization": {"dtype": "uint8", **qparams}}
+            for name, size, dtype, qparams in [
                 ("weight1", 3, "float32", {"min": 1.0, "scale": 2 / 255}),
                 ("weight2", 2, "int32", {"min": 4.0, "scale": 1 / 255}),
             ]

@@ -12,28 +12,28 @@ AFFINE = [np.uint8, np.uint16]
 
 def test_a_constant_array_decodes_exactly():
     ones = np.ones(5, np.float32)
-    codes, metadata = quantize_weights(ones, np.uint8)
-    assert (codes.dtype, codes.tolist(), metadata) == (np.uint8, [0] * 5, {"min": 1.0, "scale": 1.0})
-    np.testing.assert_array_equal(dequantize_weights(codes, metadata), ones, strict=True)
+    quantized, metadata = quantize_weights(ones, np.uint8)
+    assert (quantized.dtype, quantized.tolist(), metadata) == (np.uint8, [0] * 5, {"min": 1.0, "scale": 1.0})
+    np.testing.assert_array_equal(dequantize_weights(quantized, metadata), ones, strict=True)
 
 
 def test_float16_is_a_cast_without_metadata():
     ones = np.ones(5, np.float32)
-    codes, metadata = quantize_weights(ones, np.float16)
-    assert (codes.dtype, metadata) == (np.float16, {})
-    np.testing.assert_array_equal(dequantize_weights(codes, metadata), ones, strict=True)
+    quantized, metadata = quantize_weights(ones, np.float16)
+    assert (quantized.dtype, metadata) == (np.float16, {})
+    np.testing.assert_array_equal(dequantize_weights(quantized, metadata), ones, strict=True)
 
 
 def test_floats_are_not_rounded_to_integers():
     data = np.float32([-0.29098126, -0.24776903, -0.27248842, 0.23848203])
-    codes, metadata = quantize_weights(data, np.uint16)
-    assert codes.tolist() == [0, 5349, 2289, 65535]
-    np.testing.assert_allclose(dequantize_weights(codes, metadata), data, rtol=0, atol=1.5e-5)
+    quantized, metadata = quantize_weights(data, np.uint16)
+    assert quantized.tolist() == [0, 5349, 2289, 65535]
+    np.testing.assert_allclose(dequantize_weights(quantized, metadata), data, rtol=0, atol=1.5e-5)
 
 
 def test_the_range_moves_to_put_zero_on_the_grid():
-    codes, metadata = quantize_weights(np.float32([0, -0.1, 1.2]), "uint8")
-    assert codes.tolist() == [20, 0, 255]
+    quantized, metadata = quantize_weights(np.float32([0, -0.1, 1.2]), "uint8")
+    assert quantized.tolist() == [20, 0, 255]
     assert metadata == pytest.approx({"min": -0.10196078817, "scale": 0.00509803940852}, rel=1e-10)
 
 
@@ -42,11 +42,11 @@ def test_the_range_moves_to_put_zero_on_the_grid():
 @pytest.mark.parametrize(("low", "high"), RANGES)
 def test_small_integers_survive(low, high, original, packed):
     data = np.arange(low, high + 1, dtype=original)
-    codes, metadata = quantize_weights(data, packed)
-    assert codes.dtype == packed
+    quantized, metadata = quantize_weights(data, packed)
+    assert quantized.dtype == packed
     assert metadata["scale"] == pytest.approx((high - low) / np.iinfo(packed).max, abs=1e-12)
     exact = original is np.int32 or 0 in (low, high)
-    decoded = dequantize_weights(codes, metadata, original)
+    decoded = dequantize_weights(quantized, metadata, original)
     np.testing.assert_allclose(decoded, data, rtol=0, atol=0 if exact else 0.015, strict=True)
     if low <= 0 <= high:
         zero = np.array(round(-metadata["min"] / metadata["scale"]), packed)
@@ -59,8 +59,8 @@ def test_small_integers_survive(low, high, original, packed):
     st.sampled_from(AFFINE),
 )
 def test_no_value_moves_by_more_than_half_a_step(data, packed):
-    codes, metadata = quantize_weights(data, packed)
-    error = np.abs(dequantize_weights(codes, metadata, np.float64) - data)
+    quantized, metadata = quantize_weights(data, packed)
+    error = np.abs(dequantize_weights(quantized, metadata, np.float64) - data)
     assert error.max() <= metadata["scale"] * 0.500001 + np.abs(data).max() * 1e-15
 
 
@@ -85,7 +85,7 @@ def test_quantizing_refuses(data, packed, message):
 
 
 @pytest.mark.parametrize(
-    ("codes", "metadata", "original", "message"),
+    ("quantized", "metadata", "original", "message"),
     [
         (np.uint8([1]), {"scale": 1}, np.float32, "'min'"),
         (np.uint16([1]), {"min": 0}, np.float32, "'scale'"),
@@ -94,9 +94,9 @@ def test_quantizing_refuses(data, packed, message):
         (np.float16([1]), {}, np.int32, "only to float32"),
     ],
 )
-def test_decoding_refuses(codes, metadata, original, message):
+def test_decoding_refuses(quantized, metadata, original, message):
     with pytest.raises(ValueError, match=message):
-        dequantize_weights(codes, metadata, original)
+        dequantize_weights(quantized, metadata, original)
 
 
 @pytest.mark.parametrize(

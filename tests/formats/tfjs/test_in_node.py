@@ -25,7 +25,7 @@ from tests.formats.tfjs.examples import (
 
 pytestmark = pytest.mark.slow
 
-LEAST_SQNR = {"uint8": 25, "uint16": 70, "float16": 55}
+MIN_SQNR = {"uint8": 25, "uint16": 70, "float16": 55}
 RANDOM = np.random.default_rng(0)
 
 
@@ -68,20 +68,20 @@ def assert_same_weights(tfjs, paths):
 
 
 def packings(source, folder):
-    for dtype in LEAST_SQNR:
+    for dtype in MIN_SQNR:
         assert pack(source, folder / dtype, dtype).exit_code == 0
-    return [next((folder / dtype).glob("*.json")) for dtype in LEAST_SQNR]
+    return [next((folder / dtype).glob("*.json")) for dtype in MIN_SQNR]
 
 
-def assert_predicts(tfjs, paths, inputs, wanted):
+def assert_predicts(tfjs, paths, inputs, expected):
     results = tfjs([{"path": path, "inputs": inputs} for path in paths])
-    for result, least in zip(results, LEAST_SQNR.values(), strict=True):
-        assert sqnr(wanted, array(result)) > least
+    for result, least in zip(results, MIN_SQNR.values(), strict=True):
+        assert sqnr(expected, array(result)) > least
 
 
 def test_every_type_and_generation_decodes_alike(tfjs, tmp_path):
     weights = group(**EVERY_TYPE, tiny=np.float32([1e-7, -6e-5, 65504, -0.0]))
-    for dtype in LEAST_SQNR:
+    for dtype in MIN_SQNR:
         write_weights([weights], tmp_path / dtype, 7, quantization_dtype_map={dtype: True})
     (tmp_path / "group1-shard1of1").write_bytes(OLDEST_SHARD)
     (tmp_path / "oldest.json").write_text(json.dumps(OLDEST_MANIFEST))
@@ -91,8 +91,8 @@ def test_every_type_and_generation_decodes_alike(tfjs, tmp_path):
 def test_a_packed_graphdef_predicts(tfjs, tmp_path):
     x = RANDOM.normal(size=(4, 5)).astype(np.float32)
     summed = x @ EVERY_TYPE["matrix"] + 0.5
-    wanted = np.hstack([np.maximum(summed, 0.2 * summed), x])
-    assert_predicts(tfjs, packings(frozen_graph(tmp_path / "g.pbtxt"), tmp_path), {"x": x.tolist()}, wanted)
+    expected = np.hstack([np.maximum(summed, 0.2 * summed), x])
+    assert_predicts(tfjs, packings(frozen_graph(tmp_path / "g.pbtxt"), tmp_path), {"x": x.tolist()}, expected)
 
 
 @pytest.mark.parametrize("lower_control_flow", [False, True])
@@ -128,8 +128,8 @@ def test_real_models_predict_after_packing(tfjs, tmp_path, name, inputs):
     source = real(f"tfjs/{name}/model.json")
     paths = packings(source, tmp_path)
     assert_same_weights(tfjs, [source, *paths])
-    (wanted,) = tfjs([{"path": source, "inputs": inputs}])
-    assert_predicts(tfjs, paths, inputs, array(wanted))
+    (expected,) = tfjs([{"path": source, "inputs": inputs}])
+    assert_predicts(tfjs, paths, inputs, array(expected))
 
 
 @pytest.mark.parametrize("name", ["fc-layers", "ae0", "lstm"])
@@ -138,5 +138,7 @@ def test_real_graphdefs_predict_after_packing(tfjs, tmp_path, name):
     model = graphq.load(source)
     feed = {"X": RANDOM.random((2, 784), np.float32), "keep_prob": np.float32(1)}
     feed = {value.name: feed[value.name] for value in model.graph.inputs}
-    wanted = open_session(model).run(feed)["output"]
-    assert_predicts(tfjs, packings(source, tmp_path), {name: x.tolist() for name, x in feed.items()}, wanted)
+    expected = open_session(model).run(feed)["output"]
+    assert_predicts(
+        tfjs, packings(source, tmp_path), {name: x.tolist() for name, x in feed.items()}, expected
+    )

@@ -92,10 +92,10 @@ def test_nothing_is_added_where_nothing_is_gained():
 
 
 @pytest.mark.parametrize(
-    ("without", "least_gain"),
+    ("without", "min_gain"),
     [("rounding: NEAREST", 3), ("rounding: NEAREST correct_bias: false", 10)],
 )
-def test_rounding_and_bias_make_up_for_the_weights_errors(without, least_gain):
+def test_rounding_and_bias_make_up_for_the_weights_errors(without, min_gain):
     proto, basis = build(PRODUCT, W=(256, 64), B=(64,)), random_weight((16, 256), 3)
 
     def data(seed=0):
@@ -109,7 +109,7 @@ def test_rounding_and_bias_make_up_for_the_weights_errors(without, least_gain):
             proto, graphq.PassManager([InsertQuantizers(data(), recipe)]).run(proto), data(1), fused=False
         )
 
-    assert measured("") - measured(without) > least_gain
+    assert measured("") - measured(without) > min_gain
 
 
 def test_channels_that_broadcast_onto_another_axis_are_not_equalized():

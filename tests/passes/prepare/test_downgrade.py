@@ -101,7 +101,7 @@ def test_the_examples_of_onnx_keep_their_results_or_are_refused():
         except Exception as error:
             assert "NOT_IMPLEMENTED" in str(error), case.name
             continue
-        for got, wanted in zip(actual.values(), expected, strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-3, err_msg=case.name)
+        for result, reference in zip(actual.values(), expected, strict=True):
+            np.testing.assert_allclose(result, reference, rtol=1e-3, atol=1e-3, err_msg=case.name)
         compared += 1
     assert compared > 500

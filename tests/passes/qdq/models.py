@@ -10,13 +10,13 @@ import graphq
 from graphq.runtime import CannotRun, open_session
 
 
-def grid(name, scale, zero_point=0, dtype=np.uint8, floats=np.float32):
+def qparams(name, scale, zero_point=0, dtype=np.uint8, floats=np.float32):
     """The constants behind `Q(x, name)` and `DQ(x, name)`."""
     scale = np.asarray(scale, floats)
     return {f"{name}_scale": scale, f"{name}_zero": np.broadcast_to(zero_point, scale.shape).astype(dtype)}
 
 
-def codes(*shape, limit=63, dtype=np.int8):
+def integers(*shape, limit=63, dtype=np.int8):
     """By default small enough for the kernels of every x86 processor."""
     return np.random.default_rng(shape).integers(-limit, limit + 1, shape).astype(dtype)
 

@@ -4,7 +4,16 @@ import pytest
 from graphq.passes.qdq import avoid_faulty_fusions, lower_to_integers
 from graphq.runtime import open_session
 from graphq.runtime.onnxruntime import optimized_graph
-from tests.passes.qdq.models import codes, declines, feed, grid, model, rewritten, run, skip_unless_it_runs
+from tests.passes.qdq.models import (
+    declines,
+    feed,
+    integers,
+    model,
+    qparams,
+    rewritten,
+    run,
+    skip_unless_it_runs,
+)
 
 STEP = 0.02
 CROPPING = 'coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=1.5'
@@ -15,14 +24,14 @@ def between_convolutions(nodes):
     body = f"""q = Q(x, g) a = DQ(q, g) w = DQ(first, h) t = Conv(a, w) tq = Q(t, g) u = DQ(tq, g) {nodes}
         vq = Q(v, g) c = DQ(vq, g) k = DQ(second, h) e = Conv(c, k) eq = Q(e, o) y = DQ(eq, o)"""
     constants = {
-        "first": codes(12, 8, 1, 1),
-        "second": codes(8, 12, 1, 1),
+        "first": integers(12, 8, 1, 1),
+        "second": integers(8, 12, 1, 1),
         "size": [1, 12, 13, 5],
         "two": [13, 5],
         "region": np.float32([0, 0, -0.3, -0.3, 1, 1, 1.3, 1.3]),
-        **grid("g", 0.05, 128),
-        **grid("h", 0.004, 0, np.int8),
-        **grid("o", STEP, 128),
+        **qparams("g", 0.05, 128),
+        **qparams("h", 0.004, 0, np.int8),
+        **qparams("o", STEP, 128),
     }
     return model("float[1,8,8,8] x", body, opset=19, **constants)
 

@@ -5,9 +5,9 @@ import onnx
 
 from graphq.passes.qdq import IntegerIO
 from graphq.runtime import open_session
-from tests.passes.qdq.models import declines, feed, grid, model, run
+from tests.passes.qdq.models import declines, feed, model, qparams, run
 
-GRIDS = {**grid("g", 0.03125, 128), **grid("h", 0.25, -3, np.int8)}
+QPARAMS = {**qparams("g", 0.03125, 128), **qparams("h", 0.25, -3, np.int8)}
 BODY = "q = Q(x, g) a = DQ(q, g) e = Exp(a) r = Q(e, h) y = DQ(r, h) z = Shape(x)"
 
 
@@ -18,7 +18,7 @@ def recorded(model):
 
 
 def test_the_recorded_grids_turn_the_integer_model_back_into_the_float_one():
-    before = model("float[N,8] x", BODY, outputs="y, z", **GRIDS)
+    before = model("float[N,8] x", BODY, outputs="y, z", **QPARAMS)
     after = before.copy()
     assert IntegerIO().apply(after)
     assert not IntegerIO().apply(after)
@@ -26,14 +26,14 @@ def test_the_recorded_grids_turn_the_integer_model_back_into_the_float_one():
     assert not before.to_onnx().metadata_props
 
     x, y = recorded(after)["inputs"]["x"], recorded(after)["outputs"]["y"]
-    codes = np.clip(np.rint(feed(before)["x"] / x["scale"]) + x["zero_point"], 0, 255).astype(x["dtype"])
-    found = open_session(after).run({"x": codes})["y"]
+    integers = np.clip(np.rint(feed(before)["x"] / x["scale"]) + x["zero_point"], 0, 255).astype(x["dtype"])
+    found = open_session(after).run({"x": integers})["y"]
     assert found.dtype.name == y["dtype"] == "int8"
     np.testing.assert_array_equal((found.astype(int) - y["zero_point"]) * y["scale"], run(before)["y"])
 
 
 def test_each_side_can_be_done_alone():
-    subject = model("float[N,8] x", BODY, outputs="y, z", **GRIDS)
+    subject = model("float[N,8] x", BODY, outputs="y, z", **QPARAMS)
     IntegerIO(outputs=False).apply(subject)
     assert (subject.graph.inputs[0].dtype, subject.graph.outputs[0].dtype) == (np.uint8, np.float32)
     IntegerIO().apply(subject)
@@ -41,4 +41,4 @@ def test_each_side_can_be_done_alone():
 
 
 def test_an_input_that_is_also_read_as_a_float_stays():
-    assert declines(IntegerIO(), model("float[8] x", "q = Q(x, g) a = DQ(q, g) y = Add(a, x)", **GRIDS))
+    assert declines(IntegerIO(), model("float[8] x", "q = Q(x, g) a = DQ(q, g) y = Add(a, x)", **QPARAMS))

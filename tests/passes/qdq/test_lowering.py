@@ -3,25 +3,25 @@ import pytest
 
 from graphq.passes.qdq import lower_to_integers
 from graphq.runtime.onnxruntime import optimized_graph
-from tests.passes.qdq.models import codes, declines, floats, grid, model, ops, rewritten
+from tests.passes.qdq.models import declines, floats, integers, model, ops, qparams, rewritten
 
 STEP = 0.05
 SCALES = np.float32([0.004, 0.002, 0.003, 0.001])
 CONSTANTS = {
-    **grid("channels", SCALES, 0, np.int8),
-    **grid("shifted", SCALES, [0, 1, 2, 3], np.int8),
-    **grid("sums", np.float32(0.02) * SCALES, 0, np.int32),
-    "columns": codes(6, 4),
-    "rows": codes(4, 6),
-    "kernel": codes(4, 3, 3, 3),
+    **qparams("channels", SCALES, 0, np.int8),
+    **qparams("shifted", SCALES, [0, 1, 2, 3], np.int8),
+    **qparams("sums", np.float32(0.02) * SCALES, 0, np.int32),
+    "columns": integers(6, 4),
+    "rows": integers(4, 6),
+    "kernel": integers(4, 3, 3, 3),
     "bias": floats(4),
     "huge": np.float32([1e9, 0, 0, 0]),
-    "bias_codes": codes(4, limit=9000, dtype=np.int32),
+    "bias_integers": integers(4, limit=9000, dtype=np.int32),
 }
 MATRIX = "w = DQ<axis=1>(columns, channels)"
 TRANSPOSED = "w = DQ<axis=0>(rows, channels)"
 KERNEL = "w = DQ<axis=0>(kernel, channels)"
-INT32 = "b = DQ<axis=0>(bias_codes, sums)"
+INT32 = "b = DQ<axis=0>(bias_integers, sums)"
 IMAGE = "N,3,5,5"
 
 # The input's shape, the layer, and what it becomes without and with a quantizer after it.
@@ -51,15 +51,19 @@ LAYERS = [
 def layer(shape, body, quantized=False, dtype=np.uint8):
     zero = 120 if dtype == np.uint8 else -8
     ending = "r = Q(t, out) y = DQ(r, out)" if quantized else "y = Abs(t)"
-    grids = {**grid("act", 0.02, zero, dtype), **grid("out", STEP, zero, dtype)}
-    return model(f"float[{shape}] x", f"q = Q(x, act) a = DQ(q, act) {body} {ending}", **grids, **CONSTANTS)
+    all_qparams = {**qparams("act", 0.02, zero, dtype), **qparams("out", STEP, zero, dtype)}
+    return model(
+        f"float[{shape}] x", f"q = Q(x, act) a = DQ(q, act) {body} {ending}", **all_qparams, **CONSTANTS
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize(("shape", "body", "to_float", "to_codes"), LAYERS)
-def test_a_layer_between_quantizers_is_lowered(shape, body, to_float, to_codes, dtype):
+@pytest.mark.parametrize(("shape", "body", "to_float", "to_integers"), LAYERS)
+def test_a_layer_between_quantizers_is_lowered(shape, body, to_float, to_integers, dtype):
     assert to_float in ops(rewritten(lower_to_integers(), layer(shape, body, False, dtype), atol=2e-5))
-    assert to_codes in ops(rewritten(lower_to_integers(), layer(shape, body, True, dtype), atol=STEP * 1.001))
+    assert to_integers in ops(
+        rewritten(lower_to_integers(), layer(shape, body, True, dtype), atol=STEP * 1.001)
+    )
 
 
 @pytest.mark.parametrize("quantized", [False, True])
@@ -86,9 +90,9 @@ def test_a_bias_too_large_for_int32_is_added_in_float():
 
 
 def test_float16_sums_are_scaled_in_float32():
-    grids = {**grid("act", 0.02, 0, floats="f2"), **grid("g", 0.004, 0, np.int8, "f2")}
+    all_qparams = {**qparams("act", 0.02, 0, floats="f2"), **qparams("g", 0.004, 0, np.int8, "f2")}
     body = "q = Q(x, act) a = DQ(q, act) w = DQ(large, g) y = MatMul(a, w)"
-    before = model("float16[2,64] x", body, 19, large=np.full((64, 2), 63, np.int8), **grids)
+    before = model("float16[2,64] x", body, 19, large=np.full((64, 2), 63, np.int8), **all_qparams)
     assert ops(rewritten(lower_to_integers(), before, atol=0.02)) == "Q MatMulInteger Cast Mul Cast"
 
 

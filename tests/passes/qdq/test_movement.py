@@ -3,14 +3,14 @@ import pytest
 
 from graphq.passes.qdq import move_integers
 from graphq.runtime.onnxruntime import optimized_graph
-from tests.passes.qdq.models import codes, declines, grid, model, ops, rewritten
+from tests.passes.qdq.models import declines, integers, model, ops, qparams, rewritten
 
 X = "float[1,4,6,6] x"
 CONSTANTS = {
-    **grid("g", 0.02, 100),
-    **grid("h", 0.03, 7),
-    **grid("wide", 0.001, 0, np.int16),
-    **grid("channels", [0.01, 0.02, 0.03, 0.04], 9),
+    **qparams("g", 0.02, 100),
+    **qparams("h", 0.03, 7),
+    **qparams("wide", 0.001, 0, np.int16),
+    **qparams("channels", [0.01, 0.02, 0.03, 0.04], 9),
     "shape": [4, -1],
     "one": [1],
     "three": [3],
@@ -101,16 +101,16 @@ def test_what_would_change_values_or_add_work_stays(before):
 @pytest.mark.parametrize("move", ["Transpose(d)", "Reshape(d, shape)"])
 def test_a_stored_weight_stays_a_constant(move):
     """Behind a node, nothing could tell whether its codes saturate."""
-    codes = np.arange(16, dtype=np.uint8).reshape(2, 8)
-    before = model(X, f"d = DQ(codes, g) y = {move}", codes=codes, **CONSTANTS)
+    integers = np.arange(16, dtype=np.uint8).reshape(2, 8)
+    before = model(X, f"d = DQ(integers, g) y = {move}", integers=integers, **CONSTANTS)
     assert ops(rewritten(move_integers(), before)) == "DQ"
 
 
 CLAMPED = {
-    **grid("g", 0.25, 100),
-    **grid("w", 0.01, 0, np.int8),
+    **qparams("g", 0.25, 100),
+    **qparams("w", 0.01, 0, np.int8),
     **{name: np.float32(x) for name, x in {"zero": 0, "two": 2, "far": 1e9, "between": 1.1}.items()},
-    "kernel": codes(4, 4, 3, 3),
+    "kernel": integers(4, 4, 3, 3),
 }
 
 

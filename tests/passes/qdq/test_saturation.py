@@ -5,7 +5,7 @@ from onnx.reference import ReferenceEvaluator
 from graphq.passes.qdq import avoid_saturation, lower_to_integers, saturating_layers
 from graphq.runtime import open_session
 from graphq.runtime.onnxruntime import optimized_graph
-from tests.passes.qdq.models import codes, declines, feed, grid, model, rewritten, run
+from tests.passes.qdq.models import declines, feed, integers, model, qparams, rewritten, run
 
 STEP = 0.1
 LAYERS = [("MatMul", "4,64", (64, 8)), ("Gemm<transB=1>", "4,64", (8, 64)), ("Conv", "1,8,5,5", (4, 8, 3, 3))]
@@ -13,16 +13,20 @@ LAYERS = [("MatMul", "4,64", (64, 8)), ("Gemm<transB=1>", "4,64", (8, 64)), ("Co
 
 def layer(op, shape, weight, dtype=np.uint8):
     zero = 128 if dtype == np.uint8 else 0
-    grids = {**grid("g", 0.02, zero, dtype), **grid("o", STEP, zero, dtype), **grid("h", 0.001, 0, np.int8)}
+    all_qparams = {
+        **qparams("g", 0.02, zero, dtype),
+        **qparams("o", STEP, zero, dtype),
+        **qparams("h", 0.001, 0, np.int8),
+    }
     body = f"q = Q(x, g) a = DQ(q, g) w = DQ(weight, h) t = {op}(a, w) r = Q(t, o) y = DQ(r, o)"
-    return model(f"float[{shape}] x", body, weight=weight, **grids)
+    return model(f"float[{shape}] x", body, weight=weight, **all_qparams)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("step", [avoid_saturation(), lower_to_integers()], ids=lambda step: step.name)
 @pytest.mark.parametrize(("op", "shape", "weight_shape"), LAYERS)
 def test_full_range_weights_are_right_in_the_fused_kernels(op, shape, weight_shape, step, dtype):
-    before = layer(op, shape, codes(*weight_shape, limit=127), dtype)
+    before = layer(op, shape, integers(*weight_shape, limit=127), dtype)
     assert [node.label for node in saturating_layers(before)] == ["t"]
     after = rewritten(step, before, atol=STEP * 1.001)
     assert not saturating_layers(after)
@@ -32,11 +36,11 @@ def test_full_range_weights_are_right_in_the_fused_kernels(op, shape, weight_sha
 def test_weights_that_cannot_saturate_stay_signed():
     opposite_neighbours = np.tile(np.int8([[127], [-127]]), (32, 8))
     assert declines(avoid_saturation(), layer("MatMul", "4,64", opposite_neighbours))
-    assert declines(avoid_saturation(), layer("Conv<group=8>", "1,8,5,5", codes(8, 1, 3, 3, limit=127)))
+    assert declines(avoid_saturation(), layer("Conv<group=8>", "1,8,5,5", integers(8, 1, 3, 3, limit=127)))
 
 
 def test_lowering_for_other_processors_leaves_weights_signed():
-    subject = layer("MatMul", "4,64", codes(64, 8, limit=127))
+    subject = layer("MatMul", "4,64", integers(64, 8, limit=127))
     lower_to_integers(x86_safe=False).apply(subject)
     assert subject.graph.nodes[1].input(3).dtype == np.int8
 
@@ -53,11 +57,11 @@ CARRIED = {
 
 
 def carried(nodes, product="t = MatMul(a, w)"):
-    grids = {**grid("g", 0.02, 128), **grid("o", STEP, 128), **grid("h", 0.001, 0, np.int8)}
-    weight = codes(64, 8, limit=127)
+    all_qparams = {**qparams("g", 0.02, 128), **qparams("o", STEP, 128), **qparams("h", 0.001, 0, np.int8)}
+    weight = integers(64, 8, limit=127)
     weights = {"weight": weight, "wide": weight.T, "real": weight / np.float32(1000), "tall": [64, 8]}
     body = f"q = Q(x, g) a = DQ(q, g) {nodes} {product} r = Q(t, o) y = DQ(r, o)"
-    return model("float[4,64] x", body, **weights, **grids)
+    return model("float[4,64] x", body, **weights, **all_qparams)
 
 
 def assert_fused_is_right(before, after):
@@ -83,7 +87,7 @@ def test_an_input_is_found_behind_what_carries_it():
 def test_neighbours_are_those_that_the_layer_sees():
     def transposing(weight):
         body = "a = DQ(x, g) c = Transpose(weight) w = DQ(c, h) y = MatMul(a, w)"
-        return model("uint8[4,8] x", body, weight=weight, **grid("g", 1), **grid("h", 1, 0, np.int8))
+        return model("uint8[4,8] x", body, weight=weight, **qparams("g", 1), **qparams("h", 1, 0, np.int8))
 
     opposite_in_rows = np.tile(np.int8([127, -127]), (8, 4))
     assert not saturating_layers(transposing(opposite_in_rows))
@@ -99,14 +103,14 @@ def test_neighbours_are_those_that_the_layer_sees():
     ],
 )
 def test_the_runtime_does_not_quantize_a_float_weight_itself(convolution):
-    stored, unit = codes(4, 8, 3, 3, limit=127), np.float32(0.001)
+    stored, unit = integers(4, 8, 3, 3, limit=127), np.float32(0.001)
     body = f"q = Q(x, g) a = DQ(q, g) {convolution} u = Relu(t) r = Q(u, o) y = DQ(r, o)"
     constants = {
         "weight": stored,
         "unit": unit,
         "real": stored * unit,
-        **grid("g", 0.02, 128),
-        **grid("o", STEP),
+        **qparams("g", 0.02, 128),
+        **qparams("o", STEP),
     }
     before = model("float[1,8,5,5] x", body, **constants)
     after = rewritten(avoid_saturation(), before)
@@ -129,8 +133,14 @@ OPERANDS = "x, g_scale, g_zero, weight, h_scale, h_zero, o_scale, o_zero"
 )
 def test_a_models_own_integer_kernels(call, shape, weight_shape):
     def with_weights_up_to(limit):
-        grids = {**grid("g", 0.02, 128), **grid("o", STEP, 128), **grid("h", 0.001, 0, np.int8)}
-        return model(f"uint8[{shape}] x", f"y = {call}", weight=codes(*weight_shape, limit=limit), **grids)
+        all_qparams = {
+            **qparams("g", 0.02, 128),
+            **qparams("o", STEP, 128),
+            **qparams("h", 0.001, 0, np.int8),
+        }
+        return model(
+            f"uint8[{shape}] x", f"y = {call}", weight=integers(*weight_shape, limit=limit), **all_qparams
+        )
 
     before, after = with_weights_up_to(127), with_weights_up_to(127)
     assert avoid_saturation().apply(after)

@@ -100,9 +100,11 @@ def test_every_size_that_ran_before_gives_the_same_result(seeds):
         before, after = (open_session(each, optimize=False, threads=1) for each in (load(proto), model))
         for feed in feeds(proto, SIZES):
             try:
-                wanted = before.run(feed)["y"]
+                expected = before.run(feed)["y"]
             except CannotRun:  # a size of zero was taken for "copy"
                 continue
-            if chain.has_minus_one and not wanted.size:  # ONNX does not define a -1 beside a zero
+            if chain.has_minus_one and not expected.size:  # ONNX does not define a -1 beside a zero
                 continue
-            np.testing.assert_array_equal(after.run(feed)["y"], wanted, f"seed {seed}\n{model}", strict=True)
+            np.testing.assert_array_equal(
+                after.run(feed)["y"], expected, f"seed {seed}\n{model}", strict=True
+            )

@@ -30,12 +30,14 @@ def shrunk(model, step):
 
 def fidelity(model, other, feed):
     """The SQNR of the worst output, with the runtime's fusions and without."""
-    wanted = open_session(model, optimize=False).run(feed)
+    expected = open_session(model, optimize=False).run(feed)
     runs = [open_session(other, optimize=optimize).run(feed) for optimize in (False, True)]
     assert all(
-        (x.dtype, x.shape) == (run[name].dtype, run[name].shape) for run in runs for name, x in wanted.items()
+        (x.dtype, x.shape) == (run[name].dtype, run[name].shape)
+        for run in runs
+        for name, x in expected.items()
     )
-    return min(sqnr(x, run[name]) for run in runs for name, x in wanted.items())
+    return min(sqnr(x, run[name]) for run in runs for name, x in expected.items())
 
 
 def stored(model, smallest=256):

@@ -8,7 +8,7 @@ from graphq.testing import assert_equivalent
 from tests.passes.weights.models import executed, fidelity, model_of, normal, shrunk, stored
 
 both = pytest.mark.parametrize(
-    ("step", "codes", "least"), [(Weights(), "int8", 37), (Weights4(), "uint4", 19)]
+    ("step", "stored_type", "least"), [(Weights(), "int8", 37), (Weights4(), "uint4", 19)]
 )
 PRODUCT = "(float[n, 72] x) => (float[n, 24] y) { y = MatMul(x, w) }"
 
@@ -29,10 +29,10 @@ def feed_for(model):
         ("t = Transpose(w) y = MatMul(x, t)", (24, 72)),
     ],
 )
-def test_a_product_becomes_matmul_nbits(step, codes, least, body, shape):
+def test_a_product_becomes_matmul_nbits(step, stored_type, least, body, shape):
     model = model_of(f"(float[n, 72] x) => (float[n, 24] y) {{ {body} }}", w=normal(*shape), bias=normal(24))
     result = shrunk(model, step)
-    assert stored(result) == [codes]
+    assert stored(result) == [stored_type]
     assert executed(result) == {"MatMulNBits": 1}
     assert fidelity(model, result, feed_for(model)) > least
 
@@ -46,21 +46,21 @@ def test_a_product_becomes_matmul_nbits(step, codes, least, body, shape):
         "(float[n, 72] x) => (float[n, 24] y, float[72, 24] z) { y = MatMul(x, w) z = Neg(w) }",
     ],
 )
-def test_odd_readers_share_one_copy(step, codes, least, text):
+def test_odd_readers_share_one_copy(step, stored_type, least, text):
     model = model_of(text, w=normal(72, 24), bias=normal(24))
     result = shrunk(model, step)
-    assert stored(result) == [codes]
+    assert stored(result) == [stored_type]
     assert fidelity(model, result, feed_for(model)) > least - 2
 
 
 @both
-def test_branches_share_one_copy_and_are_each_fused(step, codes, least):
+def test_branches_share_one_copy_and_are_each_fused(step, stored_type, least):
     text = """(float[n, 72] x, bool c) => (float[n, 24] y) {
         y = If(c) <then_branch = a () => (float[n, 24] p) { p = MatMul(x, w) },
                    else_branch = b () => (float[n, 24] q) { q = Gemm(x, w) }> }"""
     model = model_of(text, w=normal(72, 24))
     result = shrunk(model, step)
-    assert stored(result) == [codes]
+    assert stored(result) == [stored_type]
     (choice,) = optimized_graph(result).node
     assert [[node.op_type for node in branch.g.node] for branch in choice.attribute] == [["MatMulNBits"]] * 2
     for candidate in (result, graphq.optimize(result)):
@@ -118,7 +118,7 @@ def test_weights_folded_at_load_cost_nothing_to_run(layer, width):
 @both
 @pytest.mark.parametrize("layers", ["p = Gemm(x, w, bias)", "q = MatMul(x, w) p = Add(q, bias)"])
 @pytest.mark.parametrize("clamp", ["Relu", "Clip"])
-def test_a_clamp_does_not_keep_a_product_from_matmul_nbits(step, codes, least, layers, clamp):
+def test_a_clamp_does_not_keep_a_product_from_matmul_nbits(step, stored_type, least, layers, clamp):
     text = f"(float[n, 72] x) => (float[n, 24] y) {{ {layers} c = {clamp}(p) y = Neg(c) }}"
     model = model_of(text, w=normal(72, 24), bias=normal(24))
     assert executed(shrunk(model, step))["MatMulNBits"] == 1
@@ -126,26 +126,26 @@ def test_a_clamp_does_not_keep_a_product_from_matmul_nbits(step, codes, least, l
 
 @both
 @pytest.mark.parametrize("ids", [np.array(3), np.array([[0, 39, -1]])])
-def test_a_lookup_decodes_only_its_rows(step, codes, least, ids):
+def test_a_lookup_decodes_only_its_rows(step, stored_type, least, ids):
     dims = "".join(f"{n}, " for n in ids.shape)
     text = f"(int64{list(ids.shape) or ''} ids) => (float[{dims}40] y) {{ y = Gather(w, ids) }}"
     model = model_of(text, w=normal(40, 40))
     result = shrunk(model, step)
-    assert stored(result) == [codes]
+    assert stored(result) == [stored_type]
     assert not any(x.dtype == np.float32 and x.shape == (40, 40) for x in result.graph.all_values())
     assert fidelity(model, result, {"ids": ids}) > least
 
 
 @both
 @pytest.mark.parametrize("head", ["y = Gemm<transB = 1>(x, table)", "y = MatMul(x, copy)"])
-def test_a_tied_table_is_stored_once_and_still_fused(step, codes, least, head):
+def test_a_tied_table_is_stored_once_and_still_fused(step, stored_type, least, head):
     table = normal(48, 32)
     weights = {"table": table} | ({"copy": table.T.copy()} if "copy" in head else {})
     model = model_of(f"(int64[n] ids) => (float[n, 48] y) {{ x = Gather(table, ids) {head} }}", **weights)
     tied = shrunk(model, TieTables())
     assert_equivalent(model, tied)
     result = shrunk(tied, step)
-    assert stored(result) == [codes]
+    assert stored(result) == [stored_type]
     kernels = executed(result)
     assert (kernels["MatMulNBits"], kernels["DequantizeLinear"], kernels["Transpose"]) == (1, 0, 0)
     assert fidelity(model, result, {"ids": np.arange(48)}) > least - 1
@@ -161,16 +161,16 @@ def test_a_weight_that_differs_from_the_table_is_not_tied():
 
 @both
 @pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("double", np.float64)])
-def test_other_floats_keep_their_type(step, codes, least, name, dtype):
+def test_other_floats_keep_their_type(step, stored_type, least, name, dtype):
     model = model_of(PRODUCT.replace("float", name), w=normal(72, 24, dtype=dtype))
     result = shrunk(model, step)
-    assert stored(result) == [codes]
+    assert stored(result) == [stored_type]
     assert fidelity(model, result, feed_for(model)) > least
 
 
 @both
 @pytest.mark.parametrize("magnitude", [1e-12, 1e15])
-def test_dead_channels_and_extreme_magnitudes(step, codes, least, magnitude):
+def test_dead_channels_and_extreme_magnitudes(step, stored_type, least, magnitude):
     weight = normal(72, 24) * np.float32(magnitude)
     weight[:32], weight[:, 3] = 0, 0
     model = model_of(PRODUCT, w=weight)

@@ -118,8 +118,8 @@ def random_term(random, leaves, depth, numbers, operations):
             steps = make("nearest", np.int32, [b if a.op == "constant" else a]) + random.choice(
                 [0, 3, -128, 2**31 - 9]
             )
-            codes = make("saturate", to, [steps]) if random.random() < 0.6 else cast(steps, to)
-            return cast(codes - random.choice([0, 5]), dtype)
+            quantized = make("saturate", to, [steps]) if random.random() < 0.6 else cast(steps, to)
+            return cast(quantized - random.choice([0, 5]), dtype)
     return apply(op, a, b)
 
 

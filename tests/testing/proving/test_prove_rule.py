@@ -54,8 +54,8 @@ def bump(b, x, low, high):
 
 
 NEGATIONS, TWO_NEGATIONS = op.Neg(op.Neg(v.x)), "n = Neg(x)  y = Neg(n)"
-GRID = "float s = {0.1}, uint8 z = {3}"
-QUANTIZED = unary("y = QuantizeLinear(x, s, z)", GRID, result="uint8")
+QPARAMS = "float s = {0.1}, uint8 z = {3}"
+QUANTIZED = unary("y = QuantizeLinear(x, s, z)", QPARAMS, result="uint8")
 
 WRONG = {
     "one float32 in four billion": (NEGATIONS, lambda b, x: spoiled(b, x, 1234.567), unary(TWO_NEGATIONS)),
@@ -84,8 +84,8 @@ WRONG = {
         unary("y = Add(x, c)", "int32[2] c = {1, 2}", "int32"),
     ),
     "one code of 65536": (
-        Q(DQ(v.x, v.grid), v.grid),
-        lambda b, x, grid: b.Cast(spoiled(b, b.Cast(x, to=6), 31337), to=5),
+        Q(DQ(v.x, v.qparams), v.qparams),
+        lambda b, x, qparams: b.Cast(spoiled(b, b.Cast(x, to=6), 31337), to=5),
         unary(
             "f = DequantizeLinear(x, s, z)  y = QuantizeLinear(f, s, z)",
             "float s = {0.1}, int16 z = {0}",
@@ -118,8 +118,8 @@ WRONG = {
         ROUNDING,
     ),
     "three steps in a narrow band": (
-        Q(X, v.grid),
-        lambda b, x, grid: b.Q(bump(b, x, 7.123, 7.124), grid),
+        Q(X, v.qparams),
+        lambda b, x, qparams: b.Q(bump(b, x, 7.123, 7.124), qparams),
         QUANTIZED,
         steps(1),
     ),
@@ -218,9 +218,11 @@ RIGHT = {
         ROUNDING,
     ),
     "a factor in the scale": (
-        Q(op.Mul(v.x, v.c.constant()), v.grid),
-        lambda b, x, c, grid: b.Q(x, type(grid)(np.asarray(grid.scale / c.numpy()), grid.zero_point)),
-        unary("m = Mul(x, c)  y = QuantizeLinear(m, s, z)", GRID + ", float c = {0.3}", result="uint8"),
+        Q(op.Mul(v.x, v.c.constant()), v.qparams),
+        lambda b, x, c, qparams: b.Q(
+            x, type(qparams)(np.asarray(qparams.scale / c.numpy()), qparams.zero_point)
+        ),
+        unary("m = Mul(x, c)  y = QuantizeLinear(m, s, z)", QPARAMS + ", float c = {0.3}", result="uint8"),
         steps(1),
     ),
 }

@@ -35,13 +35,13 @@ def quantized_convolutions(monkeypatch):
     def grow(site):
         x = site.operand(0, (1, 2, 3, site.size()), np.uint8)
         w = site.operand(3, (2, 2, site.choose((1, 2)), 1), np.int8, weight=True)
-        for index, scale, codes in (
+        for index, scale, quantized in (
             (1, 0.1, x.dtype),
             (4, site.choose((0.02, [0.02, 0.05])), w.dtype),
             (6, 0.5, x.dtype),
         ):
             site.parameter(index, scale, np.float32)
-            site.parameter(index + 1, np.full(np.shape(scale), site.choose((0, 3, 100))), codes)
+            site.parameter(index + 1, np.full(np.shape(scale), site.choose((0, 3, 100))), quantized)
         if site.has(8):
             site.parameter(8, [700, -90], np.int32)
         site.attribute("pads", [None, [1, 0, 0, 1]])
@@ -137,7 +137,7 @@ def oracle_that_agrees(name, model, feed, ours):
 
 
 def check_entry(name, count):
-    random, verdicts = np.random.default_rng(0), Counter()
+    random, outcomes = np.random.default_rng(0), Counter()
     for example in grown_models(name, count):
         model = load(example.proto)
         for feed in feeds(example, name, random):
@@ -148,8 +148,8 @@ def check_entry(name, count):
             if ours:
                 oracle = oracle_that_agrees(name, model, feed, ours)
                 assert oracle, f"{pasteable(example.proto, feed)}\nthe table gives {ours}"
-                verdicts[oracle] += 1
-    assert verdicts["reference"] >= max(verdicts["runtime"] / 2, 1), verdicts
+                outcomes[oracle] += 1
+    assert outcomes["reference"] >= max(outcomes["runtime"] / 2, 1), outcomes
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

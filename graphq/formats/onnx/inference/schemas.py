@@ -8,7 +8,7 @@ import onnx
 
 from graphq.dialects.onnx import operands_sharing_type, schema
 from graphq.formats.onnx.checker import gist
-from graphq.formats.onnx.inference.symbols import LONGEST_SHAPE, shape_of
+from graphq.formats.onnx.inference.symbols import MAX_SHAPE_LENGTH, shape_of
 from graphq.formats.onnx.messages import decode_type, encode_type
 from graphq.formats.onnx.writer import encode_attributes
 from graphq.ir import Node, Op, Type, Value
@@ -64,7 +64,7 @@ def _operand(node: Node, index: int, version: int) -> _Operand:
 def _contents(value: Value) -> bytes | None:
     """The bytes of an operand that may decide a shape."""
     tensor, elements = value.const, value.type.elements
-    if tensor is not None and tensor.size <= LONGEST_SHAPE and tensor.dtype.kind in "if":
+    if tensor is not None and tensor.size <= MAX_SHAPE_LENGTH and tensor.dtype.kind in "if":
         return tensor.numpy().tobytes()
     if elements is not None and all(isinstance(element, int) for element in elements):
         return np.array(elements, value.dtype).tobytes()

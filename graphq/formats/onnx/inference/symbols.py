@@ -8,13 +8,13 @@ import numpy as np
 
 from graphq.ir import Dim, Shape, Value
 
-LONGEST_SHAPE = 64
+MAX_SHAPE_LENGTH = 64
 """A longer vector of integers is data."""
 
 TO_THE_END = 2**31 - 1
 """Exporters end an open slice with this or anything larger."""
 
-_LONGEST_EXPRESSION = 200
+_MAX_EXPRESSION_LENGTH = 200
 
 
 class Expression(str):
@@ -46,7 +46,7 @@ def could_hold_sizes(dtype: np.dtype[Any] | None, shape: Shape | None) -> bool:
     """Booleans count, as 0 and 1: exporters choose between sizes with Equal and Where."""
     if dtype is None or shape is None or dtype not in (np.int64, np.int32, np.bool_):
         return False
-    return not shape or (len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= LONGEST_SHAPE)
+    return not shape or (len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MAX_SHAPE_LENGTH)
 
 
 def is_size(dim: Dim) -> bool:
@@ -168,7 +168,7 @@ def _expression(operator: str, operands: Sequence[int | str]) -> Dim:
         return operands[0]
     parts = list(map(str, operands))
     text = f"{operator}({','.join(parts)})" if operator.isalpha() else f"({operator.join(parts)})"
-    if len(text) > _LONGEST_EXPRESSION:
+    if len(text) > _MAX_EXPRESSION_LENGTH:
         return None
     expression = Expression(text)
     expression.operator, expression.operands = operator, tuple(operands)

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import DTypeLike
 
 from graphq.ir import Array
-from graphq.numerics import code_range
+from graphq.numerics import integer_range
 from graphq.testing.proving.semantics.table import Call, NotCovered, defines, each
 from graphq.testing.proving.terms import (
     FALSE,
@@ -39,7 +39,7 @@ def cast(x: Term, to: DTypeLike) -> Term:
     result = make("cast", dtype, [x])
     if x.dtype.kind != "f" or not is_integer(dtype):
         return result
-    wide, (low, high) = cast(x, np.promote_types(x.dtype, np.float32)), code_range(dtype)
+    wide, (low, high) = cast(x, np.promote_types(x.dtype, np.float32)), integer_range(dtype)
     return given((wide.above(low - 1) | wide.equals(low)) & wide.below(high + 1), result)
 
 
@@ -54,7 +54,7 @@ def is_number(x: Term) -> Term:
 def _divide(a: Term, b: Term) -> Term:
     if a.dtype.kind == "f":
         return a / b
-    overflows = a.equals(code_range(a.dtype)[0]) & b.equals(-1) if a.dtype.kind == "i" else FALSE
+    overflows = a.equals(integer_range(a.dtype)[0]) & b.equals(-1) if a.dtype.kind == "i" else FALSE
     return given(~b.equals(0) & ~overflows, a / b)
 
 
@@ -173,7 +173,7 @@ def power(call: Call, base: Array, exponent: Array) -> Array:
 def clip(call: Call, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     """A limit that is left out is the type's last finite number."""
     dtype = call.dtype()
-    ends = (np.finfo(dtype).min, np.finfo(dtype).max) if dtype.kind == "f" else code_range(dtype)
+    ends = (np.finfo(dtype).min, np.finfo(dtype).max) if dtype.kind == "f" else integer_range(dtype)
     if dtype == np.float16 and call.opset < 12:  # ONNX Runtime clips these in float32
         ends = (-math.inf, math.inf)
     least, most = (

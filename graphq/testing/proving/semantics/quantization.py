@@ -17,14 +17,14 @@ _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 _single = partial(cast, to=_FLOAT32)
 
 
-def _code(steps: Term, zero_point: Term) -> Term:
+def _round_and_saturate(steps: Term, zero_point: Term) -> Term:
     """Half to even, then saturated. NaN has no code."""
     shifted = make("nearest", _INT32, [steps]) + cast(zero_point, _INT32)
     return given(is_number(steps), make("saturate", zero_point.dtype, [shifted]))
 
 
-def _centred(codes: Array, zero_point: Array | None) -> Array:
-    wide = each(partial(cast, to=_INT32), codes)
+def _centred(quantized: Array, zero_point: Array | None) -> Array:
+    wide = each(partial(cast, to=_INT32), quantized)
     return wide if zero_point is None else as_terms(wide - each(partial(cast, to=_INT32), zero_point))
 
 
@@ -50,14 +50,16 @@ def quantize(call: Call, x: Array, scale: Array, zero_point: Array | None = None
     call.require(is_integer(dtype) and dtype.itemsize <= 2 and call.dtype().kind == "f")
     steps = each(_single, x) / each(_single, _spread(call, scale, x.shape))
     return each(
-        _code, steps, constant(0, dtype) if zero_point is None else _spread(call, zero_point, x.shape)
+        _round_and_saturate,
+        steps,
+        constant(0, dtype) if zero_point is None else _spread(call, zero_point, x.shape),
     )
 
 
 @defines("DequantizeLinear", bit_exact=True)
-def dequantize(call: Call, codes: Array, scale: Array, zero_point: Array | None = None) -> Array:
-    steps = _centred(codes, None if zero_point is None else _spread(call, zero_point, codes.shape))
-    values = each(_single, steps) * each(_single, _spread(call, scale, codes.shape))
+def dequantize(call: Call, quantized: Array, scale: Array, zero_point: Array | None = None) -> Array:
+    steps = _centred(quantized, None if zero_point is None else _spread(call, zero_point, quantized.shape))
+    values = each(_single, steps) * each(_single, _spread(call, scale, quantized.shape))
     return each(partial(cast, to=_named_type(call, call.dtype(1))), values)
 
 
@@ -76,14 +78,14 @@ def _by_filter(parameter: Array, rank: int) -> Array:
 
 
 @defines("MatMulInteger", bit_exact=True)
-def multiply_codes(
+def multiply_integers(
     call: Call, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
     return multiply(_centred(a, None if a_zero is None else _by_row(a_zero)), _centred(b, b_zero), _INT32)
 
 
 @defines("ConvInteger", bit_exact=True)
-def convolve_codes(
+def convolve_integers(
     call: Call, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
 ) -> Array:
     return convolve(
@@ -96,10 +98,10 @@ def requantized_layer(call: Call, *operands: Array) -> Array:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *bias = operands
     call.require(x_scale.size == scale.size == 1 and w_scale.ndim <= 1)
     if call.name == "QLinearConv":
-        sums, w_scale = convolve_codes(call, x, w, x_zero, w_zero), by_channel(w_scale.ravel(), x.ndim)
+        sums, w_scale = convolve_integers(call, x, w, x_zero, w_zero), by_channel(w_scale.ravel(), x.ndim)
         sums = sums + by_channel(bias[0], x.ndim) if bias else sums
     else:
-        sums = multiply_codes(call, x, w, x_zero, w_zero)
+        sums = multiply_integers(call, x, w, x_zero, w_zero)
     w_scale = w_scale.reshape(()) if w_scale.size == 1 else w_scale
     factor = _single(x_scale.item()) * each(_single, w_scale) / _single(scale.item())
-    return each(_code, each(_single, sums) * factor, zero_point.item())
+    return each(_round_and_saturate, each(_single, sums) * factor, zero_point.item())

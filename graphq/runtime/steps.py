@@ -21,8 +21,8 @@ def steps_at(model: Model, name: str, shape: tuple[int, ...], feed: Feed) -> Ite
     """The step of each grid that the values of a float output come from. Each broadcasts to `shape`."""
     output = _output(model, name)
     for node in _sources(output):
-        if node.op == DEQUANTIZE and (grid := qparams_of(node)):
-            scale = grid.broadcast(shape)[0] if node.output is output else grid.scale.max()
+        if node.op == DEQUANTIZE and (qparams := qparams_of(node)):
+            scale = qparams.broadcast(shape)[0] if node.output is output else qparams.scale.max()
             yield np.abs(scale).astype(np.float64)
     if model.format == "graphdef":
         yield from _tf_steps(model.copy(), name, feed)

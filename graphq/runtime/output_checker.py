@@ -10,11 +10,11 @@ import numpy as np
 from graphq.ir import Array, Model
 from graphq.ir.types import is_float
 from graphq.numerics import EXACT, LOSSY, Assumptions, Tolerance
-from graphq.runtime.grids import steps_at
 from graphq.runtime.hard_sizes import open_axes, with_sizes_of
 from graphq.runtime.hazards import Hazard, Hazards
 from graphq.runtime.noise import APPROXIMATED, NoisyModel, precision
 from graphq.runtime.session import Feed
+from graphq.runtime.steps import steps_at
 from graphq.runtime.validity import new_fault
 
 _ULPS_OF_THE_LARGEST = {2: 4, 4: 32}
@@ -25,7 +25,7 @@ _NOISE_MARGIN = 3
 _MIX_INFINITIES = {"Conv", "ConvTranspose", "Div", "Gemm", "Log", "MatMul", "Pow", "RealDiv", "Reciprocal"}
 
 
-class Judge:
+class OutputChecker:
     """On a hard feed the original may leave the range of its types, and the claim then says less."""
 
     def __init__(
@@ -34,15 +34,17 @@ class Judge:
         self._model, self._other, self._keeps, self._inner_steps = model, other, keeps, inner_steps
         self._assumes = assumes
         self._hazards = Hazards(model), Hazards(other)
-        self._twins: dict[object, NoisyModel] = {}
+        self._noisy_models: dict[object, NoisyModel] = {}
         self._validity: dict[object, bool] = {}
 
-    def fault(self, feed: Feed, wanted: Mapping[str, Any], got: Mapping[str, Any], hard: bool) -> str | None:
-        for name in wanted:
-            expected, found = list(tensors_of(wanted[name])), list(tensors_of(got[name]))
-            if len(expected) != len(found):
-                return f"output {name!r} has {len(found)} items, not {len(expected)}"
-            for item, (a, b) in enumerate(zip(expected, found, strict=True)):
+    def fault(
+        self, feed: Feed, expected: Mapping[str, Any], actual: Mapping[str, Any], hard: bool
+    ) -> str | None:
+        for name in expected:
+            before, after = list(tensors_of(expected[name])), list(tensors_of(actual[name]))
+            if len(before) != len(after):
+                return f"output {name!r} has {len(after)} items, not {len(before)}"
+            for item, (a, b) in enumerate(zip(before, after, strict=True)):
                 if (a.dtype, a.shape) != (b.dtype, b.shape):
                     if self.is_outside_the_claim(feed, hard):
                         return None
@@ -73,24 +75,24 @@ class Judge:
             self._validity[shapes] = new_fault(self._model, with_sizes_of(self._model, feed)) is None
         return self._validity[shapes]
 
-    def _wrong(self, feed: Feed, name: str, item: int, wanted: Array, got: Array, hard: bool) -> Array:
-        differs = np.asarray((wanted != got) & ((wanted == wanted) | (got == got)))
-        if not differs.any() or wanted.dtype.hasobject:
+    def _wrong(self, feed: Feed, name: str, item: int, expected: Array, actual: Array, hard: bool) -> Array:
+        differs = np.asarray((expected != actual) & ((expected == expected) | (actual == actual)))
+        if not differs.any() or expected.dtype.hasobject:
             return differs
         if self._keeps == EXACT:
             return np.zeros_like(differs) if self.is_outside_the_claim(feed, hard) else differs
-        step = self._step(name, wanted, feed) if self._keeps.steps else None
-        allowed = self._rounding(wanted) + self._keeps.steps * (0 if step is None else step)
-        error, spread = _distance(wanted, got), np.zeros(wanted.shape)
-        differs &= self._comparable(wanted.astype(float), got.astype(float), hard)
+        step = self._step(name, expected, feed) if self._keeps.steps else None
+        allowed = self._rounding(expected) + self._keeps.steps * (0 if step is None else step)
+        error, spread = _distance(expected, actual), np.zeros(expected.shape)
+        differs &= self._comparable(expected.astype(float), actual.astype(float), hard)
         wrong: Array = differs & (error > allowed)
         if not wrong.any() or self.is_outside_the_claim(feed, hard):
             return np.zeros_like(wrong)
         steps = self._keeps.steps if self._inner_steps or step is None else 0
-        for outputs in self._twin(feed, steps, hard).runs(feed):
+        for outputs in self._noisy_model(feed, steps, hard).runs(feed):
             disturbed = list(tensors_of(outputs[name]))[item : item + 1]
-            if disturbed and disturbed[0].shape == wanted.shape:
-                distance = _distance(wanted, disturbed[0])
+            if disturbed and disturbed[0].shape == expected.shape:
+                distance = _distance(expected, disturbed[0])
                 distance[np.isinf(distance) & np.isfinite(error)] = 0  # a NaN there explains no finite error
                 # Whole steps land on too few elements in one trial to be judged element by element.
                 spread = np.maximum(spread, distance.max() if steps else distance)
@@ -100,40 +102,42 @@ class Judge:
                     break
         return wrong
 
-    def _comparable(self, wanted: Array, got: Array, hard: bool) -> Array:
+    def _comparable(self, expected: Array, actual: Array, hard: bool) -> Array:
         """Another order of operations can turn a division by zero from infinity into NaN, or spread a NaN."""
-        if hard and np.isnan(wanted).any() and not np.isfinite(got).all():
-            return np.zeros(wanted.shape, bool)
+        if hard and np.isnan(expected).any() and not np.isfinite(actual).all():
+            return np.zeros(expected.shape, bool)
         keeps_masks = hard and self._names.isdisjoint(_MIX_INFINITIES)
-        return np.asarray(np.isfinite(wanted) | np.isfinite(got) | (keeps_masks & np.isneginf(wanted)))
+        return np.asarray(np.isfinite(expected) | np.isfinite(actual) | (keeps_masks & np.isneginf(expected)))
 
-    def _twin(self, feed: Feed, steps: float, hard: bool) -> NoisyModel:
+    def _noisy_model(self, feed: Feed, steps: float, hard: bool) -> NoisyModel:
         key = steps, hard and tuple(np.shape(array) for array in feed.values())
-        if key not in self._twins:
+        if key not in self._noisy_models:
             model = with_sizes_of(self._model, feed) if hard else self._model
-            self._twins[key] = NoisyModel(model, steps, absolute=hard)
-        return self._twins[key]
+            self._noisy_models[key] = NoisyModel(model, steps, absolute=hard)
+        return self._noisy_models[key]
 
     @cached_property
     def _names(self) -> set[str]:
         return {node.op.name for model in (self._model, self._other) for node in model.graph.all_nodes()}
 
-    def _rounding(self, wanted: Array) -> float:
-        if not is_float(wanted.dtype):
+    def _rounding(self, expected: Array) -> float:
+        if not is_float(expected.dtype):
             return 0
-        magnitudes = np.abs(wanted.astype(np.float64))
-        least = float(ml_dtypes.finfo(wanted.dtype).tiny) if self._names.isdisjoint(APPROXIMATED) else 1
+        magnitudes = np.abs(expected.astype(np.float64))
+        least = float(ml_dtypes.finfo(expected.dtype).tiny) if self._names.isdisjoint(APPROXIMATED) else 1
         largest = magnitudes.max(initial=least, where=np.isfinite(magnitudes))
-        ulps = _ULPS_OF_THE_LARGEST[2 if wanted.itemsize <= 2 else 4]
-        return float(ulps * precision(wanted.dtype) * largest)
+        ulps = _ULPS_OF_THE_LARGEST[2 if expected.itemsize <= 2 else 4]
+        return float(ulps * precision(expected.dtype) * largest)
 
-    def _step(self, name: str, wanted: Array, feed: Feed) -> Array | float | None:
+    def _step(self, name: str, expected: Array, feed: Feed) -> Array | float | None:
         """The spacing of the coarsest grid that an output lies on in either model."""
-        if not is_float(wanted.dtype):
-            return 1 if "int" in wanted.dtype.name and wanted.itemsize <= 2 else None
-        found = [x for model in (self._model, self._other) for x in steps_at(model, name, wanted.shape, feed)]
+        if not is_float(expected.dtype):
+            return 1 if "int" in expected.dtype.name and expected.itemsize <= 2 else None
+        found = [
+            x for model in (self._model, self._other) for x in steps_at(model, name, expected.shape, feed)
+        ]
         if self._model.format == "graphdef":  # a range that is measured on a few values can be almost empty
-            found.append(np.abs(wanted).max(initial=0, where=np.isfinite(wanted)) / 255)
+            found.append(np.abs(expected).max(initial=0, where=np.isfinite(expected)) / 255)
         return np.max(np.broadcast_arrays(*found), axis=0) if found else None
 
 
@@ -155,10 +159,9 @@ def _distance(a: Array, b: Array) -> Array:
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
 
 
-def _describe(wanted: Array, got: Array, wrong: Array) -> str:
-    worst = np.argmax(wrong if wanted.dtype.hasobject else np.where(wrong, _distance(wanted, got), -1))
-    index = tuple(map(int, np.unravel_index(worst, wanted.shape)))
+def _describe(expected: Array, actual: Array, wrong: Array) -> str:
+    worst = np.argmax(wrong if expected.dtype.hasobject else np.where(wrong, _distance(expected, actual), -1))
+    index = tuple(map(int, np.unravel_index(worst, expected.shape)))
     place = f" at {list(index)}" if index else ""
-    return (
-        f"is {got[index]!s} instead of {wanted[index]!s}{place} ({wrong.sum()} of {wrong.size} values differ)"
-    )
+    count = f"{wrong.sum()} of {wrong.size} values differ"
+    return f"is {actual[index]!s} instead of {expected[index]!s}{place} ({count})"

@@ -21,17 +21,17 @@ tf = op[DOMAIN]
 MIN_FIRST = "MIN_FIRST"
 
 
-class Coded(NamedTuple):
-    codes: Value
+class QuantizedTensor(NamedTuple):
+    integers: Value
     low: Value
     high: Value
 
     @classmethod
-    def made_by(cls, node: Node) -> Coded:
+    def made_by(cls, node: Node) -> QuantizedTensor:
         return cls(*node.outputs[:3])
 
     @classmethod
-    def behind(cls, dequantized: Value) -> Coded:
+    def behind(cls, dequantized: Value) -> QuantizedTensor:
         return cls(*producer(dequantized).dependencies[:3])
 
 
@@ -83,15 +83,17 @@ def add(b: Builder, name: str, operator: str, *inputs: Input, **attrs: Any) -> N
     return node
 
 
-def dequantize(b: Builder, name: str, coded: Coded, mode: str = MIN_FIRST) -> Value:
-    return add(b, name, "Dequantize", *coded, mode=mode).output
+def dequantize(b: Builder, name: str, qtensor: QuantizedTensor, mode: str = MIN_FIRST) -> Value:
+    return add(b, name, "Dequantize", *qtensor, mode=mode).output
 
 
 def range_constants(b: Builder, stem: str, span: Range) -> tuple[Value, Value]:
     return b.constant(span.low, hint=f"{stem}_min"), b.constant(span.high, hint=f"{stem}_max")
 
 
-def stored(b: Builder, name: str, shape: tuple[int, ...], span: Range, codes: Callable[[], Array]) -> Coded:
+def stored(
+    b: Builder, name: str, shape: tuple[int, ...], span: Range, integers: Callable[[], Array]
+) -> QuantizedTensor:
     """Constants for a tensor that is quantized ahead of time. Its codes are computed on demand."""
-    tensor = LazyTensor(QUINT8, shape, lambda: np.asarray(codes(), np.uint8).view(QUINT8))
-    return Coded(b.constant(tensor, hint=f"{name}_quint8_const"), *range_constants(b, name, span))
+    tensor = LazyTensor(QUINT8, shape, lambda: np.asarray(integers(), np.uint8).view(QUINT8))
+    return QuantizedTensor(b.constant(tensor, hint=f"{name}_quint8_const"), *range_constants(b, name, span))

@@ -23,7 +23,7 @@ from graphq.passes.probes.layers import (
 )
 from graphq.passes.probes.operands import Operand
 from graphq.passes.probes.pairing import pair_layers
-from graphq.passes.probes.ports import recorded_input_grids
+from graphq.passes.probes.ports import recorded_input_qparams
 from graphq.passes.probes.rescaling import Rescaling
 from graphq.pipeline import run_pass
 from graphq.rewrite import Builder
@@ -33,7 +33,7 @@ from graphq.schemes.activations import relevant_range
 _MADE_BY = "insert-probes"
 
 
-class Twin(StrEnum):
+class ReferenceKind(StrEnum):
     """What a layer's result is compared with. Each of the first three has one more source of error."""
 
     EXACT = "exact"
@@ -52,7 +52,7 @@ class Probe:
 
     layer: QuantizedLayer
     original: Node | None
-    pairs: dict[Twin, tuple[Value, Value]] = field(default_factory=dict)
+    pairs: dict[ReferenceKind, tuple[Value, Value]] = field(default_factory=dict)
     own_inputs: dict[int, Value] = field(default_factory=dict)
     """By position, the floats that go into each quantizer which is no other layer's."""
     input_is_rescaled: bool = False
@@ -62,32 +62,32 @@ class Probe:
         return (self.original or self.layer.node).label
 
 
-def attach_twins(
-    model: Model, reference: Model | None, kinds: Collection[Twin]
+def attach_references(
+    model: Model, reference: Model | None, kinds: Collection[ReferenceKind]
 ) -> tuple[list[Probe], list[QuantizedLayer]]:
     """Edit `model`, whose names must be unique. Gives the probes, and the layers that have no original.
 
     Without a reference, the twins use the weights that the layers have.
     """
     layers = find_quantized_layers(model)
-    if reference is not None and Twin.ACCUMULATED in kinds:
+    if reference is not None and ReferenceKind.ACCUMULATED in kinds:
         reference = reference.copy()
         run_pass(UpgradeOpset(model.opsets.get("", 1)), reference)
     pairs = {} if reference is None else pair_layers(layers, reference)
     unpaired = [x for x in layers if reference is not None and x.weight is not None and x not in pairs]
-    results = {layer.result.codes for layer in layers}
-    rescaling, twins = Rescaling(), []
+    results = {layer.result.quantized for layer in layers}
+    rescaling, references = Rescaling(), []
     for layer in layers:  # all is decided first, since a twin is one more reader of what a layer reads
         if layer not in unpaired:
-            twins.append(_Twins(Probe(layer, pairs.get(layer)), rescaling, results))
+            references.append(_LayerReferences(Probe(layer, pairs.get(layer)), rescaling, results))
     constants: dict[Tensor, Value] = {}
-    grafted = _graft(reference, model, constants) if reference and Twin.ACCUMULATED in kinds else {}
-    for each in twins:
+    grafted = _graft(reference, model, constants) if reference and ReferenceKind.ACCUMULATED in kinds else {}
+    for each in references:
         each.attach(kinds, constants, grafted)
-    return [each.probe for each in twins], unpaired
+    return [each.probe for each in references], unpaired
 
 
-class _Twins:
+class _LayerReferences:
     def __init__(self, probe: Probe, rescaling: Rescaling, results: Collection[Value | None]) -> None:
         self.probe, self._layer = probe, probe.layer
         self._b = Builder(probe.layer.node, _MADE_BY)
@@ -96,7 +96,7 @@ class _Twins:
         probe.input_is_rescaled = bool(self._originals and self._originals.input_is_rescaled)
         self._result_scale = rescaling.result_scale(layer)
         has_bias = layer.added_bias or layer.finishing or (layer.op in LAYER_OPS and len(layer.operands) > 2)
-        self._end = None if layer.result.codes else _finished(layer.result.value)
+        self._end = None if layer.result.quantized else _finished(layer.result.value)
         self._float_end = original.output if original else None
         if self._float_end and (self._end or (has_bias and layer.op != "Conv")):
             self._float_end = _finished(self._float_end)
@@ -104,35 +104,40 @@ class _Twins:
         self._activation = layer.activation or (activation_of(complete) if complete else None)
         self._relevant = _relevant_range(layer, self._float_end)
         for index, x in enumerate(layer.operands):
-            if x and x.stored is None and x.quantizer and x.codes not in results:
+            if x and x.stored is None and x.quantizer and x.quantized not in results:
                 probe.own_inputs[index] = self._before_quantizer(index, x, x.quantizer)
 
     def attach(
-        self, kinds: Collection[Twin], shared: dict[Tensor, Value], grafted: dict[Value, Value]
+        self, kinds: Collection[ReferenceKind], shared: dict[Tensor, Value], grafted: dict[Value, Value]
     ) -> None:
         b, layer = self._b, self._layer
         result = layer.result.floats(b)
-        got = result if layer.activation else self._activated(result)
-        for kind in sorted(kinds, key=lambda kind: kind != Twin.LOCAL):
-            if kind == Twin.ACCUMULATED:
-                pair = self._accumulated(got, grafted)
-            elif kind == Twin.SIMULATED and layer.op == "Gather" and layer.weight and not layer.weight.codes:
-                pair = got, got
-            elif Twin.LOCAL in self.probe.pairs and self._is_local(kind):
-                pair = self.probe.pairs[Twin.LOCAL]
+        actual = result if layer.activation else self._activated(result)
+        for kind in sorted(kinds, key=lambda kind: kind != ReferenceKind.LOCAL):
+            if kind == ReferenceKind.ACCUMULATED:
+                pair = self._accumulated(actual, grafted)
+            elif (
+                kind == ReferenceKind.SIMULATED
+                and layer.op == "Gather"
+                and layer.weight
+                and not layer.weight.quantized
+            ):
+                pair = actual, actual
+            elif ReferenceKind.LOCAL in self.probe.pairs and self._is_local(kind):
+                pair = self.probe.pairs[ReferenceKind.LOCAL]
             else:
-                pair = got, self._twin(kind, shared)
+                pair = actual, self._float_reference(kind, shared)
             if pair is not None:
                 b.commit(*pair)
                 self.probe.pairs[kind] = pair
 
-    def _is_local(self, kind: Twin) -> bool:
+    def _is_local(self, kind: ReferenceKind) -> bool:
         """Whether this kind of twin would repeat the local one."""
-        if kind == Twin.EXACT:
+        if kind == ReferenceKind.EXACT:
             return not self.probe.own_inputs
         return not any(x and x.stored is not None and x.is_quantized for x in self._layer.operands)
 
-    def _twin(self, kind: Twin, shared: dict[Tensor, Value]) -> Value:
+    def _float_reference(self, kind: ReferenceKind, shared: dict[Tensor, Value]) -> Value:
         b, layer = self._b, self._layer
         operands = [x and self._operand(index, x, kind, shared) for index, x in enumerate(layer.operands)]
         result = b.node(layer.op, *operands, outputs=len(layer.node.outputs), **layer.attrs).output
@@ -143,11 +148,13 @@ class _Twins:
             result = b.like(node, *(result if x is own else x for x in node.inputs)).output
         return self._activated(result)
 
-    def _operand(self, index: int, operand: Operand, kind: Twin, shared: dict[Tensor, Value]) -> Value:
+    def _operand(
+        self, index: int, operand: Operand, kind: ReferenceKind, shared: dict[Tensor, Value]
+    ) -> Value:
         b = self._b
-        if kind == Twin.EXACT and index in self.probe.own_inputs:
+        if kind == ReferenceKind.EXACT and index in self.probe.own_inputs:
             return self.probe.own_inputs[index]
-        if operand.stored is not None and kind != Twin.SIMULATED:
+        if operand.stored is not None and kind != ReferenceKind.SIMULATED:
             if (tensor := self._original_constant(index, operand)) is not None:
                 if tensor not in shared or shared[tensor].graph not in (b.graph, *_enclosing(b.root)):
                     shared[tensor] = b.graph.constant(tensor, f"{self.probe.name}/original")
@@ -155,7 +162,9 @@ class _Twins:
             if operand.quantizer is not None:
                 return operand.quantizer.input(0)
         floats = operand.floats(b)
-        if (decoder := floats.made_by("DequantizeLinear")) and not any(x.codes for x in self._layer.inputs):
+        if (decoder := floats.made_by("DequantizeLinear")) and not any(
+            x.quantized for x in self._layer.inputs
+        ):
             # The runtime makes a weight-only kernel only of a weight that nothing else reads.
             copies = (b.graph.constant(x.const, x.name) if x and x.const else x for x in decoder.inputs)
             floats = b.like(decoder, *copies).output
@@ -191,26 +200,26 @@ class _Twins:
     def _before_quantizer(self, index: int, operand: Operand, quantizer: Node) -> Value:
         """A quantizer may have taken over the work of an activation, which is then no error."""
         source = self.probe.original.optional_input(index) if self.probe.original else None
-        clamp, grid = source.made_by("Relu", "Clip") if source else None, operand.grid
-        if clamp is None or grid is None or any(x and x.const is None for x in clamp.inputs[1:]):
+        clamp, qparams = source.made_by("Relu", "Clip") if source else None, operand.qparams
+        if clamp is None or qparams is None or any(x and x.const is None for x in clamp.inputs[1:]):
             return quantizer.input(0)
         least = clamp.optional_input(1)
         floor = 0 if clamp.is_op("Relu") else least.numpy() if least else -np.inf
-        absorbed = np.all(grid.bounds[0] >= floor - grid.scale)
+        absorbed = np.all(qparams.bounds[0] >= floor - qparams.scale)
         return self._clamped(quantizer.input(0), clamp) if absorbed else quantizer.input(0)
 
-    def _accumulated(self, got: Value, grafted: dict[Value, Value]) -> tuple[Value, Value] | None:
-        if self._float_end is None or (wanted := grafted.get(self._float_end)) is None:
+    def _accumulated(self, actual: Value, grafted: dict[Value, Value]) -> tuple[Value, Value] | None:
+        if self._float_end is None or (expected := grafted.get(self._float_end)) is None:
             return None
         if self._result_scale is not None:
-            wanted = self._b.Mul(wanted, self._result_scale)
-        got = got if self._end in (None, self._layer.result.value) else self._end
-        return got, self._activated(wanted)
+            expected = self._b.Mul(expected, self._result_scale)
+        actual = actual if self._end in (None, self._layer.result.value) else self._end
+        return actual, self._activated(expected)
 
 
 def _relevant_range(layer: QuantizedLayer, original: Value | None) -> tuple[float, float] | None:
     """Clipping a result is no error where the next activation is flat, or where it makes a hard gate."""
-    if layer.result.codes is None or layer.activation:
+    if layer.result.quantized is None or layer.activation:
         return None
     if is_hard_gate(layer.node):
         return 0.0, 1.0
@@ -236,10 +245,10 @@ def _graft(reference: Model, model: Model, constants: dict[Tensor, Value]) -> di
     graph, source = model.graph, reference.graph
     inputs = {value.name: value for value in graph.inputs}
     copies: dict[Value, Value] = {}
-    grids = recorded_input_grids(model)
+    input_qparams = recorded_input_qparams(model)
     for value in source.inputs:
         if value.name in inputs:
-            copies[value] = _as_floats(inputs[value.name], value, grids.get(inputs[value.name]))
+            copies[value] = _as_floats(inputs[value.name], value, input_qparams.get(inputs[value.name]))
         elif value.default is not None:
             copies[value] = graph.constant(value.default, value.name)
         else:
@@ -263,10 +272,10 @@ def _graft(reference: Model, model: Model, constants: dict[Tensor, Value]) -> di
     return copies
 
 
-def _as_floats(given: Value, wanted: Value, grid: QParams | None) -> Value:
-    if given.dtype != wanted.dtype and grid is not None and given.users:
+def _as_floats(given: Value, expected: Value, qparams: QParams | None) -> Value:
+    if given.dtype != expected.dtype and qparams is not None and given.users:
         b = Builder(next(x for x in given.graph.nodes if given in x.dependencies), _MADE_BY)
-        b.commit(floats := b.DQ(given, grid))
+        b.commit(floats := b.DQ(given, qparams))
         return floats
     decoded = (user.output for user in given.users if user.is_op("DequantizeLinear"))
-    return given if given.dtype == wanted.dtype else next(decoded, given)
+    return given if given.dtype == expected.dtype else next(decoded, given)
