@@ -19,6 +19,7 @@ from graphq.progress import showing_progress
 from graphq.protos.recipe_pb2 import Activations, Range, Recipe, Speeds, Weights
 from graphq.recipe import Settings
 from graphq.runtime import CannotRun
+from graphq.runtime.decoding import ANSWER_SHARE
 from graphq.runtime.timing import TimingCache, kernel_seconds
 from graphq.schemes import Candidate, Context, Group, Survey, schemes
 
@@ -98,10 +99,10 @@ class MeasuredCosts(EstimatedCosts):
 
 
 class DecodingCosts(EstimatedCosts):
-    """A decoder's time for a prompt and for an answer that is as long, which comes a token at a time."""
+    """A decoder's time for a prompt and for its answer, which comes a token at a time."""
 
     def __init__(self, costs: EstimatedCosts, model: Model, ids: str, tokens: int) -> None:
-        self._costs, self._tokens = costs, tokens
+        self._costs, self._tokens, self._steps = costs, tokens, ANSWER_SHARE * tokens
         self._follows_tokens = {x for x in model.graph.inputs if x.name == ids}
         for node in model.graph.all_nodes():
             if not self._follows_tokens.isdisjoint(node.dependencies):
@@ -115,10 +116,10 @@ class DecodingCosts(EstimatedCosts):
             self._costs.kernels(layer, (*[1] * (len(shape) - 2), rows, shape[-1]), kinds)
             for rows in (self._tokens, 1)
         )
-        return {kind: prompt[kind] + self._tokens * step[kind] for kind in kinds}
+        return {kind: prompt[kind] + self._steps * step[kind] for kind in kinds}
 
     def operator(self, elements: float) -> float:
-        return self._costs.operator(elements) + self._tokens * self._costs.operator(elements / self._tokens)
+        return self._costs.operator(elements) + self._steps * self._costs.operator(elements / self._tokens)
 
 
 def _alone(layer: Layer, shape: tuple[int, ...]) -> Model:

@@ -17,6 +17,9 @@ from graphq.runtime.session import open_session
 DECODED_TOKENS = 8
 """At the end of a sample. The tokens before them are its prompt."""
 
+ANSWER_SHARE = 0.25
+"""The length of an answer, as a share of the prompt's, when both phases are weighed. It then takes longer."""
+
 Run: TypeAlias = Callable[[Feed], dict[str, Array]]
 
 

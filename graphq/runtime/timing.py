@@ -19,7 +19,7 @@ from graphq.files import using_temporary_folder
 from graphq.formats.samples.language import Language
 from graphq.ir import Model
 from graphq.runtime import Feed, Session, open_session
-from graphq.runtime.decoding import decoding_runs
+from graphq.runtime.decoding import ANSWER_SHARE, decoding_runs
 
 _CACHE_FILE = "timings-1.sqlite"
 """The number is the version of the format. The file only saves time, and may be deleted."""
@@ -54,12 +54,10 @@ class DecodingLatency(Latency):
     prompt_tokens: int
 
     def of_both(self) -> Latency:
-        """Of the prompt, and an answer that is as long."""
-        before, after = (
-            self.prompt.float_seconds + self.prompt_tokens * self.float_seconds,
-            self.prompt.ratio * self.prompt.float_seconds
-            + self.prompt_tokens * self.ratio * self.float_seconds,
-        )
+        """Of the prompt and its answer."""
+        answer = ANSWER_SHARE * self.prompt_tokens * self.float_seconds
+        before = self.prompt.float_seconds + answer
+        after = self.prompt.ratio * self.prompt.float_seconds + self.ratio * answer
         return Latency(before, after, after / max(before, 1e-9))
 
 
