@@ -42,6 +42,7 @@ _CONTRIB_KERNELS = {
     "LinearAttention": 25,
 }
 
+_WITH_INT8_CACHE = 32  # no older release was tried
 _WITH_4_BIT_TYPES = 19
 _WITH_4_BIT_CASTS = 23
 _WITH_ALL_WEIGHT_ONLY_KERNELS = 25
@@ -87,6 +88,8 @@ def _node_needs(node: Node) -> Iterator[tuple[int, str]]:
     name, opset = node.op.name, node.graph.context.opsets.get("", 1)
     if node.op.domain == "com.microsoft" and name in _CONTRIB_KERNELS:
         yield _CONTRIB_KERNELS[name], name
+    if name == "GroupQueryAttention" and node.attrs.get("kv_cache_bit_width"):
+        yield _WITH_INT8_CACHE, "an int8 cache"
     if node.is_op(*_LATE_KERNELS) and opset >= _LATE_KERNELS[name][0]:
         yield _LATE_KERNELS[name][1], f"{name} in opset {opset}"
     if node.is_op("Cast", "DequantizeLinear") and _is_4_bit(_origin(node.input(0))):
