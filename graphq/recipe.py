@@ -82,6 +82,10 @@ class Settings:
         parts = (self.recipe, *self._overrides([node]))
         return any(part.HasField("activations") for part in parts)
 
+    def names(self, node: Node) -> bool:
+        """Whether the recipe picks the node by its name."""
+        return any(override.name for override in self._overrides([node]))
+
     def require_matches(self, *models: Model) -> None:
         """Refuse an operator or a pattern that matches no node: it is most likely misspelled."""
         nodes = [node for model in dict.fromkeys(models) for node in model.graph.all_nodes()]

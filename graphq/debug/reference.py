@@ -7,6 +7,7 @@ from graphq.passes.probes.tflite import is_made_by_graphq
 from graphq.passes.quantize.unfolding import unfold_convolutions, was_unfolded
 from graphq.passes.quantize.upsampling import split_transposed_convolutions, was_split
 from graphq.pipeline import PassManager
+from graphq.quantizer.decoders import fuse_like
 from graphq.quantizer.preparation import prepared, prepared_for_litert
 
 
@@ -21,7 +22,7 @@ def float_form(original: Model, quantized: Model) -> Model:
     if rewrites := [rewrite() for rewrite, left_trace in traces.items() if left_trace(quantized)]:
         return prepared(original, rewrites=rewrites)
     if is_made_by_graphq(quantized):
-        return prepared(original, for_integers=_has_quantizers(quantized))
+        return fuse_like(prepared(original, for_integers=_has_quantizers(quantized)), quantized)
     named = original.copy()
     named.make_names_unique()
     folded = PassManager([prepare()]).run(named)

@@ -1,5 +1,6 @@
 """Fusing a decoder before it is quantized. Starting its operators is much of a step of decoding."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphq.formats.samples.language import Language
@@ -8,7 +9,7 @@ from graphq.passes.fuse import fuse_attention, fuse_rotary
 from graphq.passes.prepare import UpgradeOpset
 from graphq.passes.simplify import optimize
 from graphq.passes.speed import MergeProducts
-from graphq.pipeline import PassManager
+from graphq.pipeline import PassManager, run_pass
 from graphq.protos.recipe_pb2 import Target
 from graphq.recipe import Settings
 
@@ -22,21 +23,31 @@ def fuses(model: Model, settings: Settings) -> bool:
     return is_on_cpu and settings.recipe.fuse and Language.of_decoder(model) is not None
 
 
-def fuse_decoder(model: Model, settings: Settings) -> Model:
-    """A copy of a prepared model. A product that the recipe names is merged with no other."""
-    model = model.copy()
+def fuse_decoder(model: Model, stays_apart: Callable[[Node], bool]) -> Model:
+    """A copy of a prepared model. The products that stay apart are merged with no other."""
+    model, fusions = (
+        model.copy(),
+        [UpgradeOpset(min(_FUSED_OPSETS)), fuse_rotary(), fuse_attention(), optimize()],
+    )
     if model.opsets.get("", 0) <= max(_FUSED_OPSETS):
-        PassManager([UpgradeOpset(min(_FUSED_OPSETS)), fuse_rotary(), fuse_attention(), optimize()]).apply(
-            model
-        )
+        PassManager(fusions).apply(model)
     model.make_names_unique()
-    PassManager([_MergeUnnamed(settings)]).apply(model)
+    run_pass(_MergeSome(stays_apart), model)
     return model
 
 
+def fuse_like(model: Model, quantized: Model) -> Model:
+    """A prepared model, fused if and as its quantized form has been."""
+    if Language.of_decoder(model) is None or quantized.opsets.get("", 0) < min(_FUSED_OPSETS):
+        return model
+    names = {node.label for node in quantized.graph.all_nodes()}
+    merged = {part for name in names if "+" in name for part in name.split("+")}
+    return fuse_decoder(model, lambda node: node.label not in merged)
+
+
 @dataclass
-class _MergeUnnamed(MergeProducts):
-    settings: Settings
+class _MergeSome(MergeProducts):
+    stays_apart: Callable[[Node], bool]
 
     def takes(self, node: Node) -> bool:
-        return not any(x.name and self.settings.matches(x, node) for x in self.settings.recipe.layers)
+        return not self.stays_apart(node)

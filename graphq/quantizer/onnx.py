@@ -132,7 +132,7 @@ class Job:
         self._model = self._prepare()
         unfused = self._model
         if fuses(self._model, settings):
-            self._model = fuse_decoder(self._model, settings)
+            self._model = fuse_decoder(self._model, settings.names)
         settings.require_matches(unfused, self._model)
         upgrade_for(self._model, settings)
         self._selection = select_layers(self._model, settings)

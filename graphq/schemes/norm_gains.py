@@ -8,16 +8,16 @@ from graphq.ir import Array, Node, Value
 from graphq.rewrite import Builder
 from graphq.rewrite.editing import set_operand
 
-_GAINS = {"RMSNormalization": 1, "SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
+GAINS = {"RMSNormalization": 1, "SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
 """The normalizations that have no bias, each with the position of its gain."""
 
 
 def foldable_gain(value: Value, readers: list[Node]) -> tuple[tuple[Node, int], ...]:
     """The operands that hold the gain and any bias with which `value` ends, if only `readers` see it."""
     while _only_read_by(value, readers) and (node := value.producer) is not None:
-        if (node.is_op("LayerNormalization") or node.op.name in _GAINS) and node.output is value:
+        if (node.is_op("LayerNormalization") or node.op.name in GAINS) and node.output is value:
             has_bias = node.is_op("LayerNormalization") and node.optional_input(2) is not None
-            places = (1, 2) if has_bias else (_GAINS.get(node.op.name, 1),)
+            places = (1, 2) if has_bias else (GAINS.get(node.op.name, 1),)
             return tuple((node, i) for i in places if all(_is_vector(node.input(x), value) for x in places))
         if node.is_op("Add") and (bias := _vector_operand(node)) is not None:
             scaled = node.input(1 - bias)

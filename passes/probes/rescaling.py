@@ -16,6 +16,7 @@ from graphq.layers import Conv, Layer, Lookup, layer_of, token_scaled
 from graphq.passes.probes.layers import QuantizedLayer, tail_of
 from graphq.passes.probes.operands import Operand, contents
 from graphq.passes.probes.pairing import float_weight, likeness, weight_shape
+from graphq.schemes.norm_gains import GAINS
 
 _KEEPS_CHANNELS = (
     "AveragePool", "Cast", "DequantizeLinear", "DynamicQuantizeLinear", "GlobalAveragePool", "GlobalMaxPool",
@@ -101,6 +102,9 @@ class Rescaling:
             gain[_bypassed(value)] = np.nan
             first, second = vector(node.optional_input(0)), vector(node.optional_input(1))
             constant = second if first is None else first
+            if node.op.name in GAINS and value is node.output:
+                scale = vector(node.input(GAINS[node.op.name]))
+                return gain if scale is None else gain * scale, offset
             if node in self._output_scales or node.is_op("LayerNormalization"):
                 scale = self._output_scales.get(node, second)
                 if node not in self._output_scales and (bias := vector(node.optional_input(2))) is not None:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import graphq
+from graphq.algorithms.blocks import block_qparams
+from graphq.debug import diagnose
 from graphq.errors import InputError
 from graphq.formats import to_bytes
 from tests.language.decoders import WORDS, decoder, logits_in_pieces
@@ -88,3 +90,29 @@ def test_a_product_that_the_recipe_names_is_not_merged():
 @pytest.mark.parametrize("options", [{"recipe": "fuse: false"}, {"target": "openvino"}])
 def test_nothing_is_fused_for_other_runtimes_or_on_request(options):
     assert "Softmax" in operators(graphq.quantize(decoder(), SAMPLES, mode="weights", **options).model)
+
+
+@pytest.mark.parametrize("mode", ["dynamic", "weights4"])
+def test_the_debugger_measures_merged_layers_behind_scaled_gains(mode):
+    result = graphq.quantize(decoder(), SAMPLES, mode=mode, target=CONTRIB)
+    findings = diagnose(decoder(), result.model, SAMPLES)
+    products = [x for x in findings.layers if "MatMul" in x.name]
+    assert len(products) == 5
+    assert min(x.own_sqnr_db for x in products) > (35 if mode == "dynamic" else 15)
+
+
+@pytest.mark.parametrize("layout", ["cache", "merged", "genai"])
+def test_a_decoder_is_fused_without_samples_too(layout):
+    result = graphq.quantize(decoder(layout), mode="weights", target=CONTRIB)
+    assert "Softmax" not in operators(result.model)
+    assert graphq.compare(decoder(layout), result.model, SAMPLES[:2])["logits"].sqnr_db > 30
+
+
+def test_scales_of_either_sign_give_symmetric_blocks_a_sixteenth_level():
+    matrix, energy = (
+        np.random.default_rng(0).normal(size=(64, 256)).astype(np.float32),
+        np.ones(64, np.float32),
+    )
+    plain, signed = (block_qparams(matrix, energy, 32, symmetric=True, signed=x) for x in (False, True))
+    assert (plain.scale > 0).all() and not signed.zero_point.any()
+    assert np.square(signed.snap(matrix) - matrix).sum() < 0.92 * np.square(plain.snap(matrix) - matrix).sum()
