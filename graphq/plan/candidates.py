@@ -80,8 +80,8 @@ def _is_safe(candidate: Candidate, survey: Survey) -> bool:
     """Without samples nothing will check the result, so what the statistics show to be poor is out."""
     if not math.isfinite(candidate.local_error):
         return False
-    is_unchecked = not survey.context.samples and all(site.rows for site in survey.sites)
-    return not (is_unchecked and survey.sites and candidate.local_error > _MAX_UNCHECKED_ERROR)
+    is_unchecked = not survey.context.samples and all(shared.rows for shared in survey.inputs)
+    return not (is_unchecked and survey.inputs and candidate.local_error > _MAX_UNCHECKED_ERROR)
 
 
 def _worthwhile(steps: dict[Candidate, int]) -> dict[Candidate, int]:

@@ -33,7 +33,9 @@ class Emitter:
 
     def tensors(self, candidates: Iterable[Candidate]) -> dict[str, QParams]:
         """The values of the integer regions, which all their readers get quantized."""
-        layers = [x for each in candidates if each.in_region for site in each.group.by_input for x in site]
+        layers = [
+            x for each in candidates if each.in_region for readers in each.group.by_input for x in readers
+        ]
         regions = integer_regions(self._model, layers, self._context.settings)
         return {x.name: qparams for x, source in regions.items() if (qparams := self._result_qparams(source))}
 
@@ -78,7 +80,7 @@ class Emitter:
     def _fit(self, candidates: Sequence[Candidate]) -> dict[Candidate, Any]:
         tensors, keys = self.tensors(candidates), {}
         for candidate in candidates:
-            inputs = (site[0].input.name for site in candidate.group.by_input if candidate.in_region)
+            inputs = (layers[0].input.name for layers in candidate.group.by_input if candidate.in_region)
             keys[candidate] = (candidate, *map(tensors.get, inputs))
         if missing := [candidate for candidate in candidates if keys[candidate] not in self._fitted]:
             for candidate in progress(missing, "Rounding weights"):

@@ -125,12 +125,12 @@ class Stretches:
     def _weight_noises(self, candidate: Candidate) -> Iterator[Disturbance]:
         """As noise on the input, which spares a copy of the weight."""
         error = candidate.options
-        for site in Survey(candidate.group, self._context).sites:
-            if not is_plain_operator(site.layers[0].node, self._context.settings):
-                if site.rows and site.gain:
-                    yield on_input(site, math.sqrt(3 * error / site.gain))
+        for shared in Survey(candidate.group, self._context).inputs:
+            if not is_plain_operator(shared.layers[0].node, self._context.settings):
+                if shared.rows and shared.gain:
+                    yield on_input(shared, math.sqrt(3 * error / shared.gain))
                 else:
-                    results = (layer.node.output.name for layer in site.layers)
+                    results = (layer.node.output.name for layer in shared.layers)
                     yield from (Disturbance(name, math.sqrt(3 * error), relative=True) for name in results)
 
     def types(self, candidate: Candidate) -> dict[Node, Type]:

@@ -20,14 +20,14 @@ from graphq.plan.sensitivity import Sensitivities
 from graphq.plan.solver import Choice, Problem, Row
 from graphq.schemes import Candidate, Context, Group, Reason
 
-_MIN_ALLOWANCE = 50
+_MIN_BUDGET = 50
 """In operators. In a tiny model any one costs as much as a layer, and yet very little."""
 
 _DOMINANT_ERROR, _DOMINANT_SIZE = 2 / 3, 1 / 3
-"""A weight that makes this share of the error keeps 8 bits beyond the allowance, if it is no larger."""
+"""A weight that makes this share of the error keeps 8 bits beyond the budget, if it is no larger."""
 
-_BARGAIN_ALLOWANCE, _BARGAIN_ERROR = 5, 1 / 10
-"""The default allowance grows this much if that gains 10 dB, and keeps as many layers in integers."""
+_BARGAIN_BUDGET, _BARGAIN_ERROR = 5, 1 / 10
+"""The default latency budget grows this much if that gains 10 dB, and keeps as many layers in integers."""
 
 _Options: TypeAlias = Sequence[Sequence[Candidate]]
 """For each group, the candidates among which to choose."""
@@ -104,12 +104,12 @@ class Planner:
             ]
         start = [each.index(chosen) for each, chosen in zip(options, plan.candidates, strict=True)]
         problem = self._problem(options, weighted=False)
-        allowance, choice = self._allowance(plan, problem.cost(start)), problem.least_error()
-        if problem.cost(choice) > problem.cost(start) + allowance:
+        budget, choice = self._budget(plan, problem.cost(start)), problem.least_error()
+        if problem.cost(choice) > problem.cost(start) + budget:
             problem = self._problem(options)
-            choice = problem.most_accurate(start, allowance)
-            choice = self._bargain(problem, options, start, choice, allowance) if by_time else choice
-            dominant = self._dominant(plan) if allowance and not by_time else None
+            choice = problem.most_accurate(start, budget)
+            choice = self._bargain(problem, options, start, choice, budget) if by_time else choice
+            dominant = self._dominant(plan) if budget and not by_time else None
             if dominant is not None and choice[dominant] == start[dominant]:
                 choice = [*start[:dominant], problem.least_error()[dominant], *start[dominant + 1 :]]
         return plan.changed_to(_chosen(options, choice), Reason.ACCURACY)
@@ -180,24 +180,24 @@ class Planner:
             rows.append([Row(cost + step * entry.steps[x], error, x.in_region) for x, cost, error in priced])
         return Problem(rows, self._price.links)
 
-    def _allowance(self, plan: Plan, cost: float) -> float:
+    def _budget(self, plan: Plan, cost: float) -> float:
         settings = self._context.settings
         if self._price is not self.time:
             widening = sum(x.group.size * max(8 - x.bits, 0) for x in plan.candidates)
             is_halved = self._context.decoder and not settings.recipe.HasField("eight_bit_share")
             return settings.recipe.eight_bit_share * widening / (2 if is_halved else 1)
-        allowance = settings.recipe.max_overhead * cost
+        budget = settings.recipe.max_overhead * cost
         nodes = (layer.node for entry in self.table for layer in entry.group.layers)
         if settings.mode == "auto" and not any(map(settings.asks_for_activations, nodes)):
-            return max(min(allowance, self.time.in_float - cost), 0)
-        return max(allowance, _MIN_ALLOWANCE * self.time.costs.operator(1))
+            return max(min(budget, self.time.in_float - cost), 0)
+        return max(budget, _MIN_BUDGET * self.time.costs.operator(1))
 
     def _bargain(
-        self, problem: Problem, options: _Options, start: Choice, choice: Choice, allowance: float
+        self, problem: Problem, options: _Options, start: Choice, choice: Choice, budget: float
     ) -> Choice:
         settings = self._context.settings
-        room = min(_BARGAIN_ALLOWANCE * allowance, self.time.in_float - problem.cost(start))
-        if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or room <= allowance:
+        room = min(_BARGAIN_BUDGET * budget, self.time.in_float - problem.cost(start))
+        if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or room <= budget:
             return choice
         better = problem.most_accurate(start, room)
         before, after = (sum(x.timed_as != "float" for x in _chosen(options, y)) for y in (choice, better))

@@ -62,7 +62,7 @@ class Time:
         for entry in progress(self._table, "Timing layers"):
             kinds = {"float", *(candidate.timed_as for candidate in entry.steps)}
             costs = self.costs if len(kinds) > 1 else estimated  # with nothing to compare, that will do
-            layers = (layer for site in entry.group.by_input for layer in site)
+            layers = (layer for readers in entry.group.by_input for layer in readers)
             each = [costs.kernels(layer, input_shape(layer, self._context), kinds) for layer in layers]
             found[entry.group] = {kind: sum(seconds[kind] for seconds in each) for kind in kinds}
         return found

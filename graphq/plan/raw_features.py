@@ -30,7 +30,12 @@ def safe_schemes(
     allowed: dict[Scheme, int], survey: Survey, raw: Collection[Value], logged: Collection[Node]
 ) -> tuple[dict[Scheme, int], Reason | None]:
     """Those that are safe where nothing is known of the input, and the reason if they are not all."""
-    layers = [layer for site in survey.sites if site.value in raw and not site.rows for layer in site.layers]
+    layers = [
+        layer
+        for shared in survey.inputs
+        if shared.value in raw and not shared.rows
+        for layer in shared.layers
+    ]
     uneven = [layer for layer in layers if _has_unlike_inputs(layer)]
     reason = Reason.RAW
     if any(layer.node in logged for layer in survey.group.layers):

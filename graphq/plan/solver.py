@@ -18,7 +18,7 @@ _BISECTIONS = 20
 _MAX_MOVES = 64
 _NEVER = (math.inf, math.inf, -1)
 _MIN_RETURN = 0.2
-"""Spending the whole allowance must remove this share of the error, and any part of it in proportion."""
+"""Spending the whole budget must remove this share of the error, and any part of it in proportion."""
 
 Choice: TypeAlias = list[int]
 _Goal: TypeAlias = Literal["cost", "error"]
@@ -72,16 +72,16 @@ class Problem:
         )
         return min(found, key=self.cost)
 
-    def most_accurate(self, start: Choice, allowance: float) -> Choice:
+    def most_accurate(self, start: Choice, budget: float) -> Choice:
         """The least error for at most this much more cost, as far as that is well spent."""
-        limit = self.cost(start) + allowance
+        limit = self.cost(start) + budget
 
         def is_too_cheap(choice: Choice, price: float) -> bool:
-            return self.cost(choice) <= limit and _MIN_RETURN * price * self.error(choice) <= allowance
+            return self.cost(choice) <= limit and _MIN_RETURN * price * self.error(choice) <= budget
 
         choice, _ = self._bisect(start, is_too_cheap)
         choice = min(start, choice, key=self.error)
-        min_gain = _MIN_RETURN * self.error(choice) / allowance if allowance else 0
+        min_gain = _MIN_RETURN * self.error(choice) / budget if budget else 0
         return self._improve(choice, "error", limit, min_gain)
 
     def _bisect(self, start: Choice, is_too_cheap: Callable[[Choice, float], bool]) -> tuple[Choice, Choice]:

@@ -53,7 +53,9 @@ class LiteEmitter(Emitter):
 
 
 def _in_regions(candidates: Iterable[Candidate]) -> list[Layer]:
-    return [layer for each in candidates if each.in_region for site in each.group.by_input for layer in site]
+    return [
+        layer for each in candidates if each.in_region for layers in each.group.by_input for layer in layers
+    ]
 
 
 def _float_operands(node: Node) -> list[Value]:

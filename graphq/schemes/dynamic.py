@@ -10,7 +10,7 @@ from graphq.protos.recipe_pb2 import Activations
 from graphq.schemes.base import Context, Reason, register_scheme
 from graphq.schemes.integer import IntegerScheme, may_transform, plain_error, searched_options
 from graphq.schemes.ranges import has_range, input_qparams, own_qparams
-from graphq.schemes.survey import Site, Survey
+from graphq.schemes.survey import SharedInput, Survey
 
 _MIN_PRODUCTS = 512
 """For each element that a convolution reads or writes. With fewer, scaling them costs what integers save."""
@@ -23,34 +23,34 @@ class Dynamic(IntegerScheme):
     name = "dynamic"
     steps = {"auto": 0, "static": 0, "dynamic": 0}
 
-    def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
-        wanted, context = site.wanted, survey.context
-        if own_qparams(site.value) or wanted.activations.HasField("range"):
+    def input_options(self, shared: SharedInput, survey: Survey) -> Sequence[Option] | Reason:
+        wanted, context = shared.wanted, survey.context
+        if own_qparams(shared.value) or wanted.activations.HasField("range"):
             return []
-        if not site.is_linear:
+        if not shared.is_linear:
             # Only a check can tell whether one range suits all of a convolution's channels.
             is_chosen = (
-                context.settings.mode == "dynamic" and context.samples and all(map(_gains, site.layers))
+                context.settings.mode == "dynamic" and context.samples and all(map(_gains, shared.layers))
             )
-            is_possible = isinstance(site.layers[0], Conv) and not context.settings.target.keeps_qdq
-            option = Option(InputTransform(tokens=TokenScale()), plain_error(site))
+            is_possible = isinstance(shared.layers[0], Conv) and not context.settings.target.keeps_qdq
+            option = Option(InputTransform(tokens=TokenScale()), plain_error(shared))
             return [option] if is_possible and (is_chosen or wanted.scheme) else []
         per_tensor = wanted.activations.HasField("granularity") and (
             wanted.activations.granularity == Activations.PER_TENSOR
         )
-        if per_tensor or not may_transform(site):
-            needless = has_range(site.value, wanted.activations, context) and not wanted.scheme
+        if per_tensor or not may_transform(shared):
+            needless = has_range(shared.value, wanted.activations, context) and not wanted.scheme
             return (
                 []
                 if needless or context.settings.target.keeps_qdq
-                else [Option(InputTransform(), plain_error(site))]
+                else [Option(InputTransform(), plain_error(shared))]
             )
-        options = searched_options(site, survey, per_token=True) or []
+        options = searched_options(shared, survey, per_token=True) or []
         if (
-            site.value.name in context.observations.statistics.growing
+            shared.value.name in context.observations.statistics.growing
         ):  # a fixed floor or centre would not fit
             options = [x for x in options if x.transform.tokens == TokenScale() and x.transform.shift is None]
-        return options or [Option(InputTransform(tokens=TokenScale()), plain_error(site))]
+        return options or [Option(InputTransform(tokens=TokenScale()), plain_error(shared))]
 
     def input_qparams(
         self, layer: Layer, transform: InputTransform, context: Context, tensors: Mapping[str, QParams]

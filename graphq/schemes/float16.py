@@ -85,17 +85,17 @@ def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: C
     large = (x for x in model.graph.all_values() if x.const and x.const.size >= _MIN_LARGE_CONSTANT_SIZE)
     constants = dict.fromkeys([*weights, *large])
     nodes = (node for node in model.graph.all_nodes() if node not in spared)
-    sites = [_site(node) for node in nodes if wide.isdisjoint((*node.inputs, *node.outputs))]
+    conversions = [_conversion_of(node) for node in nodes if wide.isdisjoint((*node.inputs, *node.outputs))]
     converter = _Converter(HalfPrecision.name)
-    for site in filter(None, sites):
-        converter.convert(site)
+    for conversion in filter(None, conversions):
+        converter.convert(conversion)
     for value in constants:
         is_wide = value.dtype == np.float32 or (value.dtype == np.float64 and value in weights)
         if is_wide and value not in kept and not value.is_output:
             converter.store_in_half(value)
 
 
-class _Site(NamedTuple):
+class _Conversion(NamedTuple):
     """A node, with the positions of the operands and results that change type together."""
 
     node: Node
@@ -103,7 +103,7 @@ class _Site(NamedTuple):
     results: list[int]
 
 
-def _site(node: Node) -> _Site | None:
+def _conversion_of(node: Node) -> _Conversion | None:
     known = schema(node.op, node.graph.context.opsets.get(node.op.domain, 1))
     floats = [index for index, value in enumerate(node.inputs) if value and value.dtype == np.float32]
     if known is None or not floats or node.subgraphs or node.is_op(*_NEVER_CONVERTED):
@@ -118,7 +118,7 @@ def _site(node: Node) -> _Site | None:
     others = (node.outputs[index].dtype for index in named if index not in results)
     if any(dtype is None or dtype.kind == "f" for dtype in others):
         return None  # a sequence, or a float of another kind, would change its type along with the operands
-    return _Site(node, operands, results)
+    return _Conversion(node, operands, results)
 
 
 def _kind(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
@@ -133,8 +133,8 @@ class _Converter:
         self._made_by = made_by
         self._halves: dict[Value, Value] = {}
 
-    def convert(self, site: _Site) -> None:
-        node, operands, results = site
+    def convert(self, conversion: _Conversion) -> None:
+        node, operands, results = conversion
         if not results and not all(node.input(i) in self._halves or node.input(i).const for i in operands):
             return  # a shape or a comparison gains nothing from a cast of its own
         b = Builder(node, self._made_by)

@@ -22,7 +22,7 @@ from graphq.schemes.base import Candidate, Context, Group, Reason, Scheme
 from graphq.schemes.qdq import FittedLayer, emit_between_quantizers
 from graphq.schemes.ranges import input_qparams
 from graphq.schemes.rounding import QuantizedWeight, bias_correction, round_weight, weight_qparams
-from graphq.schemes.survey import Site, Survey, input_shape
+from graphq.schemes.survey import SharedInput, Survey, input_shape
 from graphq.schemes.transforms import operator_widths, shift_of_bias
 
 _MAX_BIAS = 2**30
@@ -36,7 +36,7 @@ _CORRECTION_ROWS = 1024
 
 @dataclass(frozen=True)
 class _InputOptions:
-    site: Site
+    shared: SharedInput
     options: Sequence[Option]
 
 
@@ -46,31 +46,31 @@ class IntegerScheme(Scheme):
     needs_rows = computes_in_integers = True
 
     @abstractmethod
-    def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
+    def input_options(self, shared: SharedInput, survey: Survey) -> Sequence[Option] | Reason:
         """The transforms worth trying, each with its local error."""
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
         offers = []
-        for site in survey.sites:
-            options = _skip_reason(site, survey.context) or self.site_options(site, survey)
+        for shared in survey.inputs:
+            options = _skip_reason(shared, survey.context) or self.input_options(shared, survey)
             if isinstance(options, Reason):
                 yield options
             if isinstance(options, Reason) or not options:
                 return
-            offers.append(_InputOptions(site, sorted(options, key=lambda x: -x.noise)))
+            offers.append(_InputOptions(shared, sorted(options, key=lambda x: -x.noise)))
         # Where one weight serves several inputs, these get more accurate together.
         for rank in range(max((len(offer.options) for offer in offers), default=0)):
-            chosen = {offer.site: offer.options[min(rank, len(offer.options) - 1)] for offer in offers}
+            chosen = {offer.shared: offer.options[min(rank, len(offer.options) - 1)] for offer in offers}
             yield self.candidate(survey, chosen)
 
-    def candidate(self, survey: Survey, chosen: Mapping[Site, Option]) -> Candidate:
+    def candidate(self, survey: Survey, chosen: Mapping[SharedInput, Option]) -> Candidate:
         operators: list[float] = []
-        for site, (transform, _) in chosen.items():
-            if site.is_linear:
-                operators.append(math.prod(input_shape(site.layers[0], survey.context)))  # QuantizeLinear
-                operators += (site.positions * width for width in operator_widths(transform, site.layers))
+        for shared, (transform, _) in chosen.items():
+            if shared.is_linear:
+                operators.append(math.prod(input_shape(shared.layers[0], survey.context)))  # QuantizeLinear
+                operators += (shared.positions * width for width in operator_widths(transform, shared.layers))
         transforms = {
-            layer.name: option.transform for site, option in chosen.items() for layer in site.layers
+            layer.name: option.transform for shared, option in chosen.items() for layer in shared.layers
         }
         error = sum(option.noise for option in chosen.values()) / len(chosen)
         bits = 8 * storage_dtype(survey.wanted.weights).itemsize
@@ -81,9 +81,9 @@ class IntegerScheme(Scheme):
     ) -> dict[str, FittedLayer]:
         group, transforms = candidate.group, candidate.options
         inputs: dict[Layer, QParams | None] = {}
-        for site in group.by_input:
+        for layers in group.by_input:
             known: dict[bytes, QParams | None] = {}
-            for layer in site:
+            for layer in layers:
                 if (key := context.settings[layer.node].activations.SerializeToString()) not in known:
                     known[key] = self.input_qparams(layer, transforms[layer.name], context, tensors)
                 inputs[layer] = known[key]
@@ -143,19 +143,19 @@ class IntegerScheme(Scheme):
         return [words for words, applies in done.items() if applies]
 
 
-def searched_options(site: Site, survey: Survey, *, per_token: bool) -> list[Option] | None:
+def searched_options(shared: SharedInput, survey: Survey, *, per_token: bool) -> list[Option] | None:
     """None if the input cannot be transformed, or too little is known of it."""
-    profile = survey.context.observations.statistics.channels.get(site.value.name)
-    if not may_transform(site) or profile is None or site.rows is None:
+    profile = survey.context.observations.statistics.channels.get(shared.value.name)
+    if not may_transform(shared) or profile is None or shared.rows is None:
         return None
-    wanted, shared = site.wanted.activations, [x for x in site.layers if not x.weight.is_private]
-    may_scale = all(_is_tied(layer, survey.group) for layer in shared)  # or the weight would be stored twice
-    if shared:
+    wanted, tied = shared.wanted.activations, [x for x in shared.layers if not x.weight.is_private]
+    may_scale = all(_is_tied(layer, survey.group) for layer in tied)  # or the weight would be stored twice
+    if tied:
         wanted.float_channels = 0
     options = search(
-        site.weights, profile.extremes, site.rows, wanted, per_token=per_token, may_scale=may_scale
+        shared.weights, profile.extremes, shared.rows, wanted, per_token=per_token, may_scale=may_scale
     )
-    return [Option(transform, noise / site.rows.signal) for transform, noise in options]
+    return [Option(transform, noise / shared.rows.signal) for transform, noise in options]
 
 
 def _is_tied(layer: Layer, group: Group) -> bool:
@@ -168,27 +168,29 @@ def _is_tied(layer: Layer, group: Group) -> bool:
     return bool(others) and all(tables) and layer.has_channel_scales
 
 
-def may_transform(site: Site) -> bool:
-    return site.is_linear and not site.value.made_by("DequantizeLinear") and not token_scaled(site.value)
-
-
-def plain_error(site: Site) -> float:
-    """The local error with one scale for the whole input, as it is."""
-    if site.rows is None or (seen := site.distribution) is None:
-        return _USUAL_ERROR
-    step = step_of(min(seen.low, 0), max(seen.high, 0), site.wanted.activations)
-    ones, inexact = np.ones(len(site.rows.mean)), np.mean(site.rows.rows != 0)
-    parts = (
-        step**2 * inexact * x.input_noise(ones) + x.weight_noise(ones, site.rows.variance)
-        for x in site.weights
+def may_transform(shared: SharedInput) -> bool:
+    return (
+        shared.is_linear and not shared.value.made_by("DequantizeLinear") and not token_scaled(shared.value)
     )
-    return float(sum(parts)) / site.rows.signal
 
 
-def _skip_reason(site: Site, context: Context) -> Reason | None:
-    if (seen := site.distribution) is not None and max(-seen.low, seen.high) >= MASK_MAGNITUDE:
+def plain_error(shared: SharedInput) -> float:
+    """The local error with one scale for the whole input, as it is."""
+    if shared.rows is None or (seen := shared.distribution) is None:
+        return _USUAL_ERROR
+    step = step_of(min(seen.low, 0), max(seen.high, 0), shared.wanted.activations)
+    ones, inexact = np.ones(len(shared.rows.mean)), np.mean(shared.rows.rows != 0)
+    parts = (
+        step**2 * inexact * x.input_noise(ones) + x.weight_noise(ones, shared.rows.variance)
+        for x in shared.weights
+    )
+    return float(sum(parts)) / shared.rows.signal
+
+
+def _skip_reason(shared: SharedInput, context: Context) -> Reason | None:
+    if (seen := shared.distribution) is not None and max(-seen.low, seen.high) >= MASK_MAGNITUDE:
         return Reason.MASK
-    for layer in site.layers:
+    for layer in shared.layers:
         bias = layer.node.optional_input(2)
         has_kernel = str(layer.node.op) in context.settings.target.spec.layer_ops and len(layer.weights) == 1
         if not has_kernel or layer.weight.operand.dtype != np.float32 or (bias and layer.bias is None):

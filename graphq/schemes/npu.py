@@ -21,7 +21,7 @@ from graphq.schemes.integer import IntegerScheme
 from graphq.schemes.qdq import FittedLayer
 from graphq.schemes.ranges import has_range, own_qparams, result_maker, result_qparams
 from graphq.schemes.rounding import weight_qparams
-from graphq.schemes.survey import Site, Survey
+from graphq.schemes.survey import SharedInput, Survey
 
 OPSET = 21
 """The first whose quantizers take 16 bits."""
@@ -59,11 +59,11 @@ class NpuScheme(IntegerScheme):
         error = weight_error + (_16_BIT_ERROR if self.is_wide else _8_BIT_ERROR)
         yield Candidate(self, survey.group, error, 8, weight_error, "static", in_region=True)
 
-    def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
+    def input_options(self, shared: SharedInput, survey: Survey) -> Sequence[Option] | Reason:
         """No transform is tried: its operators would have to be quantized in turn."""
-        if has_range(site.value, site.wanted.activations, survey.context):
+        if has_range(shared.value, shared.wanted.activations, survey.context):
             return [Option(InputTransform(), 0)]
-        is_growing = site.value.name in survey.context.observations.statistics.growing
+        is_growing = shared.value.name in survey.context.observations.statistics.growing
         return Reason.GROWING if is_growing else Reason.NO_RANGE
 
     def fit(

@@ -37,14 +37,14 @@ def emit_between_quantizers(
     stored = {
         weight: StoredWeight(x.weight.stored, weight, target, made_by) for weight, x in first_readers.items()
     }
-    for site in group.by_input:
-        transform = fitted[site[0].name].transform
+    for layers in group.by_input:
+        transform = fitted[layers[0].name].transform
         if transform.smooths:
-            smooth_input(site, transform, made_by)
+            smooth_input(layers, transform, made_by)
         if transform.tokens:
-            scale_tokens(site, transform.tokens, made_by)
+            scale_tokens(layers, transform.tokens, made_by)
         quantized: dict[QParams | None, tuple[Value, ...]] = {}
-        for layer in site:
+        for layer in layers:
             own = fitted[layer.name]
             if own.bias_correction is not None and (layer.bias or layer.node.is_op("Conv", "Gemm")):
                 add_to_bias(layer, own.bias_correction, made_by)

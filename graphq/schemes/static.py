@@ -16,7 +16,7 @@ from graphq.schemes.activations import relevant_range
 from graphq.schemes.base import Candidate, Context, Probe, Reason, register_scheme
 from graphq.schemes.integer import IntegerScheme, may_transform, plain_error, searched_options
 from graphq.schemes.ranges import after_activation, has_range, input_qparams
-from graphq.schemes.survey import Site, Survey, on_input
+from graphq.schemes.survey import SharedInput, Survey, on_input
 
 
 @register_scheme
@@ -27,34 +27,36 @@ class Static(IntegerScheme):
     steps = {"auto": 0, "static": 0, "dynamic": 0}
     needs_ranges = True
 
-    def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
-        wanted, growing = site.wanted.activations, survey.context.observations.statistics.growing
+    def input_options(self, shared: SharedInput, survey: Survey) -> Sequence[Option] | Reason:
+        wanted, growing = shared.wanted.activations, survey.context.observations.statistics.growing
         if (
             wanted.granularity == Activations.PER_TOKEN
-            and may_transform(site)
+            and may_transform(shared)
             and not wanted.HasField("range")
         ):
             return []
-        if not has_range(site.value, wanted, survey.context):
-            return Reason.GROWING if site.value.name in growing else Reason.NO_RANGE
+        if not has_range(shared.value, wanted, survey.context):
+            return Reason.GROWING if shared.value.name in growing else Reason.NO_RANGE
         if (
-            may_transform(site)
-            and site.rows
-            and site.rows.distinct < MIN_ROWS
+            may_transform(shared)
+            and shared.rows
+            and shared.rows.distinct < MIN_ROWS
             and not (wanted.HasField("granularity") or wanted.HasField("range"))
         ):
             return Reason.FEW_ROWS
-        return searched_options(site, survey, per_token=False) or [
-            Option(InputTransform(), plain_error(site))
+        return searched_options(shared, survey, per_token=False) or [
+            Option(InputTransform(), plain_error(shared))
         ]
 
-    def candidate(self, survey: Survey, chosen: Mapping[Site, Option]) -> Candidate:
+    def candidate(self, survey: Survey, chosen: Mapping[SharedInput, Option]) -> Candidate:
         candidate = super().candidate(survey, chosen)
         in_region = not any(option.transform.smooths for option in chosen.values())
-        if not all(isinstance(site.layers[0], Conv) and site.rows and site.distribution for site in chosen):
+        if not all(
+            isinstance(shared.layers[0], Conv) and shared.rows and shared.distribution for shared in chosen
+        ):
             return replace(candidate, in_region=in_region)
         # Channels differ so much in range and in weight that only noise of the real sizes tells the error.
-        noises = [noise for site in chosen for noise in rounding_noises(site, survey.context)]
+        noises = [noise for shared in chosen for noise in rounding_noises(shared, survey.context)]
         return replace(candidate, in_region=True, probe=Probe(noises, candidate.local_error))
 
     def input_qparams(
@@ -63,15 +65,17 @@ class Static(IntegerScheme):
         return tensors.get(layer.input.name) or input_qparams(layer, transform, context)
 
 
-def rounding_noises(site: Site, context: Context) -> list[Disturbance]:
+def rounding_noises(shared: SharedInput, context: Context) -> list[Disturbance]:
     """On the input, enough for the weights' rounding too; and on each result that is quantized."""
-    assert site.rows is not None
-    inexact = float(np.mean(site.rows.rows != 0))
-    noises = [on_input(site, math.sqrt(3 * plain_error(site) / (site.gain * inexact)), keeps_zeros=True)]
-    for layer in site.layers if context.settings.target.spec.quantize_results else ():
+    assert shared.rows is not None
+    inexact = float(np.mean(shared.rows.rows != 0))
+    noises = [
+        on_input(shared, math.sqrt(3 * plain_error(shared) / (shared.gain * inexact)), keeps_zeros=True)
+    ]
+    for layer in shared.layers if context.settings.target.spec.quantize_results else ():
         result = after_activation(layer.node.output)
         if (seen := context.observations.statistics.get(result.name)) is not None and not seen.empty:
             low, high = np.clip([seen.low, seen.high], *relevant_range(result, context.settings))
-            step = step_of(min(low, 0), max(high, 0), site.wanted.activations)
+            step = step_of(min(low, 0), max(high, 0), shared.wanted.activations)
             noises.append(Disturbance(result.name, step / 2, keeps_zeros=True))
     return noises

@@ -38,8 +38,8 @@ def input_shape(layer: Layer, context: Context) -> tuple[int, ...]:
     return tuple(dim if isinstance(dim, int) else round(_ASSUMED_POSITIONS ** (1 / free)) for dim in dims)
 
 
-class Site:
-    """The layers of a group that read one value."""
+class SharedInput:
+    """One input, and the layers of a group that read it."""
 
     def __init__(self, layers: Sequence[Layer], context: Context) -> None:
         self.layers, self.value, self._context = layers, layers[0].input, context
@@ -86,7 +86,7 @@ class Site:
 class Survey:
     def __init__(self, group: Group, context: Context) -> None:
         self.group, self.context = group, context
-        self.sites = [Site(layers, context) for layers in group.by_input]
+        self.inputs = [SharedInput(layers, context) for layers in group.by_input]
 
     @property
     def wanted(self) -> Override:
@@ -104,10 +104,10 @@ class Survey:
     @property
     def probe(self) -> Probe:
         """White noise on the inputs where their size is known, and otherwise on the results."""
-        if self.sites and all(site.rows and site.gain for site in self.sites):
+        if self.inputs and all(shared.rows and shared.gain for shared in self.inputs):
             # Uniform noise of amplitude a has the power a**2 / 3.
-            amplitudes = [math.sqrt(3 * _PROBING_NOISE / site.gain) for site in self.sites]
-            return Probe(list(map(on_input, self.sites, amplitudes)), _PROBING_NOISE)
+            amplitudes = [math.sqrt(3 * _PROBING_NOISE / shared.gain) for shared in self.inputs]
+            return Probe(list(map(on_input, self.inputs, amplitudes)), _PROBING_NOISE)
         results = (next(x for x in layer.node.outputs if x.name) for layer in self.group.layers)
         amplitude = math.sqrt(3 * _PROBING_NOISE)
         return Probe([Disturbance(x.name, amplitude, relative=True) for x in results], _PROBING_NOISE)
@@ -115,7 +115,7 @@ class Survey:
     @cached_property
     def _sampled_weights(self) -> list[tuple[Array, Array, float]]:
         """Some channels of each, with the variance of the input that each element meets, and their share."""
-        rows = {layer: site.rows for site in self.sites for layer in site.layers}
+        rows = {layer: shared.rows for shared in self.inputs for layer in shared.layers}
         found = []
         for stored, layer in self.group.weights.items():
             view = next(view for view in layer.weights if view.stored is stored)
@@ -130,6 +130,6 @@ class Survey:
         return found
 
 
-def on_input(site: Site, amplitude: float, *, keeps_zeros: bool = False) -> Disturbance:
-    readers = tuple(layer.name for layer in site.layers)
-    return Disturbance(site.value.name, amplitude, readers, keeps_zeros=keeps_zeros)
+def on_input(shared: SharedInput, amplitude: float, *, keeps_zeros: bool = False) -> Disturbance:
+    readers = tuple(layer.name for layer in shared.layers)
+    return Disturbance(shared.value.name, amplitude, readers, keeps_zeros=keeps_zeros)

@@ -21,19 +21,19 @@ from graphq.schemes.qdq import FittedLayer
 from graphq.schemes.ranges import has_range, is_mask
 from graphq.schemes.rounding import QuantizedWeight, weight_qparams
 from graphq.schemes.static import rounding_noises
-from graphq.schemes.survey import Site, Survey, input_shape
+from graphq.schemes.survey import SharedInput, Survey, input_shape
 from graphq.schemes.weights import skip_reason
 
 
 class _Lite(IntegerScheme):
     format = "tflite"
 
-    def site_options(self, site: Site, survey: Survey) -> Sequence[Option] | Reason:
+    def input_options(self, shared: SharedInput, survey: Survey) -> Sequence[Option] | Reason:
         """Rescaling an input would cost operators that LiteRT does not fuse."""
-        return [Option(InputTransform(), plain_error(site))]
+        return [Option(InputTransform(), plain_error(shared))]
 
     def _candidate(self, survey: Survey, error: float) -> Candidate:
-        layers = (layer for site in survey.sites for layer in site.layers)
+        layers = (layer for shared in survey.inputs for layer in shared.layers)
         return Candidate(self, survey.group, error, 8, {layer.name: InputTransform() for layer in layers})
 
     def input_qparams(
@@ -90,8 +90,8 @@ class LiteStatic(_Lite):
     needs_ranges = True
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
-        context, sites = survey.context, survey.sites
-        for layer in (layer for site in sites for layer in site.layers):
+        context, inputs = survey.context, survey.inputs
+        for layer in (layer for shared in inputs for layer in shared.layers):
             if layer.node.optional_input(layer.bias_index) and not layer.bias:
                 yield Reason.NO_KERNEL
                 return
@@ -99,12 +99,12 @@ class LiteStatic(_Lite):
                 if not has_range(value, survey.wanted.activations, context) or is_mask(value, context):
                     yield Reason.MASK if is_mask(value, context) else Reason.NO_RANGE
                     return
-        error = float(np.mean([plain_error(site) for site in sites] or [_weight_error(survey)]))
+        error = float(np.mean([plain_error(shared) for shared in inputs] or [_weight_error(survey)]))
         candidate = replace(self._candidate(survey, error), timed_as="static", in_region=True)
-        if sites and all(site.rows and site.distribution for site in sites):
-            noises = [noise for site in sites for noise in rounding_noises(site, context)]
+        if inputs and all(shared.rows and shared.distribution for shared in inputs):
+            noises = [noise for shared in inputs for noise in rounding_noises(shared, context)]
             candidate = replace(candidate, probe=Probe(noises, error))
-        if sites or context.settings.mode == "static":
+        if inputs or context.settings.mode == "static":
             yield replace(candidate, extra_operators=_ends(survey, outside=Conv2D))
 
     def input_qparams(
@@ -121,14 +121,14 @@ class LiteDynamic(_Lite):
     steps = {"auto": 0, "dynamic": 0}
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
-        layers = [layer for site in survey.sites for layer in site.layers]
+        layers = [layer for shared in survey.inputs for layer in shared.layers]
         if reason := skip_reason(survey.group, survey.context.settings):
             yield reason
         elif not all(map(_has_hybrid_kernel, layers)):
             yield Reason.NO_KERNEL
         elif layers:
             # A row's own range is narrower than the calibrated one, and the result is not rounded.
-            error = max(sum(map(plain_error, survey.sites)) / len(survey.sites) / 2, _weight_error(survey))
+            error = max(sum(map(plain_error, survey.inputs)) / len(survey.inputs) / 2, _weight_error(survey))
             yield replace(self._candidate(survey, error), timed_as="static", extra_operators=_ends(survey))
 
     def _run(self, b: Builder, layer: Layer, inputs: list[Value | None]) -> Value:
@@ -179,9 +179,12 @@ def _weight_error(survey: Survey) -> float:
 
 def _ends(survey: Survey, outside: type[Layer] | tuple[()] = ()) -> list[float]:
     """The elements to convert before and after the layers. A region's ends are priced apart."""
-    sites = [site for site in survey.sites if not isinstance(site.layers[0], outside)]
-    inputs = [math.prod(input_shape(site.layers[0], survey.context)) for site in sites]
-    return [*inputs, *(site.positions * layer.weight.channels for site in sites for layer in site.layers)]
+    inputs = [shared for shared in survey.inputs if not isinstance(shared.layers[0], outside)]
+    sizes = [math.prod(input_shape(shared.layers[0], survey.context)) for shared in inputs]
+    return [
+        *sizes,
+        *(shared.positions * layer.weight.channels for shared in inputs for layer in shared.layers),
+    ]
 
 
 def _bias(layer: Layer, fitted: FittedLayer) -> Value | None:

@@ -62,7 +62,7 @@ class EightBitWeights(Scheme):
         error = survey.weight_error(rounded)
         folded = Candidate(self, group, error, 8 * storage_dtype(wanted).itemsize, options=False)
         in_kernel = replace(folded, local_error=error + _KERNEL_ERROR, options=True, timed_as=self.name)
-        if not any(site.is_linear for site in survey.sites):
+        if not any(shared.is_linear for shared in survey.inputs):
             yield folded
         elif wanted.HasField("fold_at_load"):
             yield folded if wanted.fold_at_load else in_kernel
@@ -71,7 +71,9 @@ class EightBitWeights(Scheme):
         else:
             yield folded
             is_timed = settings.recipe.mode == Recipe.AUTO and not settings.target.spec.HasField("speeds")
-            has_few_rows = all(site.distribution and site.positions <= _FEW_ROWS for site in survey.sites)
+            has_few_rows = all(
+                shared.distribution and shared.positions <= _FEW_ROWS for shared in survey.inputs
+            )
             if is_timed and (has_few_rows or survey.context.decoder):
                 yield in_kernel
 

@@ -43,7 +43,9 @@ class _Transform(Pass):
     def _planned(self, model: Model, settings: Settings) -> Iterator[tuple[Sequence[Layer], InputTransform]]:
         for candidate in plan_model(model, self.data, settings)[0].candidates:
             if isinstance(candidate.scheme, IntegerScheme):
-                yield from ((site, candidate.options[site[0].name]) for site in candidate.group.by_input)
+                yield from (
+                    (layers, candidate.options[layers[0].name]) for layers in candidate.group.by_input
+                )
 
 
 @register
@@ -73,12 +75,12 @@ class MoveOutliers(_Transform):
 
     def _transform(self, model: Model, settings: Settings) -> bool:
         planned = [
-            (site, transform) for site, transform in self._planned(model, settings) if transform.smooths
+            (layers, transform) for layers, transform in self._planned(model, settings) if transform.smooths
         ]
-        for site, transform in planned:
-            smooth_input(site, transform, self.name)
+        for layers, transform in planned:
+            smooth_input(layers, transform, self.name)
             if (scale := transform.weight_scale) is not None:
-                for layer in site:
+                for layer in layers:
                     edit_weight(layer, partial(scaled_inputs, layer, scale=scale), self.name)
         return bool(planned)
 
@@ -93,7 +95,7 @@ class ScaleTokens(_Transform):
     """
 
     def _transform(self, model: Model, settings: Settings) -> bool:
-        planned = [(site, x.tokens) for site, x in self._planned(model, settings) if x.tokens]
-        for site, tokens in planned:
-            scale_tokens(site, tokens, self.name)
+        planned = [(layers, x.tokens) for layers, x in self._planned(model, settings) if x.tokens]
+        for layers, tokens in planned:
+            scale_tokens(layers, tokens, self.name)
         return bool(planned)
