@@ -42,7 +42,7 @@ def compare(
 ) -> Comparison:
     """The error of each of the other model's outputs, over all the samples, judged as `quantize` judges it.
 
-    Inputs and outputs that hold codes are converted from and to floats.
+    Quantized inputs and outputs are converted from and to floats.
     """
     reference, candidate = load(float_model), load(other)
     if reference.format == candidate.format == "graphdef":

@@ -1,7 +1,7 @@
 """The manual's examples run as printed.
 
-A page's ```python blocks and the `graphq` lines of its ```sh blocks become one script, which keeps
-the page's line numbers. CONTRIBUTING.md lists the comments that a page may use.
+A page's ```python blocks and the `graphq` and `hf` lines of its ```sh blocks become one script, which
+keeps the page's line numbers. CONTRIBUTING.md lists the comments that a page may use.
 """
 
 import importlib.util
@@ -16,14 +16,17 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.measure import SHARED
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 BLOCK = re.compile(
     r"^(?:<!-- file: (?P<file>\S+) -->\n+)? *```(?P<kind>\w*)\n(?P<code>.*?)^ *```$", re.M | re.S
 )
-COMMAND = re.compile(r"^(?:\./run )?(graphq (?:.*\\\n)*.*)", re.M)
+COMMAND = re.compile(r"^(?:\./run )?((?:graphq|hf) (?:.*\\\n)*.*)", re.M)
 NEEDS = re.compile(r"<!-- needs: (.+?) -->")
+SAMPLES = re.compile(r"<!-- samples: (\S+) = (\S+) -->")
 
 PRELUDE = """
 import subprocess as _subprocess, sys as _sys
@@ -64,17 +67,22 @@ def runnable_parts():
         text = page.read_text("utf-8")
         light = NEEDS.split(text)[0]
         if script(light):
-            yield pytest.param(script(light), [], id=page.name)
+            yield pytest.param(script(light), [], [], id=page.name)
         if light != text:
             needs = [name.strip() for names in NEEDS.findall(text) for name in names.split(",")]
-            yield pytest.param(script(text), needs, id=f"{page.name}-whole", marks=pytest.mark.slow)
+            whole = script(text), needs, SAMPLES.findall(text)
+            yield pytest.param(*whole, id=f"{page.name}-whole", marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize(("code", "needs"), list(runnable_parts()))
-def test_the_examples_run(code, needs, tmp_path):
+@pytest.mark.parametrize(("code", "needs", "samples"), list(runnable_parts()))
+def test_the_examples_run(code, needs, samples, tmp_path):
     for name in needs:
         if not (shutil.which(name) or importlib.util.find_spec(name)):
             pytest.skip(f"{name} is not installed")
+    for name, source in samples:
+        if not (SHARED / source).exists():
+            pytest.skip(f"{SHARED / source} is missing")
+        (tmp_path / name).symlink_to(SHARED / source)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "page.py").write_text(code, "utf-8")
     path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
@@ -94,7 +102,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("*.md")}), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text("utf-8")))
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):

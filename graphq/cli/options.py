@@ -47,5 +47,5 @@ ignore_output_option = click.option(
     "ignore_outputs",
     multiple=True,
     metavar="NAME",
-    help="Hold this output to no floor. May be repeated.",
+    help="Exempt this output from the accuracy floor. May be repeated.",
 )

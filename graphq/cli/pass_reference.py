@@ -1,6 +1,7 @@
-"""The registry as Markdown."""
+"""The registry as Markdown: a short page of all passes, and a full section for one."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 
 from graphq.passes.proved import is_built_in, is_proved
 from graphq.pipeline import Pass, Pipeline, Repeat, create, registered
@@ -11,37 +12,49 @@ from graphq.rewrite import Rewrite, Rule
 _INTRODUCTION = """\
 # Pass reference
 
-`graphq passes --markdown` generates this page from the registry. [Passes](passes.md) shows how to run
-and combine them, and [Rules](rules.md#what-a-rule-keeps) says what each tolerance means. Every rule is
-[tested](testing.md). One that is also proved holds for all values, at
-[the shapes and constants of its proof](proving.md#what-a-proof-covers)."""
+`graphq passes --markdown` generates this page. `graphq passes NAME` describes one pass in full, with its
+defaults and each rule's identity and [tolerance](rules.md#what-a-rule-keeps). Every rule is
+[tested](testing.md), and most are [proved](proving.md#what-a-proof-covers) too."""
 
 
 def page(registrations: Iterable[Registration]) -> str:
-    listed = list(registrations)
-    index = [f"| [{each.name}](#{each.name}) | {_cell(each.summary)} |" for each in listed]
-    contents = "\n".join(["| Pass | What it does |", "|---|---|", *index])
-    return "\n\n".join([_INTRODUCTION, contents, *map(section, listed)])
+    return "\n\n".join([_INTRODUCTION, *map(_entry, registrations)])
 
 
 def section(registration: Registration) -> str:
     paragraphs = [f"## {registration.name}", registration.description]
-    options = registration.options.values()
-    if options:
-        paragraphs.append(f"Options: {', '.join(f'`{option}`' for option in options)}.")
-    if all(option.default is not REQUIRED for option in options):
-        paragraphs += _contents(create(registration.name))
+    paragraphs.append(_options(map(str, registration.options.values())))
+    if (step := _with_defaults(registration)) is not None:
+        paragraphs.append(f"Tolerance: `{step.keeps}`.")
+        if isinstance(step, Pipeline):
+            paragraphs.append(f"Runs: `{_steps(step)}`.")
+        if rules := _rules(step):
+            paragraphs.append(_table(rules))
     return "\n\n".join(filter(None, paragraphs))
 
 
-def _contents(step: Pass) -> Iterator[str]:
-    yield f"Tolerance: `{step.keeps}`."
-    if isinstance(step, Pipeline):
-        yield f"Runs: `{_steps(step)}`."
-    if isinstance(step, Rewrite):
-        yield _table(step.rules)
-    elif isinstance(step, Pipeline) and (rules := _unlisted_rules(step)):
-        yield _table(rules)
+def _entry(registration: Registration) -> str:
+    """The summary, then the rules grouped by how they were checked and what they assume."""
+    step = _with_defaults(registration)
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for rule in [] if step is None else _rules(step):
+        assumption = f", assuming {rule.assumes}" if rule.assumes else ""
+        groups[_evidence(rule).capitalize() + assumption].append(f"`{rule.name}`")
+    tolerance = "" if step is None else f"Tolerance: `{step.keeps}`."
+    text = " ".join(filter(None, [registration.summary, _options(registration.options), tolerance]))
+    rules = "\n".join(f"- {label}: {', '.join(names)}" for label, names in sorted(groups.items()))
+    return "\n\n".join(filter(None, [f"## {registration.name}", text, rules]))
+
+
+def _options(options: Iterable[str]) -> str:
+    listed = ", ".join(f"`{option}`" for option in options)
+    return listed and f"Options: {listed}."
+
+
+def _with_defaults(registration: Registration) -> Pass | None:
+    """The pass, or None if it has an option without a default."""
+    is_complete = all(option.default is not REQUIRED for option in registration.options.values())
+    return create(registration.name) if is_complete else None
 
 
 def _table(rules: Iterable[Rule]) -> str:
@@ -49,12 +62,12 @@ def _table(rules: Iterable[Rule]) -> str:
     return "\n".join(["| Rule | Keeps | Checked | Identity |", "|---|---|---|---|", *rows])
 
 
-def _unlisted_rules(pipeline: Pipeline) -> list[Rule]:
-    """Those of the steps that have no section of their own."""
-    rules: list[Rule] = []
-    for step in pipeline.passes:
-        if step.name not in registered() and isinstance(step, Pipeline | Rewrite):
-            rules += step.rules if isinstance(step, Rewrite) else _unlisted_rules(step)
+def _rules(step: Pass) -> list[Rule]:
+    """Those of a pipeline leave out the steps that are registered, and so listed by themselves."""
+    if isinstance(step, Rewrite):
+        return list(step.rules)
+    inner = step.passes if isinstance(step, Pipeline) else ()
+    rules = [rule for each in inner if each.name not in registered() for rule in _rules(each)]
     return list({rule.function: rule for rule in rules}.values())
 
 

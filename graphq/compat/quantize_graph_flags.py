@@ -55,10 +55,10 @@ def _parser() -> argparse.ArgumentParser:
     flag("--output_node_names", required=True, help="the nodes to keep, separated by commas")
     flag("--mode", default="eightbit", help="eightbit (the default), weights or weights_rounded")
     flag("--bitdepth", type=int, default=8, help="for weights_rounded (default 8)")
-    switch("strip_redundant_quantization", True, "pass codes from one kernel to the next (default true)")
+    switch("strip_redundant_quantization", True, "stay in 8 bits between kernels (default true)")
     switch("quantized_input", False, "make the float placeholders quint8 (default false)")
-    flag("--quantized_input_min", type=float, default=0, help="what the code 0 means (default 0)")
-    flag("--quantized_input_max", type=float, default=1, help="what the code 255 means (default 1)")
+    flag("--quantized_input_min", type=float, default=0, help="what the input 0 means (default 0)")
+    flag("--quantized_input_max", type=float, default=1, help="what the input 255 means (default 1)")
     flag("--quantized_fallback_min", type=float, help="with the next, a range in place of measured ones")
     flag("--quantized_fallback_max", type=float, help="the other end of that range")
     return parser

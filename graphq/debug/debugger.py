@@ -41,11 +41,11 @@ class QuantizationDebugOptions:
     """Each map of metrics goes from a name to a function that gives one number."""
 
     layer_debug_metrics: _Metrics | None = None
-    """f(diffs), where diffs is a layer's dequantized result less its float twin's."""
+    """f(diffs), where diffs is a layer's dequantized result less its float reference's."""
     model_debug_metrics: _Metrics | None = None
     """f(float_outputs, quantized_outputs), each a list of float arrays."""
     layer_direct_compare_metrics: _Metrics | None = None
-    """f(float_values, codes, scale, zero_point), for each layer whose result is quantized."""
+    """f(float_values, quantized_values, scale, zero_point), for each layer whose result is quantized."""
     denylisted_ops: Sequence[str] | None = None
     """Operators to leave in float. This and the options below act only with a converter."""
     denylisted_nodes: Sequence[str] | None = None
@@ -53,7 +53,7 @@ class QuantizationDebugOptions:
     fully_quantize: bool = False
     """Whether the model's inputs and outputs become integers too."""
     accumulated: bool = False
-    """Whether the twins read one another, so that a layer's figures include all earlier error."""
+    """Whether the float references read one another, so that a layer's figures include all earlier error."""
 
     def __post_init__(self) -> None:
         maps = self.layer_debug_metrics, self.model_debug_metrics, self.layer_direct_compare_metrics
@@ -63,7 +63,7 @@ class QuantizationDebugOptions:
 
 
 class QuantizationDebugger:
-    """Runs samples through a debug model, which has a float twin and a probe beside each quantized layer.
+    """Runs samples through a debug model, which has a float copy and a probe beside each quantized layer.
 
     The pass insert-probes makes such a model, or else the debugger does, from a `Converter`.
     `debug_dataset` gives a fresh iterable of samples, each a list with one array for each input.
@@ -111,7 +111,7 @@ class QuantizationDebugger:
         self.layer_statistics = self.model_statistics = None
 
     def get_debug_quantized_model(self) -> bytes:
-        """The quantized model with its twins and probes, as the contents of a file."""
+        """The quantized model with its float references and probes, as the contents of a file."""
         self._require_converter()
         return to_bytes(self._model)
 

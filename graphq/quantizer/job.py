@@ -63,7 +63,7 @@ def quantize(
     take precedence over the recipe's. With `client`, a Dask client or a scheduler's address, calibration
     runs on that cluster. Every output must meet a floor, which `min_sqnr` (in dB) and
     `min_agreement` (a share) replace, and from which `ignore_outputs` are exempt. A `metric` that scores
-    a model (higher is better) with the `max_drop` allowed adds to it. Layers stay in float until it is met,
+    a model (higher is better) with the `max_drop` allowed adds to it. Layers fall back until it is met,
     or else a `BudgetError` is raised. `outputs`, `input_range` and `fallback_range` are for a GraphDef.
     """
     original = load(model, outputs=outputs)

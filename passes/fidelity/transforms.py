@@ -87,7 +87,7 @@ class MoveOutliers(_Transform):
 
 @register
 class ScaleTokens(_Transform):
-    """Divide each row of a matrix product's input by its own maximum, and multiply the result back.
+    """Quantize by token: divide each row of a product's input by its maximum, and multiply the result back.
 
     One range then serves loud and quiet tokens alike, whatever else is in the batch. With `data` it
     is done where a few tokens dominate; without, everywhere, and the inputs need no calibration.

@@ -42,10 +42,10 @@ class RecordedProbe:
 @register
 @dataclass
 class InsertProbes(Pass):
-    """Put a float twin beside each quantized layer, and a probe that subtracts the two results.
+    """Put a float copy beside each quantized layer, and a probe that subtracts the two results.
 
-    A twin has the weights of the float model `reference`, or else the layer's own, and reads the
-    layer's dequantized input, so a probe leaves out all earlier error. With `accumulated`, the twins
+    A copy has the weights of the float model `reference`, or else the layer's own, and reads the
+    layer's dequantized input, so a probe leaves out all earlier error. With `accumulated`, the copies
     read one another instead. The outputs stay as they are; the metadata lists the probes.
     """
 

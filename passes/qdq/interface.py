@@ -22,8 +22,8 @@ _READS_ONLY_THE_SHAPE = ("Shape", "Size")
 class IntegerIO(Pass):
     """Give a quantized model integer inputs and outputs, under the names that they have.
 
-    An input changes if it is read only through quantizers of one grid, and an output if a
-    DequantizeLinear gives it. Their grids go into the model's metadata, as JSON under `graphq.integer_io`.
+    An input changes if it is read only through quantizers with equal qparams, and an output if a
+    DequantizeLinear gives it. Their qparams go into the metadata, as JSON under `graphq.integer_io`.
     """
 
     name = "integer-io"

@@ -155,7 +155,7 @@ def raise_quantize(b: Builder, x: Value, moved: Value, qparams: QParams) -> Valu
 
 @register
 def move_integers() -> Rewrite:
-    """Have Concat, Reshape, other data movement, max pools, Relu and Clip work on 8-bit codes."""
+    """Have Concat, Reshape, other data movement, max pools, Relu and Clip work on quantized values."""
     return Rewrite(
         drop_requantize,
         store_quantized_weight,

@@ -134,7 +134,7 @@ def _is_affine(node: Node) -> bool:
 
 @register
 def avoid_saturation() -> Rewrite:
-    """Make int8 weights that can saturate on x86 processors without VNNI uint8, on the same grid.
+    """Store int8 weights as uint8 where they could saturate on an x86 processor without VNNI.
 
     No value changes, so learned ranges are kept. The uint8 kernels are slower. A layer with a float
     weight between quantizers gets a copy of its input, or ONNX Runtime would give it such a weight.

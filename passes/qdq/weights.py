@@ -90,7 +90,7 @@ def _same_axis(before: tuple[int, ...], axis: int, after: tuple[int, ...]) -> in
 def fold_fake_quant() -> Rewrite:
     """Store each weight that the graph quantizes as integers, behind one DequantizeLinear.
 
-    Its grid stays as it is. A Transpose or Reshape of it is folded in, unless the weight is shared.
+    Its qparams are kept. A Transpose or Reshape of it is folded in, unless the weight is shared.
     So is the batch norm after a layer whose weights PyTorch has already scaled by it.
     """
     rules = store_quantized_weight, transpose_stored_codes, reshape_stored_codes, cancel_folded_batch_norm

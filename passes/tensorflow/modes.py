@@ -30,7 +30,7 @@ def eightbit(
 
     A 32-bit result comes back to eight bits on the first of these ranges: that of a FakeQuant which
     reads it, one calibrated on `data`, `fallback_range`, or one measured on every run. With
-    `input_range`, the float inputs become codes of that range. Without `strip_redundant`, every
+    `input_range`, the float inputs become 8-bit in that range. Without `strip_redundant`, every
     kernel's result goes through float. `balance` is as in eightbit-weights.
     """
     steps: list[Pass] = [

@@ -48,5 +48,5 @@ def _measures(end: Value, reduction: str, x: Value) -> bool:
 
 @register
 def remove_redundant_quantization() -> Rewrite:
-    """In a GraphDef, pass codes on where they are dequantized only to be quantized again."""
+    """In a GraphDef, remove each Dequantize whose result is only quantized again."""
     return lossy_rewrite("remove-redundant-quantization", cancel_requantization)

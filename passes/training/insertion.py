@@ -48,7 +48,7 @@ def _check_steps(name: str, steps: int) -> None:
 @register
 @dataclass
 class InsertFakeQuant(Pass):
-    """Round each layer's weights and results to a grid, so that the model runs with quantization error.
+    """Fake-quantize each layer's weights and results, so that the model runs with quantization error.
 
     Batch norm is folded first. In a GraphDef the ranges are variables, which a `training` graph updates
     and any other only reads; evaluation number `delay` is the first that is quantized, and number

@@ -26,11 +26,13 @@ def test_most_onnx_rules_are_on_the_list():
     assert sum(map(is_proved, ONNX_RULES)) >= 0.7 * len(ONNX_RULES)
 
 
-def test_the_pass_reference_says_of_each_rule_whether_it_is_proved():
+def test_the_pass_reference_says_of_each_rule_whether_it_is_proved_and_what_it_assumes():
     page = (Path(__file__).parents[2] / "docs" / "pass-reference.md").read_text("utf-8")
-    rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
-    stated = {row[0].strip("|` "): row[2] for row in rows}
-    assert {x.name: "proved" if x.name in PROVED else "tested" for x in ONNX_RULES}.items() <= stated.items()
+    groups = [line[2:].split(": ") for line in page.splitlines() if line.startswith("- ")]
+    stated = {name.strip("`"): label for label, names in groups for name in names.split(", ")}
+    for each in ONNX_RULES:
+        evidence = "Proved" if each.name in PROVED else "Tested"
+        assert stated[each.name] == (f"{evidence}, assuming {each.assumes}" if each.assumes else evidence)
 
 
 def test_a_plug_in_does_not_inherit_a_proof_by_name():

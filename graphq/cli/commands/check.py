@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     "--prove", is_flag=True, help="Also prove each rule for all input values, where that is possible."
 )
 @click.option("--rule", "names", multiple=True, metavar="NAME", help="Check only this rule.")
-@click.option("--count", type=click.IntRange(1), metavar="N", help="Grow this many models for each rule.")
+@click.option("--count", type=click.IntRange(1), metavar="N", help="Generate this many models for each rule.")
 @click.option(
     "--example", "examples", multiple=True, metavar="MODEL", help="Also try a model on which the rules fire."
 )

@@ -30,8 +30,8 @@ from graphq.cli.options import (
 @click.option(
     "--target",
     metavar="NAME",
-    help="onnxruntime (the default), onnxruntime-vnni, onnxruntime-contrib, openvino, tensorrt, integer, "
-    "or a target file. For a .tflite model: litert (the default) or litert-int16.",
+    help="onnxruntime (the default), onnxruntime-vnni, onnxruntime-contrib, openvino, tensorrt, qnn, "
+    "integer, or a target file. For a .tflite model: litert (the default) or litert-int16.",
 )
 @click.option("--recipe", metavar="FILE", help="Settings for the model and for its layers.")
 @min_sqnr_option
