@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
 
 def write_blocks(nodes: int, path: Path) -> None:
-    """MatMul, Add, Relu, two Q/DQ pairs and two Transposes, over and over. Each block has its own grid."""
+    """MatMul, Add, Relu, two Q/DQ pairs and two Transposes, over and over. Each block has its own qparams."""
     import numpy as np
     from onnx import numpy_helper
 

@@ -65,7 +65,7 @@ class Feedback:
 
 
 def _order(energy: Array) -> Array:
-    """The busiest first, while there is most help. Near equals may be twins, so they take different steps."""
+    """Order the rows by energy. Neighbours in that order may be duplicates, so they take separate steps."""
     rank = np.arange(len(energy))
     spread = np.lexsort((rank % (_BATCH // _TOGETHER), rank // _BATCH))
     return np.argsort(-energy, kind="stable")[spread]

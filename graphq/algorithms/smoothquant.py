@@ -80,7 +80,7 @@ class InputTransform:
 
 
 class Extremes(NamedTuple):
-    """Of each channel. Scales are fitted to half of the samples and judged on all, to expose overfitting."""
+    """Of each channel. Scales are fitted to half of the samples and scored on all, to expose overfitting."""
 
     low: Array
     high: Array

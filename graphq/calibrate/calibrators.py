@@ -1,4 +1,4 @@
-"""Calibrators watch tensors and pick `amax`, the magnitude of a symmetric grid's largest code."""
+"""Calibrators watch tensors and pick `amax`, the largest magnitude that symmetric qparams cover."""
 
 import math
 from numbers import Integral

@@ -1,4 +1,4 @@
-"""From a tensor's distribution to the range that its grid should cover."""
+"""From a tensor's distribution to the range that its qparams should cover."""
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -44,7 +44,7 @@ def choose_range(
         magnitudes, counts = _magnitudes(distribution)
         reach = float(_lower_edge(magnitudes + 1)[percentile_bin(counts, percentile)])
     elif steps >= _LINEAR_BINS:
-        pass  # the grid is finer than the bins, and clipping would gain nothing that they can show
+        pass  # the steps are finer than the bins, and clipping would gain nothing that they can show
     elif method == "entropy":
         levels = (steps // 2 if two_sided else steps) + 1
         counts = _spread(*_magnitudes(distribution), reach)

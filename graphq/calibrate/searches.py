@@ -31,7 +31,7 @@ def percentile_bin(counts: Array, percentile: float) -> Array:
 def quantization_errors(
     counts: Array, centres: Array, steps: Array, least: Array | int, greatest: Array | int
 ) -> Array:
-    """The squared error of each histogram on each grid, whose points are `least` to `greatest` steps."""
+    """The squared error of each histogram, rounded to `least` to `greatest` multiples of each step."""
     errors = centres[:, None] / steps
     np.rint(errors, out=errors)
     np.clip(errors, least, greatest, out=errors)

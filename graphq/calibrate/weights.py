@@ -22,7 +22,7 @@ def calibrate_weights(
     percentile: float = 99.99,
     num_bins: int = 2048,
 ) -> dict[str, Array]:
-    """The amax of each layer's weight on a signed 8-bit grid, by "max", "mse" or "percentile".
+    """The amax of each layer's weight for signed 8-bit quantization, by "max", "mse" or "percentile".
 
     The keys are the weights' names. A result per channel broadcasts against the weight as it is stored;
     one per tensor is a scalar. A weight that layers share takes its channels from the first of them.

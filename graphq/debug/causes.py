@@ -113,7 +113,7 @@ class _Case:
         if self._where(_saturates) or not (found := self._where(lambda x: x.meter.can_saturate)):
             return None
         text = (
-            "No harm was measured here, but these weights are large enough to overflow the 16-bit sums of "
+            "No error was measured here, but these weights are large enough to overflow the 16-bit sums of "
             "the 8-bit kernels on x86 CPUs without VNNI. If the model may run on one, they must leave "
             "room."
         )
@@ -221,7 +221,7 @@ class _Case:
             return None
         text = (
             "The results of these layers are quantized, though an outlier channel or token is up to "
-            f"{max(map(ratio, found)):,.0f} times as loud as a typical one. An SQNR hides the harm, since "
+            f"{max(map(ratio, found)):,.0f} times as loud as a typical one. An SQNR hides the loss, since "
             "the outliers make up the signal. The results of matrix products can stay in float, "
             "and the channels between convolutions can be equalized."
         )

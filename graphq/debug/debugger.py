@@ -132,7 +132,7 @@ class QuantizationDebugger:
             )
         if model_metrics and self._float is None:
             raise InputError("model metrics need the float model")
-        graph = self._model.graph  # an output of codes has the name that the floats before it have too
+        graph = self._model.graph  # a quantized output shares its name with the floats before it
         outputs = {port: value.name for port, value in graph.outputs_by_name().items()}
         names = [*outputs.values(), *(probe.diffs for probe in self._probes)]
         names += [name for x in self._probes if direct and x.codes for name in (x.twin, x.codes)]
@@ -258,7 +258,7 @@ def _feed(sample: Any, model: Model) -> dict[str, Array]:
 
 
 def _typed(array: Array, value: Value | None) -> Array:
-    """Floats for an input of codes stay floats, to be quantized."""
+    """Cast to the input's type. Floats for a quantized input stay floats, and are quantized later."""
     if value is None or value.dtype is None:
         return array
     to_quantize = array.dtype.kind == "f" and value.dtype.kind in "iu"

@@ -31,7 +31,7 @@ from graphq.targets import load_target
 _MIN_LAYER_SAMPLES = 4
 _MAX_LAYER_SAMPLES = 16
 _SAMPLES_FOR_EACH_LAYER_SAMPLE = 16
-"""With all its twins a sample costs several float runs, and a layer's figures settle within a few."""
+"""The float references cost several float runs a sample, and a layer's figures settle within a few."""
 
 _LARGE_MODEL_BYTES = 256 << 20
 """Its layers are slow to measure, and so wide that each sample gives many values."""

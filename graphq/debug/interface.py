@@ -1,4 +1,4 @@
-"""Floats in and out of a model whose inputs and outputs may be codes."""
+"""Feeding floats to, and reading floats from, a model whose inputs and outputs may be quantized."""
 
 from collections.abc import Mapping
 

@@ -59,9 +59,9 @@ def find_kernels(
 
 
 def make_activations_unsigned(layers: Iterable[QuantizedLayer]) -> None:
-    """Move the int8 codes that the layers read and give to uint8, which changes no float.
+    """Shift the layers' int8 inputs and results to uint8. Their dequantized values stay the same.
 
-    On x86 the runtime does so itself before it fuses a layer, but not to codes that a probe reads too.
+    On x86 the runtime does so itself before it fuses a layer, but not to a tensor that a probe reads too.
     The layer would be measured as a float kernel, which cannot saturate.
     """
     quantizers = (x.quantizer for layer in layers for x in (*layer.inputs, layer.result))
@@ -90,7 +90,7 @@ def is_integer_op(name: str) -> bool:
 
 
 def could_saturate(layer: QuantizedLayer) -> bool:
-    """Whether the weight's codes are too large for the 8-bit kernels of x86 CPUs without VNNI."""
+    """Whether the quantized weights are too large for the 8-bit kernels of x86 CPUs without VNNI."""
     if (
         layer.op not in LAYER_OPS
         or layer.weight_index != 1

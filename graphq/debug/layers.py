@@ -79,7 +79,7 @@ def survey_layers(
     probes, unpaired = attach_references(model, reference, list(ReferenceKind))
     meters = []
     for probe in probes:
-        if probe.layer.node not in known:  # a mere move between signed and unsigned codes
+        if probe.layer.node not in known:  # it only shifts between int8 and uint8
             continue
         kernel = kernels.get(probe.layer.node)
         meters.append(

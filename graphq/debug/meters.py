@@ -171,7 +171,7 @@ class LayerMeter:
 
 
 def _clip_and_snap(array: Array, qparams: QParams) -> tuple[Array, Array]:
-    """The array within the grid's range, and on the grid."""
+    """The array clipped to the range of the qparams, and the array quantized and dequantized."""
     snapped = qparams.snap(array)
     low, high = qparams.bounds
     if qparams.per_tensor:

@@ -1,4 +1,4 @@
-"""One page that needs no network: the verdict, the causes, error along the network, and every layer."""
+"""One page that needs no network: a rating, the causes, error along the network, and every layer."""
 
 from __future__ import annotations
 

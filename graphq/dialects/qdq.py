@@ -1,4 +1,4 @@
-"""The grid of a QuantizeLinear or DequantizeLinear node."""
+"""The qparams of a QuantizeLinear or DequantizeLinear node."""
 
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
@@ -14,11 +14,11 @@ DEQUANTIZE = Op("", "DequantizeLinear")
 
 
 _known: WeakKeyDictionary[Tensor, dict[Hashable, QParams]] = WeakKeyDictionary()
-"""Per-tensor grids by their scale. A Q shares one with its DQs, and every rule asks for it again."""
+"""A cache of per-tensor qparams by their scale: a Q shares them with its DQs, and rules ask often."""
 
 
 def qparams_of(node: Node) -> QParams | None:
-    """None unless the grid is constant, its codes are integers and it computes in the scale's type."""
+    """The node's qparams, if they are constant, of an integer type, and applied in the scale's type."""
     scale, zero_point = node.optional_input(1), node.optional_input(2)
     if scale is None or scale.const is None or (zero_point is not None and zero_point.const is None):
         return None

@@ -1,4 +1,4 @@
-"""Choosing how to judge each output, and measuring pairs of raw outputs."""
+"""Choosing how to compare each output, and measuring pairs of raw outputs."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace

@@ -75,7 +75,7 @@ class DetectionMeter:
         tables = [_tables({name: x[name] for name in self._meters}) for x in (expected, actual)]
         names = [name for name in tables[0] if name in tables[1]]
         for name in self._meters.keys() - names:
-            if expected[name].dtype.kind == "f":  # an integer here is a count, which the matching judges
+            if expected[name].dtype.kind == "f":  # an integer here is a count, which the matching covers
                 self._meters[name].add(expected[name], actual[name])
         if not names:
             return

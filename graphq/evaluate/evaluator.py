@@ -28,7 +28,7 @@ _MIN_KEPT_SAMPLES = 2
 
 
 class Evaluator:
-    """Holds the float model's outputs on some of the samples, and judges other models by them."""
+    """Holds the float model's outputs on some of the samples, and compares other models with them."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Evaluator:
 
     @cached_property
     def skip_reason(self) -> str | None:
-        """Why no outputs can be compared, if that is so. Only the user's metric then judges a model."""
+        """Why no outputs can be compared, if that is so. Only the user's metric then evaluates a model."""
         try:
             return None if self._samples and self._expected else "there are no samples"
         except CannotRun as error:
@@ -68,7 +68,7 @@ class Evaluator:
         return self._last[1]
 
     def compare_outputs(self, actual: Iterable[Outputs]) -> Comparison:
-        """Judge what a `Runner` gave on this evaluator's samples."""
+        """Evaluate what a `Runner` gave on this evaluator's samples."""
         comparison = self.comparer.compare(
             zip(self._expected, actual, strict=False), stream_ends(self._samples)
         )

@@ -30,7 +30,7 @@ _MIN_WORDS_WITHOUT_TABLE = 8192
 """More than a hidden layer has, so that such logits are words even if the model looks up none."""
 
 _MAX_ENTROPY = {"scores": 0.5, "language": 0.75}
-"""As a share of that of a blind guess. A layer's result that is flatter may be no choice at all."""
+"""As a share of that of a random guess. A layer's result that is flatter may be no choice at all."""
 
 _MAX_ROW_DIVERGENCE = 0.5
 """A row that diverges more has changed its choice. Agreement counts it, so it must not rule the mean too."""

@@ -32,7 +32,7 @@ def clone_closed_graph(graph: Graph) -> Graph:
 
 
 def clone_graph(graph: Graph, context: Context, value_map: dict[Value, Value]) -> Graph:
-    """`twins` maps captured values to their counterparts, and gains every value that is copied."""
+    """Copy a graph. `value_map` maps captured values to their counterparts, and gains each copied value."""
     clone = Graph(context, graph.name)
     clone.source = graph.source
     for value in graph.leaves:
@@ -50,7 +50,7 @@ def clone_value(value: Value, graph: Graph) -> Value:
 
 
 def clone_nodes(nodes: Sequence[Node], graph: Graph, value_map: dict[Value, Value]) -> list[Node]:
-    """Copy nodes into `graph`, names and all. Operands that are not in `twins` stay as they are."""
+    """Copy nodes into `graph`, names and all. Operands that are not in `value_map` stay as they are."""
     for node in nodes:
         for value in node.outputs:
             value_map[value] = clone_value(value, graph)

@@ -1,4 +1,4 @@
-"""TensorFlow's FakeQuant operators: a range, nudged so that zero is on its grid."""
+"""TensorFlow's FakeQuant operators: a range, nudged so that zero is exactly representable."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ BIT_WIDTHS = range(2, 17)
 
 
 class NudgedRange(NamedTuple):
-    """The grid of the codes `least` to `greatest`. The arrays are float32 scalars, or vectors by channel."""
+    """A range for the integers `least` to `greatest`. The arrays are float32: scalars, or by channel."""
 
     scale: Array
     zero_point: Array
@@ -30,7 +30,7 @@ class NudgedRange(NamedTuple):
 
 
 def nudge(low: ArrayLike, high: ArrayLike, bits: int = 8, narrow: bool = False) -> NudgedRange:
-    """Shift the range, without stretching it, until a code means zero. A narrow one leaves out code 0."""
+    """Shift the range, without stretching it, until zero is representable. `narrow` leaves out level 0."""
     least, greatest = int(narrow), 2**bits - 1
     low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
     scale = np.asarray((high - low) / np.float32(greatest - least))
@@ -42,7 +42,7 @@ def nudge(low: ArrayLike, high: ArrayLike, bits: int = 8, narrow: bool = False) 
 
 
 def fake_quant(x: Array, low: ArrayLike, high: ArrayLike, bits: int = 8, narrow: bool = False) -> Array:
-    """The nearest values on the nudged grid, with ties going up. Vectors of ranges follow the last axis."""
+    """Round to the levels of the nudged range, with ties going up. Vectors of ranges follow the last axis."""
     nudged = nudge(low, high, bits, narrow)
     levels = np.floor(
         _in_steps(np.clip(x, nudged.low, nudged.high) - nudged.low, nudged.scale) + np.float32(0.5)
@@ -51,7 +51,7 @@ def fake_quant(x: Array, low: ArrayLike, high: ArrayLike, bits: int = 8, narrow:
 
 
 def symmetric_ratio(bits: int, narrow: bool) -> float:
-    """high / low for a range whose zero is the middle code."""
+    """high / low for a range whose zero point is the middle level."""
     return -1.0 if narrow else -(2**bits - 2) / 2**bits
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from graphq.ir import Array
 
 MASK_MAGNITUDE = 1e9
-"""Nothing but a mask reaches this. On a grid, or counted as signal, it drowns everything else."""
+"""Nothing but a mask reaches this. If quantized, or counted as signal, it drowns everything else."""
 
 
 @dataclass

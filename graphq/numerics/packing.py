@@ -1,6 +1,6 @@
-"""The arithmetic of TensorFlow.js weight files: x = code * scale + min, or a cast to float16.
+"""The arithmetic of TensorFlow.js weight files: x = q * scale + min, or a cast to float16.
 
-It is no `QParams` grid: the format works in float64, and a range that excludes zero has no zero point.
+`QParams` cannot express it: the format works in float64, and a range that excludes zero has no zero point.
 """
 
 import math
@@ -28,7 +28,7 @@ def packed_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Array, dict[str, float]]:
-    """The codes, and what decodes them: `min` and `scale`, or nothing for float16."""
+    """The quantized values, and what decodes them: `min` and `scale`, or nothing for float16."""
     dtype, values = packed_type(quantization_dtype), np.asarray(data)
     if values.dtype.kind not in "biuf":
         raise InputError(f"only real numbers can be quantized, not {values.dtype.name}")
@@ -47,7 +47,7 @@ def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Ar
     scale = (high - low) / steps
     if not 0 < scale < math.inf:
         raise InputError(f"the range {low:g} to {high:g} cannot be divided into steps")
-    if low <= 0 <= high:  # move the grid so that zero is on it
+    if low <= 0 <= high:  # shift the range so that zero is representable
         low = -round(-low / scale) * scale
         high = low + steps * scale
         if values.dtype.name == "float32":  # an end may have moved out of the type that it decodes to
@@ -62,7 +62,7 @@ def quantize_weights(data: ArrayLike, quantization_dtype: DTypeLike) -> tuple[Ar
 def dequantize_weights(
     data: ArrayLike, metadata: Mapping[str, Any], original_dtype: DTypeLike = np.float32
 ) -> Array:
-    """The values that codes stand for. They are rounded only if `original_dtype` is an integer type."""
+    """Dequantize. The results are rounded only if `original_dtype` is an integer type."""
     quantized, original = np.asarray(data), np.dtype(original_dtype)
     if packed_type(quantized.dtype) == np.float16:
         if original != np.float32:
@@ -71,7 +71,7 @@ def dequantize_weights(
     for key in ("min", "scale"):
         number = (metadata or {}).get(key)
         if not isinstance(number, int | float | np.number) or not math.isfinite(number):
-            raise InputError(f"{quantized.dtype.name} codes need a finite {key!r} in their metadata")
+            raise InputError(f"{quantized.dtype.name} values need a finite {key!r} in their metadata")
     values = quantized.astype(np.float64)
     values *= metadata["scale"]
     values += metadata["min"]

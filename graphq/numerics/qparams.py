@@ -1,4 +1,4 @@
-"""The affine grid x = (code - zero_point) * scale, with ONNX's rounding."""
+"""Quantization parameters: x = (q - zero_point) * scale, with ONNX's rounding."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MIN_SCALE = 2.0**-60
 
 @cache
 def integer_range(dtype: DTypeLike) -> tuple[int, int]:
-    """The least and greatest code of an integer type, sub-byte types included."""
+    """The least and greatest value of an integer type, sub-byte types included."""
     limits = ml_dtypes.iinfo(dtype)
     return int(limits.min), int(limits.max)
 
@@ -31,9 +31,9 @@ def _float_limits(dtype: np.dtype[Any]) -> tuple[float, float, float]:
 
 @dataclass(frozen=True, eq=False)
 class QParams:
-    """A grid for a whole tensor, for each index along `axis`, or for each block along it.
+    """A scale and a zero point for a whole tensor, for each index along `axis`, or for each block along it.
 
-    The scale has the float type that the grid expresses, and the zero point the type that stores it.
+    The scale has the type of the dequantized values, and the zero point that of the quantized ones.
     """
 
     scale: Array
@@ -53,9 +53,9 @@ class QParams:
         axis: int | None = None,
         block_size: int = 0,
     ) -> QParams:
-        """The grid that covers [low, high] and holds zero exactly.
+        """The qparams that cover [low, high] and represent zero exactly.
 
-        A symmetric grid reaches `limit` codes to either side of the type's middle; by default as
+        Symmetric qparams reach `limit` steps to either side of the type's middle; by default as
         far as the type allows.
         """
         least, greatest = integer_range(np.dtype(dtype))
@@ -71,7 +71,7 @@ class QParams:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the codes."""
+        """The type of the quantized values."""
         return self.zero_point.dtype
 
     @property
@@ -80,24 +80,24 @@ class QParams:
 
     @property
     def bounds(self) -> tuple[Array, Array]:
-        """The least and greatest value on the grid."""
+        """The least and greatest representable value."""
         least, greatest = integer_range(self.dtype)
         scale, zero_point = self.scale.astype(np.float64), self.zero_point.astype(np.float64)
         return (least - zero_point) * scale, (greatest - zero_point) * scale
 
     @property
     def round_trips(self) -> bool:
-        """Whether every code survives being dequantized to the scale's float type and quantized again."""
+        """Whether every integer survives being dequantized to the scale's float type and quantized again."""
         least, greatest = integer_range(self.dtype)
         eps, tiny, largest = _float_limits(self.scale.dtype)
         pairs = zip(self.scale.ravel().tolist(), self.zero_point.ravel().tolist(), strict=True)
-        # Two roundings, each of relative size eps/2, must move the furthest code by under half a step.
+        # Two roundings, each of relative size eps/2, must move the furthest value by under half a step.
         return (greatest - least) * eps < 0.5 and all(
             tiny <= scale and max(zero - least, greatest - zero) * scale <= largest for scale, zero in pairs
         )
 
     def round(self, x: Array) -> Array:
-        """The codes of `x`, still as floats: half to even, then saturated."""
+        """Quantize `x` but keep a float type: round half to even, then saturate."""
         scale, zero_point = self._for_arithmetic(x.shape)
         with np.errstate(over="ignore", invalid="ignore"):
             quantized = np.asarray(x / scale, zero_point.dtype)
@@ -120,7 +120,7 @@ class QParams:
         return values.astype(scale.dtype, copy=False)
 
     def snap(self, x: Array) -> Array:
-        """The nearest values on the grid."""
+        """The nearest representable values: `x` quantized, then dequantized."""
         return self.dequantize(self.round(x))
 
     def broadcast(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -135,7 +135,7 @@ class QParams:
         return self.scale.reshape(along_axis), self.zero_point.reshape(along_axis)
 
     def _for_arithmetic(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """As `broadcast`, with the zero point in a float type that holds every code."""
+        """As `broadcast`, with the zero point in a float type that holds every quantized value."""
         scale, zero_point = self.broadcast(shape)
         return scale, zero_point.astype(np.float32 if self.dtype.itemsize < 4 else np.float64)
 

@@ -1,7 +1,7 @@
 """The weights that uint8 x int8 kernels can multiply without saturating.
 
 x86 CPUs without VNNI add the products of rows 2i and 2i+1 of a weight matrix in 16 bits. An
-activation code reaches 255, so the two weights of one sign may sum to 128: 255 * 128 < 2**15.
+activation reaches 255, so the two weights of one sign may sum to 128: 255 * 128 < 2**15.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
-"""TensorFlow's eight-bit codes, whose grid is given by its two ends and not by a scale and a zero point.
+"""TensorFlow's eight-bit quantization, which is given by a range and not by a scale and a zero point.
 
-With the step s = (high - low) / 255, MIN_COMBINED means x = low + code * s. MIN_FIRST moves that grid
-by up to half a step so that it holds zero: x = (code - zero_code) * s.
+With the step s = (high - low) / 255, MIN_COMBINED means x = low + q * s. MIN_FIRST shifts the range
+by up to half a step so that zero is representable: x = (q - zero_point) * s.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ MIN_WIDTH = 2.0**-40
 """Of a range. The kernels refuse an empty one, and multiply the steps of two."""
 
 MIN_QUANTIZER_WIDTH = 0.0101
-"""Of a range. QuantizeV2 widens one under 0.01, which would move zero off its code."""
+"""Of a range. QuantizeV2 widens one under 0.01, after which zero would not be representable."""
 
 MAX_OVERSHOOT = 64
 """TensorFlow's Requantize overflows on a value that is 128 times the width of its range away."""
@@ -48,8 +48,8 @@ class Range(NamedTuple):
 
     @classmethod
     def aligned(cls, low: float, high: float) -> Range:
-        """As `covering`, with zero on a code. Requantize, and oneDNN's QuantizeV2, write one mode and
-        their readers take the other. Only on such a range do the two agree."""
+        """As `covering`, with zero representable. Requantize, and oneDNN's QuantizeV2, write one mode
+        and their readers take the other. Only on such a range do the two agree."""
         low, high = map(float, cls.covering(low, high))
         zero = min(max(round(-low * QMAX / (high - low)), low < 0), QMAX - (high > 0))
         step = max(-low / max(zero, 1), high / max(QMAX - zero, 1))
@@ -61,7 +61,7 @@ class Range(NamedTuple):
 
     @property
     def zero_point(self) -> int:
-        """It lies outside the codes if the range does not hold zero."""
+        """It lies outside 0..255 if the range does not hold zero."""
         return -int(round_half_away(self.low * self._steps_per_unit))
 
     @property
@@ -76,7 +76,7 @@ class Range(NamedTuple):
         return Range.of(low, max(np.float32(0), self.high, low + width))
 
     def positions(self, x: Array, mode: str = "MIN_FIRST") -> Array:
-        """Where values lie among the codes, before rounding."""
+        """The quantized values, before they are rounded and clipped."""
         scaled = (x if mode == "MIN_FIRST" else x - self.low) * self._steps_per_unit
         return np.asarray(scaled + self.zero_point if mode == "MIN_FIRST" else scaled)
 
@@ -88,7 +88,7 @@ class Range(NamedTuple):
         return np.asarray(np.clip(quantized, 0, QMAX), np.uint8)
 
     def dequantize(self, quantized: Array, mode: str = "MIN_FIRST") -> Array:
-        """Takes 32-bit codes too, which spread over the range as 8-bit ones do."""
+        """Takes 32-bit values too, which spread over the range as 8-bit ones do."""
         if quantized.dtype == np.int32:
             middle, width = (float(self.low) + float(self.high)) / 2, float(self.high) - float(self.low)
             return np.asarray(middle + quantized * (width / 2**32), np.float32)
@@ -101,7 +101,7 @@ def round_half_away(x: ArrayLike) -> Array:
 
 
 def round_balanced(positions: Array, summed: tuple[int, ...]) -> Array:
-    """The nearest codes, but for the fewest and slightest changes that make errors cancel along `summed`.
+    """Round to nearest, then move as few values as will make the errors cancel along `summed`.
 
     A layer's inputs seldom average zero (after a Relu they cannot), so most of its error is their mean
     times the sum of its weights' errors. The weights that change are those nearest to a tie.

@@ -62,7 +62,7 @@ def settle(name: str, accepted: Mapping[str, Option], given: Mapping[str, Any]) 
 
 
 def _fits(value: Any, annotation: Any) -> bool:
-    """What the annotation does not clearly rule out is left for the pass to judge."""
+    """What the annotation does not clearly rule out is left for the pass to check."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return any(_fits(value, alternative) for alternative in arguments)

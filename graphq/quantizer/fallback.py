@@ -29,7 +29,7 @@ class _Trial(NamedTuple):
 
 
 class Fallback:
-    """`search` judges the trials, and `confirmation`, on other samples, the outcome."""
+    """`search` evaluates the trials. `confirmation` evaluates the outcome, on other samples."""
 
     def __init__(
         self,

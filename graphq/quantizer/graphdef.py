@@ -85,14 +85,14 @@ class _FedEvaluator(Evaluator):
         self._calibration, self.is_held_out = split.calibration, split.is_held_out or not calibrates
         self._inner = [value.name for value in fed_tensors(original, data)]
         self._range = input_range and checked_range("input range", input_range)
-        self._coded = [x.name for x in original.graph.inputs if input_range and x.dtype == np.float32]
+        self._uint8 = [x.name for x in original.graph.inputs if input_range and x.dtype == np.float32]
         super().__init__(reference, split.confirmation, floor)
 
     def calibration(self) -> Sequence[Feed]:
         """The samples to calibrate on, as the rewritten graph takes them."""
         return [
             {
-                name: self._range.quantize(x, "MIN_COMBINED") if self._range and name in self._coded else x
+                name: self._range.quantize(x, "MIN_COMBINED") if self._range and name in self._uint8 else x
                 for name, x in feed.items()
             }
             for feed in self._calibration
@@ -102,7 +102,7 @@ class _FedEvaluator(Evaluator):
         runnable = model.copy()
         feed_at(runnable, self._inner)
         for value in runnable.graph.inputs:
-            if self._range and value.name in self._coded:
+            if self._range and value.name in self._uint8:
                 _take_floats(value, self._range)
         return runnable
 
@@ -143,7 +143,7 @@ def _describe_kernels(result: Result, *, calibrated: bool) -> None:
 
 def _describe_weights(result: Result, original: Model) -> None:
     after = result.model.values()
-    done = "8-bit codes" if result.report.mode == "weights" else "rounded to 256 values"
+    done = "8-bit integers" if result.report.mode == "weights" else "rounded to 256 values"
     for value in original.graph.constants:
         if value.dtype == np.float32 and value.name in after and after[value.name].const is not value.const:
             result.report.layers[value.name] = (done,)

@@ -247,7 +247,7 @@ class Job:
         return Evaluator(self._reference, samples, floor, self._provider, fused, **options)
 
     def _tracer(self) -> Evaluator:
-        """Judges the trials that trace an error to its layers: few samples, and not the user's metric."""
+        """The evaluator for tracing an error to its layers: few samples, and not the user's metric."""
         samples = self._samples or likely_inputs(self._original, _TRACING_SAMPLES)
         return self._evaluator(
             samples, replace(self._floor, metric=None, max_drop=None), max_samples=_TRACING_SAMPLES

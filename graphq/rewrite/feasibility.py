@@ -154,7 +154,7 @@ def _uses(pattern: Pattern, guards: tuple[Guard, ...] = ()) -> list[_Use]:
     if isinstance(pattern, Each):
         return [_Use(name, "a list") for name in pattern.captures]
     if isinstance(pattern, Quantizer):
-        return [*_uses(pattern.operand), _Use(pattern.qparams.name, "a grid")]
+        return [*_uses(pattern.operand), _Use(pattern.qparams.name, "qparams")]
     if isinstance(pattern, Call):
         return [use for operand in pattern.operands for use in _uses(operand)]
     if isinstance(pattern, Guarded):

@@ -130,7 +130,7 @@ class Matcher:
     def _quantizer(self, pattern: Quantizer, node: Node, match: Match) -> Iterator[Match]:
         for found in self.value(pattern.operand, node.optional_input(0), match):
             if (qparams := qparams_of(node)) is None:
-                self.fail(found, "{!r} has no constant integer grid", node)
+                self.fail(found, "{!r} has no constant integer qparams", node)
                 return
             yield from self._bind(pattern.qparams.name, qparams, found)
 

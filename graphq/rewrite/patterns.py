@@ -178,7 +178,7 @@ class Call(Pattern):
 
 @dataclass(frozen=True, eq=False)
 class Quantizer(Pattern):
-    """A QuantizeLinear or DequantizeLinear whose constant grid is captured as one `QParams`."""
+    """A QuantizeLinear or DequantizeLinear whose constant qparams are captured as one `QParams`."""
 
     op: Op
     operand: Pattern
@@ -339,16 +339,18 @@ v = _Captures()
 
 
 def Q(value: Operand, qparams: Capture) -> Pattern:
-    """A QuantizeLinear with a constant integer grid, which is captured as a `QParams`."""
+    """A QuantizeLinear with constant integer qparams, which are captured as a `QParams`."""
     return _quantizer(QUANTIZE, value, qparams)
 
 
 def DQ(quantized: Operand, qparams: Capture) -> Pattern:
-    """A DequantizeLinear with a constant integer grid, which is captured as a `QParams`."""
+    """A DequantizeLinear with constant integer qparams, which are captured as a `QParams`."""
     return _quantizer(DEQUANTIZE, quantized, qparams)
 
 
 def _quantizer(kind: Op, operand: Operand, qparams: Capture) -> Pattern:
     if not isinstance(qparams, Capture):
-        raise InputError(f"Q and DQ capture a whole grid, as in Q(v.x, v.grid); {qparams} is no bare capture")
+        raise InputError(
+            f"Q and DQ capture whole qparams, as in Q(v.x, v.qparams); {qparams} is not a plain capture"
+        )
     return Quantizer(kind, as_pattern(operand), qparams)

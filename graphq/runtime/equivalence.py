@@ -105,7 +105,7 @@ class Baseline:
     ) -> Mismatch | None:
         """The first way in which `other` differs by more than `keeps` allows, on a feed that is assumed.
 
-        Steps are those of the output's own grid. With `inner_steps`, or where it has none, any
+        A step is the scale of the output's own qparams. With `inner_steps`, or where it has none, any
         quantizer may be off by that many, and the layers after it carry the error on.
         """
         first = self._runs[0].feed if self._runs else {}
@@ -192,7 +192,7 @@ class Baseline:
         """ONNX Runtime orders a product's sum by its shape, and can saturate one.
 
         At the edges it also approximates, and sums integers in floats. But an overflow that it shows is real,
-        and the reference is no judge of float16, in which it computes the steps inside an operator too.
+        and the reference cannot check float16, because it also rounds the steps inside an operator to it.
         """
         names = {node.op.name for model in (self.model, other) for node in model.graph.all_nodes()}
         if self.model.weight_bytes > _MAX_SIZE_FOR_REFERENCE_RUN:

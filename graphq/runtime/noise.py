@@ -1,7 +1,7 @@
 """How far a model's own outputs move when its arithmetic is disturbed by a permitted error.
 
 No fixed tolerance suits every model: sums cancel, a Floor or a quantizer turns the last bit into a
-whole step, and a deep network amplifies. So the allowance is measured, by Monte Carlo arithmetic.
+whole step, and a deep network amplifies. So the tolerance is measured, by Monte Carlo arithmetic.
 """
 
 import math
@@ -53,7 +53,7 @@ def precision(dtype: np.dtype[Any]) -> float:
 
 
 class NoisyModel:
-    """A twin whose float arithmetic is off by a few roundings, and whose quantizers by up to `steps`.
+    """A copy whose float arithmetic is off by a few roundings, and whose quantizers by up to `steps`.
 
     With `absolute`, each result is also off by what underflow, or a kernel's approximation, may lose.
     """

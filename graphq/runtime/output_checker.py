@@ -94,7 +94,7 @@ class OutputChecker:
             if disturbed and disturbed[0].shape == expected.shape:
                 distance = _distance(expected, disturbed[0])
                 distance[np.isinf(distance) & np.isfinite(error)] = 0  # a NaN there explains no finite error
-                # Whole steps land on too few elements in one trial to be judged element by element.
+                # Whole steps land on too few elements in one trial to be checked element by element.
                 spread = np.maximum(spread, distance.max() if steps else distance)
                 with np.errstate(over="ignore"):
                     wrong = differs & (error > allowed + _NOISE_MARGIN * spread)
@@ -130,7 +130,7 @@ class OutputChecker:
         return float(ulps * precision(expected.dtype) * largest)
 
     def _step(self, name: str, expected: Array, feed: Feed) -> Array | float | None:
-        """The spacing of the coarsest grid that an output lies on in either model."""
+        """The largest scale with which an output is quantized in either model."""
         if not is_float(expected.dtype):
             return 1 if "int" in expected.dtype.name and expected.itemsize <= 2 else None
         found = [

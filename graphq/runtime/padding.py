@@ -55,7 +55,7 @@ def find_padding(model: Model, feeds: Sequence[Feed]) -> Padding | None:
     """None if nothing is padded, the length is fixed, or the real positions' results would change.
 
     A mask is an input of shape [batch, ..., length] that holds zeros and one other value, either of which may
-    mean padding. Names play no part. Padding on the left and on the right are judged apart: a model with
+    mean padding. Names play no part. Padding on the left and on the right are checked apart: a model with
     absolute positions loses only the second. A row that is all padding is left out.
     """
     masks = {x: list[Array]() for x in model.graph.inputs if _is_open(x, -1) and (x.rank or 0) >= 2}

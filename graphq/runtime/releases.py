@@ -102,7 +102,7 @@ def _node_needs(node: Node) -> Iterator[tuple[int, str]]:
 
 
 def _weight_only_integers(product: Node) -> Value | None:
-    """The stored codes of a product that dequantizes its weight, and whose other operand is a float."""
+    """The stored integers of a product that dequantizes its weight, and whose other operand is a float."""
     activations, weight = (_origin(product.input(index)).made_by("DequantizeLinear") for index in (0, 1))
     if weight is None or activations is not None:
         return None

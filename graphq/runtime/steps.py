@@ -18,7 +18,7 @@ _TF_RANGES = ("Dequantize", "FakeQuantWithMinMaxVars")
 
 
 def steps_at(model: Model, name: str, shape: tuple[int, ...], feed: Feed) -> Iterator[Array]:
-    """The step of each grid that the values of a float output come from. Each broadcasts to `shape`."""
+    """The scale of each quantizer that the values of a float output come from. Each broadcasts to `shape`."""
     output = _output(model, name)
     for node in _sources(output):
         if node.op == DEQUANTIZE and (qparams := qparams_of(node)):

@@ -11,7 +11,7 @@ from graphq.ir import Model, Node, verify
 from graphq.runtime.session import CannotRun, open_session
 
 _RUNTIME_DOMAIN = "com.microsoft"
-"""ONNX has no schemas for these operators, so only ONNX Runtime can judge them."""
+"""ONNX has no schemas for these operators, so only ONNX Runtime can check them."""
 
 _LACKS_SUPPORT = ("implementation", "not a registered", "support")
 

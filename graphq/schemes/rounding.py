@@ -107,7 +107,7 @@ def round_weight(
     pinned = wanted.rounding if wanted.HasField("rounding") else None
     if rows is None or len(rows) < MIN_ROWS or pinned == Weights.NEAREST:
         return safe(qparams.quantize(weight)), False
-    # The last rows come from other samples than the first, so they can judge the result.
+    # The last rows come from other samples than the first, so they can validate the result.
     split = len(rows) - min(_JUDGING_ROWS, len(rows) // 8)
     matrices, by_column = layer.to_matrices(weight), replace(qparams, axis=None if qparams.per_tensor else 1)
     if len(matrices) > 1:

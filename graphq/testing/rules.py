@@ -32,10 +32,10 @@ from graphq.testing.signatures import parts_of
 from graphq.testing.trial import Failure, compare, crash
 
 _SCOUTED = 600
-"""Examples that are drawn blindly, at most, before the rule is found never to fire."""
+"""How many unguided examples are drawn, at most, before the rule is found never to fire."""
 
 _PRECEDENTS = 4
-"""Blind drawing goes on until the rule has fired this often, or a quarter of the draws are spent."""
+"""Unguided drawing goes on until the rule has fired this often, or a quarter of the draws are spent."""
 
 _RAREST = 0.2
 """The least share of the wanted firings that makes a check."""

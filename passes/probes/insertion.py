@@ -34,7 +34,7 @@ class RecordedProbe:
     twin: str
     """The float reference's result. This field and the next keep the names that stored debug models use."""
     codes: str | None
-    """None, like the grid, if the layer's result is a float."""
+    """The quantized result. None, like the scale and the zero point, if the layer's result is a float."""
     scale: float | list[float] | None
     zero_point: int | list[int] | None
 

@@ -31,7 +31,7 @@ _INTEGER_OPS = {
     "QLinearSoftmax": ("Softmax", _ONE, 3, None),
     "QLinearConcat": ("Concat", None, 0, None),
 }
-"""The float operator, and the positions of the operands' codes, of the result's scale and of the bias."""
+"""The float operator, and the positions of the quantized operands, the result's scale and the bias."""
 
 _PRODUCTS = (*LAYER_OPS, "ConvInteger", "MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul")
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -178,7 +178,7 @@ def _from_integer_op(node: Node) -> QuantizedLayer | None:
 
 
 def _from_sums(node: Node, input_scales: Mapping[Value, Array]) -> QuantizedLayer | None:
-    """A product of codes, which a Mul then brings to scale."""
+    """A product of integers, which a Mul then brings to scale."""
     op, sums = node.op.name.removesuffix("Integer"), node.output
     if (cast := sums.sole_user) is not None and cast.is_op("Cast"):
         sums = cast.output
@@ -218,7 +218,7 @@ def _share(both: Value, first: Value | Array) -> Value | Array | None:
 
 
 def _from_lookup(node: Node) -> QuantizedLayer | None:
-    """Rows of codes, which are decoded after they have been looked up."""
+    """Quantized rows, which are dequantized after they have been looked up."""
     rows = node.output
     if not any(user.is_op("Cast", "DequantizeLinear") for user in rows.users):
         return None
@@ -248,7 +248,7 @@ def _completed(layer: QuantizedLayer) -> QuantizedLayer:
     activation = activation_of(value)
     for user in (activation.output if activation else value).users:
         if user.is_op("QuantizeLinear") and _owns(user) and (qparams := qparams_of(user)) is not None:
-            # What the codes stand for is up to whoever decodes them.
+            # The DequantizeLinear, not the quantizer, says what the integers stand for.
             decoders = (x for x in user.output.users if x.is_op("DequantizeLinear"))
             decoder = next((x for x in decoders if not any(map(is_hard_gate, x.output.users))), user)
             quantized = Operand(user.output, decoder.input(1), decoder.optional_input(2), qparams.axis)
@@ -278,7 +278,7 @@ def finishing_nodes(value: Value) -> tuple[Node, ...]:
 
 
 def _owns(quantizer: Node) -> bool:
-    """A quantizer that leaves the floats to other readers is part of those who read its codes."""
+    """Whether a quantizer belongs to the layer before it. It does not if others read the floats too."""
     value = quantizer.input(0)
     return not value.is_output and all(user.is_op("QuantizeLinear", "Shape") for user in value.users)
 

@@ -1,4 +1,4 @@
-"""What a quantized layer reads and gives, whether its operator takes floats or the codes themselves."""
+"""What a quantized layer reads and gives, whether its operator takes floats or quantized values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _CARRIERS = ("Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape"
 
 
 class Operand(NamedTuple):
-    """A value that is used as it is, or with a `scale`, codes that stand for floats."""
+    """A value that is used as it is or, if there is a `scale`, integers that stand for floats."""
 
     value: Value
     scale: Value | Array | None = None
@@ -65,7 +65,7 @@ class Operand(NamedTuple):
 
     @property
     def qparams(self) -> QParams | None:
-        """None for a float, and for a grid that is found as the model runs."""
+        """None for a float, and for qparams that are computed as the model runs."""
         if self.scale is None:
             node = self.value.made_by("DequantizeLinear")
             return qparams_of(node) if node else None

@@ -1,4 +1,4 @@
-"""The grids of a model's integer inputs, as the pass integer-io records them."""
+"""The qparams of a model's integer inputs, as the pass integer-io records them."""
 
 from graphq.evaluate.interface import recorded_interface
 from graphq.ir import Model, Value

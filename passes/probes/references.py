@@ -1,4 +1,4 @@
-"""Float twins beside quantized layers, and the probes that subtract one from the other."""
+"""Float references: a float copy beside each quantized layer, which a probe compares it with."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class ReferenceKind(StrEnum):
 
 @dataclass
 class Probe:
-    """A layer, and for each kind of twin, its result and the twin's in the same units."""
+    """A layer, and for each kind of float reference, its result and the reference's in the same units."""
 
     layer: QuantizedLayer
     original: Node | None
@@ -67,7 +67,7 @@ def attach_references(
 ) -> tuple[list[Probe], list[QuantizedLayer]]:
     """Edit `model`, whose names must be unique. Gives the probes, and the layers that have no original.
 
-    Without a reference, the twins use the weights that the layers have.
+    Without the float model `reference`, the layers' own weights are used.
     """
     layers = find_quantized_layers(model)
     if reference is not None and ReferenceKind.ACCUMULATED in kinds:
@@ -77,7 +77,7 @@ def attach_references(
     unpaired = [x for x in layers if reference is not None and x.weight is not None and x not in pairs]
     results = {layer.result.quantized for layer in layers}
     rescaling, references = Rescaling(), []
-    for layer in layers:  # all is decided first, since a twin is one more reader of what a layer reads
+    for layer in layers:  # decide before editing, since a reference adds a reader to the layer's inputs
         if layer not in unpaired:
             references.append(_LayerReferences(Probe(layer, pairs.get(layer)), rescaling, results))
     constants: dict[Tensor, Value] = {}
@@ -132,7 +132,7 @@ class _LayerReferences:
                 self.probe.pairs[kind] = pair
 
     def _is_local(self, kind: ReferenceKind) -> bool:
-        """Whether this kind of twin would repeat the local one."""
+        """Whether this kind of reference would repeat the local one."""
         if kind == ReferenceKind.EXACT:
             return not self.probe.own_inputs
         return not any(x and x.stored is not None and x.is_quantized for x in self._layer.operands)
@@ -168,7 +168,7 @@ class _LayerReferences:
             # The runtime makes a weight-only kernel only of a weight that nothing else reads.
             copies = (b.graph.constant(x.const, x.name) if x and x.const else x for x in decoder.inputs)
             floats = b.like(decoder, *copies).output
-        # The runtime would fuse the twin into an integer kernel, but it does not see through a Sum.
+        # The runtime would fuse the copy into an integer kernel, but it does not see through a Sum.
         return b.Sum(floats) if operand.is_quantized and self._layer.op in LAYER_OPS else floats
 
     def _original_constant(self, index: int, operand: Operand) -> Tensor | None:

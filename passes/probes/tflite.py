@@ -1,4 +1,4 @@
-"""Float twins beside the quantized operators of a TensorFlow Lite model, from whichever converter."""
+"""Float references beside the quantized operators of a TensorFlow Lite model, from whichever converter."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def is_quantized(node: Node) -> bool:
 
 
 class LiteReferences:
-    """Edits `model`. Without a `reference`, the twins use the weights that the operators have."""
+    """Edits `model`. Without the float model `reference`, the operators' own weights are used."""
 
     def __init__(self, model: Model, reference: Model | None) -> None:
         self._graph, self._nodes = model.graph, list(filter(is_quantized, model.graph.nodes))
@@ -56,7 +56,7 @@ class LiteReferences:
         return [x for x in weighted if self._has_reference and x not in self._originals]
 
     def attach(self, kinds: Collection[ReferenceKind]) -> list[Probe]:
-        """An ACCUMULATED twin reads the twins before it."""
+        """Add a float reference of each kind to every layer. An ACCUMULATED one reads those before it."""
         probes, measured = [], set(self._nodes).difference(self.unpaired)
         for node in self._graph.nodes:
             constants = self._original_constants(node)

@@ -45,7 +45,9 @@ def cancel_folded_batch_norm(
     if divisors is None or shifts is None:
         return Skip("the divisor or the shift varies along another axis than the channels")
     if not (divisors.all() and np.allclose(factor, divisors, rtol=_CANCELLING, atol=0)):
-        return Skip("the batch norm does not undo the division, so folding it would change the weight's grid")
+        return Skip(
+            "the batch norm does not undo the division, so folding it would change the weight's qparams"
+        )
     folded = (0 if bias is None else bias.numpy()) + factor * (shifts - mean) + offset
     return b.like(layer, layer.input(0), layer.input(1), folded.astype(divisor.numpy().dtype)).output
 

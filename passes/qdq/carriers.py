@@ -56,7 +56,7 @@ def constant_sources(value: Value) -> list[Node] | None:
 
 
 def carried_integers(value: Value, dequantize: Node) -> Array | None:
-    """The codes of `dequantize`, laid out as they reach `value`. None unless they are constant."""
+    """The integers that `dequantize` reads, laid out as they reach `value`. None unless they are constant."""
     if (nodes := constant_sources(value)) is None:
         return None
     known: dict[Value, Array] = {}

@@ -11,7 +11,7 @@ def runs_in_float(result: Value) -> bool:
     if reader is not None and reader.is_op("Relu", "Clip") and reader.output.users:
         return True  # it takes the clamp for part of the layer, and gives up when that cannot be absorbed
     if len(result.users) > 1 and any(user.is_op("QuantizeLinear") for user in result.users):
-        return True  # no kernel gives its result both as codes and in float
+        return True  # no kernel gives its result both quantized and in float
     if layer.is_op("Conv"):
         return not (_is_quantized(result) and _takes_bias(layer.optional_input(2), result))
     if layer.is_op("Gemm"):

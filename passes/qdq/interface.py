@@ -1,4 +1,4 @@
-"""A quantized model that takes and returns the codes themselves."""
+"""A quantized model that takes and returns integers."""
 
 import json
 from dataclasses import dataclass

@@ -24,7 +24,7 @@ from graphq.rewrite.editing import producer
 _X, _W = DQ(v.x, v.x_qparams), DQ(v.w, v.w_qparams)
 _CONV = op.Conv(_X, _W, v.bias.optional(), **v.attrs)
 
-_UNSUPPORTED_QPARAMS = Skip("a grid is not 8-bit, or varies along an axis that the layer sums over")
+_UNSUPPORTED_QPARAMS = Skip("an operand is not 8-bit, or its qparams vary along an axis that is summed over")
 
 
 @rule(Q(_CONV.single_use(), v.qparams), keeps=steps(1))
@@ -158,9 +158,9 @@ def _conv_skip_reason(image: Operand, kernel: Operand) -> Skip | None:
 
 
 def _no_kernel(x: Operand, w: Operand, result: QParams) -> Skip | None:
-    """Why ONNX Runtime has no QLinear kernel for these grids."""
+    """Why ONNX Runtime has no QLinear kernel for these qparams."""
     if not (is_8_bit(result) and result.per_tensor):
-        return Skip("the result's grid is not 8-bit with one scale")
+        return Skip("the result is not 8-bit with one scale")
     if result.dtype != x.qparams.dtype or x.qparams.dtype == np.int8 != w.qparams.dtype:
         return Skip(f"no kernel makes {result.dtype} of {x.qparams.dtype} and {w.qparams.dtype}")
     if result.scale.dtype != np.float32:
@@ -195,7 +195,7 @@ def _single(b: Builder, value: Value) -> Value:
 
 
 def _rescaled(b: Builder, sums: Value, scale: Array, bias: Value | Array | None, qparams: QParams) -> Value:
-    """The sums in the grid's float type. They overflow float16, so scale and bias apply in float32."""
+    """Dequantize the sums. They would overflow float16, so the scale and the bias apply in float32."""
     result, floats = b.Mul(b.Cast(sums, to=onnx.TensorProto.FLOAT), np.asarray(scale)), qparams.scale.dtype
     if bias is not None:
         result = b.Add(result, bias if isinstance(bias, Value) else np.asarray(bias, np.float32))

@@ -1,4 +1,4 @@
-"""Operators that only select or rearrange elements work on the codes instead.
+"""Operators that only select or rearrange elements work on the quantized values instead.
 
 DequantizeLinear sinks below them and QuantizeLinear rises above them, until the two meet and cancel.
 """
@@ -40,13 +40,13 @@ def is_8_bit(qparams: QParams) -> bool:
 
 
 def _skip_reason(b: Builder, node: Node, qparams: QParams) -> Skip | None:
-    """Why the node cannot work on the codes of this grid."""
+    """Why the node cannot work on values quantized with these qparams."""
     if not (is_8_bit(qparams) and qparams.per_tensor and qparams.scale > 0):
-        return Skip("the grid is not 8-bit with one positive scale")
+        return Skip("the tensor is not 8-bit with one positive scale")
     if b.opset < _INTEGERS_SINCE.get(node.op.name, 0):
         return Skip(f"{node.op} takes no integers in opset {b.opset}")
     if node.is_op("MaxPool") and len(node.outputs) > 1:
-        return Skip("the indices of equal codes could differ")
+        return Skip("the indices of equal quantized values could differ")
     return None
 
 
@@ -55,7 +55,7 @@ def _skip_reason(b: Builder, node: Node, qparams: QParams) -> Skip | None:
     keeps=EXACT,
 )
 def sink_dequantize(b: Builder, quantized: Value, qparams: QParams) -> Sequence[Value] | Skip:
-    """op(DQ(codes)) = DQ(op(codes)), for an operator whose results are elements of its operand."""
+    """op(DQ(q)) = DQ(op(q)), for an operator whose results are elements of its operand."""
     if skip := _skip_reason(b, b.root, qparams):
         return skip
     return [b.DQ(moved, qparams) for moved in b.like(b.root, quantized, *b.root.inputs[1:]).outputs]
@@ -65,15 +65,15 @@ def sink_dequantize(b: Builder, quantized: Value, qparams: QParams) -> Sequence[
 def transpose_channels(
     b: Builder, quantized: Value, qparams: QParams, perm: list[int] | None
 ) -> Value | Skip:
-    """Transpose(DQ(codes)) = DQ(Transpose(codes)), with the grid's axis moved along."""
+    """Transpose(DQ(q)) = DQ(Transpose(q)), with the quantization axis moved along."""
     if not is_8_bit(qparams) or perm is None:
-        return Skip("the codes are not 8-bit, or their rank is unknown")
+        return Skip("the tensor is not 8-bit, or its rank is unknown")
     return b.DQ(b.like(b.root, quantized).output, transposed_qparams(qparams, perm))
 
 
 @rule(op.GlobalMaxPool(DQ(v.quantized, v.qparams)), keeps=EXACT)
 def pool_codes_globally(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
-    """GlobalMaxPool(DQ(codes)) = DQ(ReduceMax(codes)); only the latter takes integers."""
+    """GlobalMaxPool(DQ(q)) = DQ(ReduceMax(q)); only the latter takes integers."""
     if skip := _skip_reason(b, b.root, qparams):
         return skip
     if quantized.rank is None or quantized.rank <= 2:
@@ -87,11 +87,11 @@ def pool_codes_globally(b: Builder, quantized: Value, qparams: QParams) -> Value
 
 @rule(op.Resize(DQ(v.quantized, v.qparams), *v._, mode="nearest", **v._), keeps=EXACT)
 def resize_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
-    """Resize(DQ(codes)) = DQ(Resize(codes)), when it takes the nearest element."""
+    """Resize(DQ(q)) = DQ(Resize(q)), when it takes the nearest element."""
     if skip := _skip_reason(b, b.root, qparams):
         return skip
     if attribute(b.root, "coordinate_transformation_mode") == "tf_crop_and_resize":
-        return Skip("the extrapolation value is not a code")
+        return Skip("the extrapolation value is not quantized")
     return b.DQ(b.like(b.root, quantized, *b.root.inputs[1:]).output, qparams)
 
 
@@ -102,18 +102,18 @@ def resize_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip
 def pad_codes(
     b: Builder, quantized: Value, qparams: QParams, pads: Value, filler: Value | None, axes: Value | None
 ) -> Value | Skip:
-    """Pad(DQ(codes), c) = DQ(Pad(codes, Q(c))), if c is on the grid, as zero always is."""
+    """Pad(DQ(q), c) = DQ(Pad(q, Q(c))), if c is exactly representable, as zero always is."""
     if skip := _skip_reason(b, b.root, qparams):
         return skip
     fill = np.zeros((), qparams.scale.dtype) if filler is None else filler.numpy()
     if (qparams.snap(fill) != fill).any():
-        return Skip("the padding value is not on the grid")
+        return Skip("the padding value is not exactly representable")
     return b.DQ(b.like(b.root, quantized, pads, qparams.quantize(fill), axes).output, qparams)
 
 
 @rule(clamp(DQ(v.quantized, v.qparams)), keeps=EXACT)
 def clamp_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
-    """Clip(DQ(codes), low, high) = DQ(Clip(codes, Q(low), Q(high))), if the limits are on the grid."""
+    """Clip(DQ(q), low, high) = DQ(Clip(q, Q(low), Q(high))), if the limits are exactly representable."""
     if skip := _skip_reason(b, b.root, qparams):
         return skip
     if (reader := b.root.output.sole_user) is not None and reader.is_op("QuantizeLinear"):
@@ -123,15 +123,15 @@ def clamp_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
         lowest, highest = qparams.dequantize(np.array(integer_range(qparams.dtype), qparams.dtype))
         limits = np.array([max(low, lowest), min(high, highest)], qparams.scale.dtype)
         if (qparams.snap(limits) != limits).any():
-            return Skip("a limit is not on the grid")
+            return Skip("a limit is not exactly representable")
         return b.DQ(b.Clip(quantized, *map(np.asarray, qparams.quantize(limits))), qparams)
 
 
 @rule(op.Concat(*DQ(v.parts, v.all_qparams), axis=v.axis), keeps=EXACT)
 def concat_codes(b: Builder, parts: list[Value], all_qparams: list[QParams], axis: int) -> Value | Skip:
-    """Concat(DQ(a), DQ(b)) = DQ(Concat(a, b)), if they share a grid."""
+    """Concat(DQ(a), DQ(b)) = DQ(Concat(a, b)), if their qparams are equal."""
     if len(set(all_qparams)) != 1:
-        return Skip("the grids differ")
+        return Skip("the qparams differ")
     return _skip_reason(b, b.root, all_qparams[0]) or b.DQ(b.Concat(*parts, axis=axis), all_qparams[0])
 
 
@@ -146,7 +146,7 @@ def quantize_before_concat(b: Builder, parts: list[Value], axis: int, qparams: Q
     keeps=EXACT,
 )
 def raise_quantize(b: Builder, x: Value, moved: Value, qparams: QParams) -> Value | Skip:
-    """Q(op(x)) = op(Q(x)), which brings the quantizer to the layer that can produce its codes."""
+    """Q(op(x)) = op(Q(x)), which brings the quantizer to the layer that can absorb it."""
     node = producer(moved)
     if node.graph is not b.graph:
         return Skip("the operator is outside this subgraph")

@@ -32,14 +32,14 @@ class Operand(NamedTuple):
         return np.asarray(points.flat[0]) if (points == points.flat[0]).all() else points
 
     def varies_only_along(self, axis: int | None) -> bool:
-        """Whether the codes are 8-bit, with one grid in all or one for each index along `axis`."""
+        """Whether the operand is 8-bit, and quantized per tensor or along `axis`."""
         qparams, rank = self.qparams, self.quantized.rank or 0
         if not is_8_bit(qparams) or qparams.block_size:
             return False
         return qparams.axis is None or (axis is not None and rank >= 2 and qparams.axis % rank == axis % rank)
 
     def stored_as(self, b: Builder, dtype: np.dtype[Any]) -> Operand:
-        """A constant's values in the other 8-bit type. Flipping the top bit shifts a code by 128."""
+        """A constant's values in the other 8-bit type. Flipping the top bit shifts each by 128."""
         tensor, qparams = self.quantized.const, self.qparams
         if tensor is None or tensor.dtype == dtype:
             return self
@@ -80,6 +80,6 @@ def stored_values(value: Value) -> Array | None:
     node = value.made_by("DequantizeLinear")
     if node is None or node.input(0).const is None or (qparams := qparams_of(node)) is None:
         return None
-    # In float64, so that the codes of an int32 bias can be recovered exactly.
+    # In float64, so that the integers of an int32 bias can be recovered exactly.
     scale, zero_point = qparams.broadcast(node.input(0).numpy().shape)
     return np.asarray((node.input(0).numpy().astype(np.float64) - zero_point.astype(np.float64)) * scale)

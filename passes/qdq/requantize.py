@@ -11,7 +11,7 @@ from graphq.rewrite.editing import producer
 
 
 def _by_entry(qparams: QParams) -> QParams:
-    """The grid for a vector that has one element for each of its scales."""
+    """The same qparams, for a vector that has one element for each scale."""
     return QParams(qparams.scale.ravel(), qparams.zero_point.ravel(), axis=0)
 
 
@@ -20,7 +20,7 @@ def _ends(qparams: QParams) -> list[Array]:
 
 
 def _contains(outer: QParams, inner: QParams) -> bool:
-    """Whether every value of the inner grid is on the outer one, and comes back from a float unchanged."""
+    """Whether the outer qparams represent every value of the inner ones, and a float holds it unchanged."""
     if not (outer.per_tensor and inner.per_tensor and outer.round_trips and outer.scale == inner.scale):
         return False
     return bool(outer.bounds[0] <= inner.bounds[0] and inner.bounds[1] <= outer.bounds[1])
@@ -28,9 +28,9 @@ def _contains(outer: QParams, inner: QParams) -> bool:
 
 @rule(Q(DQ(v.quantized, v.old), v.new), keeps=EXACT)
 def drop_requantize(b: Builder, quantized: Value, old: QParams, new: QParams) -> Value | Skip:
-    """Quantizing a dequantized tensor onto its own grid gives it back."""
+    """Q(DQ(q)) = q, if both have the same qparams."""
     if old != new:
-        return Skip("the grids differ")
+        return Skip("the qparams differ")
     if not old.round_trips:
         return Skip("the float type cannot hold every level")
     return quantized
@@ -38,9 +38,9 @@ def drop_requantize(b: Builder, quantized: Value, old: QParams, new: QParams) ->
 
 @rule(Q(DQ(Q(v.x, v.first), v.first), v.second), keeps=EXACT)
 def drop_wider_quantizer(b: Builder, x: Value, first: QParams, second: QParams) -> Value | Skip:
-    """Q(DQ(Q(x))) = Q(x), if the first grid has the same step as the second and reaches as far."""
+    """Q(DQ(Q(x))) = Q(x), if the first quantizer has the second's scale and at least its range."""
     if not _contains(first, second):
-        return Skip("the first grid rounds differently, or cuts off values that the second keeps")
+        return Skip("the first quantizer rounds differently, or cuts off values that the second keeps")
     return b.Q(x, second)
 
 
@@ -53,18 +53,18 @@ def absorb_clamp(b: Builder, x: Value, clamped: Value, qparams: QParams) -> Valu
         with np.errstate(over="ignore"):
             limits = np.full(end.shape, limit).astype(qparams.scale.dtype)
         if (_by_entry(qparams).round(limits) != end).any():
-            return Skip(f"the grid reaches beyond the limit {limit:g}")
+            return Skip(f"the quantized range reaches beyond the limit {limit:g}")
     return b.Q(x, qparams)
 
 
 @rule(clamp(DQ(v._, v.qparams).named("x")), keeps=EXACT)
 def drop_idle_clamp(b: Builder, x: Value, qparams: QParams) -> Value | Skip:
-    """Clip(DQ(codes)) = DQ(codes), if the whole grid lies within the limits. Relu is a Clip."""
+    """Clip(DQ(q)) = DQ(q), if the whole quantized range lies within the limits. Relu is a Clip."""
     low, high = clamp_limits(b.root)
     with np.errstate(over="ignore"):
         reached = np.concatenate([_by_entry(qparams).dequantize(end) for end in _ends(qparams)])
     if not low <= float(reached.min()) <= float(reached.max()) <= high:
-        return Skip("the grid reaches beyond the limits")
+        return Skip("the quantized range reaches beyond the limits")
     return x
 
 

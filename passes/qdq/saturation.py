@@ -70,7 +70,7 @@ def _is_8_bit(dequantize: Node | None) -> bool:
 
 @rule(DQ(v.quantized.dtype(np.int8), v.qparams), keeps=EXACT)
 def store_weight_unsigned(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
-    """DQ(codes, zero point) = DQ(codes + 128, zero point + 128), in uint8."""
+    """DQ(q, zero point) = DQ(q + 128, zero point + 128), in uint8."""
     if not saturating_readers(b.root.output):
         return Skip("no layer that reads the weight can saturate")
     if quantized.const is not None:

@@ -54,7 +54,7 @@ def store_quantized_weight(b: Builder, weight: Value, qparams: QParams) -> Value
 
 @rule(op.Transpose(_OWN_WEIGHT, perm=v.perm), keeps=EXACT)
 def transpose_stored_codes(b: Builder, quantized: Value, qparams: QParams, perm: list[int]) -> Value:
-    """Transpose(DQ(codes)) = DQ(transposed codes), with the grid's axis moved along."""
+    """Transpose(DQ(q)) = DQ(transposed q), with the quantization axis moved along."""
     transposed = b.constant(transposed_tensor(stored(quantized), perm), hint=quantized.name)
     return b.DQ(transposed, transposed_qparams(qparams, perm))
 
@@ -64,17 +64,17 @@ def transpose_stored_codes(b: Builder, quantized: Value, qparams: QParams, perm:
     keeps=EXACT,
 )
 def reshape_stored_codes(b: Builder, quantized: Value, qparams: QParams) -> Value | Skip:
-    """Reshape(DQ(codes)) = DQ(reshaped codes), if the grid's axis comes through whole."""
+    """Reshape(DQ(q)) = DQ(reshaped q), if the quantization axis comes through whole."""
     tensor, dims = stored(quantized), b.root.output.shape
     shape = tuple(dim for dim in dims or () if isinstance(dim, int))
     if shape != dims:
         return Skip("the new shape is not known")
     if qparams.block_size:
-        return Skip("the grid is in blocks")
+        return Skip("the weight is quantized in blocks")
     if qparams.axis is not None:
         axis = _same_axis(tensor.shape, qparams.axis, shape)
         if axis is None:
-            return Skip("the grid's axis is split or merged with another")
+            return Skip("the quantization axis is split or merged with another")
         qparams = replace(qparams, axis=axis)
     reshaped = LazyTensor(tensor.dtype, shape, lambda: np.reshape(tensor.numpy(), shape))
     return b.DQ(b.constant(reshaped, hint=quantized.name), qparams)

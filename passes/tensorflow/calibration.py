@@ -63,7 +63,7 @@ def _unrounded(quantizer: Node) -> Value:
 
 
 def _rectified(quantizer: Node, value: Value) -> Value:
-    """Only the values that get through a Relu need codes."""
+    """Only the values that get through a Relu need to be in the range."""
     reader = sole_reader(quantizer)
     if reader is None or not reader.is_op(*RECTIFIERS, domain=DOMAIN):
         return value

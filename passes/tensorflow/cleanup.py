@@ -35,7 +35,7 @@ def drop_tf_identity(b: Builder, x: Value) -> Value | Skip:
 
 @rule(tf.CheckNumerics(v.x, **v._), keeps=EXACT)
 def drop_check_numerics(b: Builder, x: Value) -> Value:
-    """CheckNumerics(x) = Identity(x), for the finite values that codes can hold."""
+    """CheckNumerics(x) = Identity(x), because a quantized tensor holds only finite values."""
     return b[DOMAIN].Identity(x)
 
 

@@ -7,7 +7,7 @@ from graphq.dialects.tf import DOMAIN
 from graphq.ir import Node, Value
 from graphq.passes.tensorflow.tensors import extremes
 
-_CODED_OPERANDS = {
+_QUANTIZED_OPERANDS = {
     **dict.fromkeys(("BiasAdd", "Conv2D", "MatMul"), slice(0, 2)),
     **dict.fromkeys(("AvgPool", "MaxPool", "Relu", "Relu6", "Reshape"), slice(0, 1)),
     "BatchNormWithGlobalNormalization": slice(0, 5),
@@ -19,12 +19,12 @@ _FIRST_PRODUCER_WITHOUT_GLOBAL_BATCH_NORM = 9
 
 
 def has_kernel(node: Node) -> bool:
-    return node.op.domain == DOMAIN and node.op.name in _CODED_OPERANDS
+    return node.op.domain == DOMAIN and node.op.name in _QUANTIZED_OPERANDS
 
 
 def quantized_positions(node: Node) -> range:
-    """Those of the operands that the eight-bit kernel takes as codes."""
-    return range(len(node.inputs))[_CODED_OPERANDS[node.op.name]]
+    """The positions of the operands that the eight-bit kernel takes quantized."""
+    return range(len(node.inputs))[_QUANTIZED_OPERANDS[node.op.name]]
 
 
 def skip_reason(node: Node) -> str | None:

@@ -48,7 +48,7 @@ def _nudged_range(node: Node) -> NudgedRange | None:
 
 
 def learned_range(node: Node) -> Range | None:
-    """The range whose codes hold every value that a FakeQuant can give, if there is one."""
+    """The eight-bit range that represents every value that a FakeQuant can give, if there is one."""
     nudged = _nudged_range(node)
     if nudged is None or nudged.greatest > QMAX:
         return None
@@ -66,7 +66,7 @@ def _snapped(node: Node, x: Array) -> Array:
     keeps=ROUNDING,
 )
 def fold_fake_quant_on_weights(b: Builder, x: Value) -> Value:
-    """FakeQuant(constant) = Dequantize(codes), or a float constant where eight-bit codes cannot hold it."""
+    """FakeQuant(constant) = Dequantize(q), or a float constant where eight bits cannot hold it."""
     snapped, span = _snapped(b.root, x.numpy()), learned_range(b.root)
     if span is None:
         return b.constant(snapped)
@@ -81,7 +81,7 @@ def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
     """
     span = _full_range(b.root)
     if span is None:
-        return Skip("it does not use just the 256 codes, or its range is narrower than QuantizeV2 allows")
+        return Skip("it does not have exactly 256 levels, or its range is narrower than QuantizeV2 allows")
     qtensor, between = QuantizedTensor.behind(x), []
     while (node := qtensor.integers.made_by(*_COMMUTE_WITH_ROUNDING, domain=DOMAIN)) and _owns(node, qtensor):
         between.append(node)
@@ -111,10 +111,10 @@ def absorb_fake_quant(b: Builder, x: Value) -> Value | Skip:
 def drop_fake_quant_before_quantizer(
     b: Builder, x: Value, rounded: Value, low: Value, high: Value
 ) -> Sequence[Value] | Skip:
-    """QuantizeV2(FakeQuant(x)) = QuantizeV2(x), if both have the same grid. Only ties go another way."""
+    """QuantizeV2(FakeQuant(x)) = QuantizeV2(x), if both have the same qparams. Only ties may differ."""
     span = _full_range(producer(rounded))
     if span is None or span != constant_range(low, high):
-        return Skip("the grids differ")
+        return Skip("the qparams differ")
     return _like(b, b.root, x, low, high).outputs
 
 

@@ -78,7 +78,7 @@ def quantize_bias_add(b: Builder, x: Value, bias: Value) -> Value | Skip:
 
 @rule(tf.BatchNormWithGlobalNormalization(*dequantized("operands"), **v._), keeps=steps(2))
 def quantize_batch_norm(b: Builder, operands: list[Value]) -> Value | Skip:
-    """The batch norm of the earliest graphs has a kernel that takes all five operands as codes."""
+    """The batch norm of the earliest graphs has a kernel that takes all five operands quantized."""
     qtensor = [QuantizedTensor.behind(operand) for operand in operands]
     ranges = (constant_range(low, high) for _, low, high in qtensor)
     x, mean, _, beta, gamma = (float(np.abs(ends).max()) if ends else 1 for ends in ranges)
@@ -91,13 +91,13 @@ def quantize_batch_norm(b: Builder, operands: list[Value]) -> Value | Skip:
 
 @rule(tf.any_of("Relu", "MaxPool")(dequantized("x"), **v._), keeps=ROUNDING)
 def quantize_maximum(b: Builder, x: Value) -> Value | Skip:
-    """Relu(Dequantize(x)) = Dequantize(QuantizedRelu(x)), since codes keep their order. MaxPool likewise."""
+    """Relu(Dequantize(x)) = Dequantize(QuantizedRelu(x)), since rounding keeps order. MaxPool likewise."""
     return _lowered(b, *QuantizedTensor.behind(x))
 
 
 @rule(tf.any_of("Relu6", "AvgPool")(dequantized("x"), **v._), keeps=steps(1))
 def quantize_relu6_or_average(b: Builder, x: Value) -> Value | Skip:
-    """Relu6 and AvgPool run on codes too, but neither 6 nor an average need be on the grid."""
+    """Relu6 and AvgPool run in eight bits too, though 6 or an average may not be exactly representable."""
     return _lowered(b, *QuantizedTensor.behind(x))
 
 

@@ -32,7 +32,7 @@ _ROOM_FOR_FIVE_BITS = 2**19
 
 
 class RefineMeasuredRanges(Pass):
-    """Fit each measured range to TensorFlow's kernels, and to the one that reads the codes."""
+    """Fit each measured range to TensorFlow's kernels, and to the one that reads the quantized tensor."""
 
     keeps = LOSSY
 
@@ -63,14 +63,16 @@ class _Refinement:
         elif reader is not None and reader.op.name == "QuantizedBiasAdd":
             ends = self._within_reach_of_the_sum(reader) or self._short()
         elif self._reads_floats and is_dequantized(x := self._quantizer.input(0)):
-            ends = QuantizedTensor.behind(x)[1:]  # on their own range, the values get their own codes back
+            ends = QuantizedTensor.behind(x)[
+                1:
+            ]  # with their own range, the values quantize to the same integers
         else:
             ends = self._nudged()
         self._b.commit(*ends)
         set_range(self._quantizer, *ends)
 
     def _from_zero(self, capped: bool) -> tuple[Value, Value]:
-        """A Relu has no use for codes below zero, nor a Relu6 above six. Without them the steps are finer."""
+        """Cut the range at zero for a Relu, and at six too for a Relu6, which makes the steps finer."""
         high = self._positive_high()
         top = self._op("Minimum", high, 6) if capped else high
         if not self._reads_floats:
@@ -79,7 +81,7 @@ class _Refinement:
         return self._constant(0), top
 
     def _nudged(self) -> tuple[Value, Value]:
-        """Zero on a code. Otherwise Requantize, and oneDNN's QuantizeV2, shift every value alike."""
+        """Make zero representable. Otherwise Requantize, and oneDNN's QuantizeV2, shift every value alike."""
         lowest = self._op("Minimum", self._low, 0) if self._reads_floats else self._low
         width = self._op("Sub", self._positive_high(), lowest)
         if self._reads_floats:
@@ -89,7 +91,7 @@ class _Refinement:
         return low, self._op("Add", low, width)
 
     def _short(self) -> tuple[Value, Value]:
-        """Zero on the middle code, and a lower end of five significant bits, about a sixteenth further out.
+        """Put zero at the middle level. The lower end gets five significant bits, about a 16th further out.
 
         One float32 in seven, as its largest bound, makes QuantizedBiasAdd shift every sum by several
         steps. None so short does.

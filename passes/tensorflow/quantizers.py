@@ -1,4 +1,4 @@
-"""Putting codes behind every float operand of the nodes that are to run in eight bits."""
+"""Quantizing every float operand of the nodes that are to run in eight bits."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,7 @@ from graphq.rewrite import Builder
 
 @dataclass
 class QuantizeInputs(Pass):
-    """Each float32 input keeps its name, and takes the codes round((x - min) * 255 / (max - min))."""
+    """Each float32 input keeps its name, and takes the integers round((x - min) * 255 / (max - min))."""
 
     input_range: tuple[float, float]
     keeps = LOSSY
@@ -57,7 +57,7 @@ class QuantizeInputs(Pass):
 class InsertQuantizers(Pass):
     """Each tensor is quantized once, however many nodes read it. Float readers keep the original.
 
-    Codes pass from one eight-bit node to the next, unless `chain` is off.
+    Tensors stay quantized from one eight-bit node to the next, unless `chain` is off.
     """
 
     chain: bool = True

@@ -48,7 +48,7 @@ def is_measured(node: Node) -> bool:
 
 
 def sole_reader(node: Node) -> Node | None:
-    """The one node that reads this one's codes and their range."""
+    """The one node that reads this one's quantized result and its range."""
     reader = node.output.sole_user
     return reader if all(value.sole_user is reader for value in QuantizedTensor.made_by(node)) else None
 

@@ -20,19 +20,19 @@ from graphq.rewrite.editing import producer
 def cancel_requantization(
     b: Builder, x: Value, integers: Value, low: Value, high: Value, kind: object, mode: str
 ) -> Sequence[Value] | Skip:
-    """QuantizeV2(Dequantize(codes, min, max)) = (codes, min, max), if its range is that tensor's own."""
+    """QuantizeV2(Dequantize(q, min, max)) = (q, min, max), if its range is that tensor's own."""
     source, result = QuantizedTensor.behind(x), QuantizedTensor.made_by(b.root)
     if integers.dtype is None or integers.dtype != kind:
-        return Skip("the types of the codes differ")
+        return Skip("the quantized types differ")
     fixed = constant_range(low, high)
     if fixed is not None and fixed.widened() == fixed == constant_range(*source[1:]):
         return source
     if (low, high) != source[1:] and not (_measures(low, "Min", x) and _measures(high, "Max", x)):
         return Skip("the range is not the tensor's own")
     if any(value.is_output for value in result):
-        return Skip("the codes are an output, and would change")
+        return Skip("the quantized values are an output, and would change")
     if any(result.low not in node.inputs or result.high not in node.inputs for node in result.integers.users):
-        return Skip("a reader takes the codes without their range")
+        return Skip("a reader takes the quantized values without their range")
     return source
 
 

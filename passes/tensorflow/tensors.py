@@ -36,7 +36,7 @@ class QuantizedTensor(NamedTuple):
 
 
 def dequantized(name: str) -> Pattern:
-    """Captures the float tensor, behind which are quint8 codes."""
+    """Matches a Dequantize of quint8 values, and captures its float result."""
     return tf.Dequantize(v._.dtype(QUINT8), v._, v._, mode=MIN_FIRST).named(name)
 
 
@@ -94,6 +94,6 @@ def range_constants(b: Builder, stem: str, span: Range) -> tuple[Value, Value]:
 def stored(
     b: Builder, name: str, shape: tuple[int, ...], span: Range, integers: Callable[[], Array]
 ) -> QuantizedTensor:
-    """Constants for a tensor that is quantized ahead of time. Its codes are computed on demand."""
+    """Constants for a tensor that is quantized ahead of time. Its integers are computed on demand."""
     tensor = LazyTensor(QUINT8, shape, lambda: np.asarray(integers(), np.uint8).view(QUINT8))
     return QuantizedTensor(b.constant(tensor, hint=f"{name}_quint8_const"), *range_constants(b, name, span))

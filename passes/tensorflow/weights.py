@@ -1,4 +1,4 @@
-"""Constants that take less room: as eight-bit codes, or as floats with few distinct values."""
+"""Constants that take less room: as eight-bit integers, or as floats with few distinct values."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -91,7 +91,7 @@ def _is_a_range(value: Value) -> bool:
 
 @dataclass
 class StoreWeightsAsCodes(_ReplaceFloatConstants):
-    """Each float32 constant becomes eight-bit codes and a Dequantize that bears its name."""
+    """Each float32 constant becomes eight-bit integers and a Dequantize that bears its name."""
 
     balance: bool = True
 

@@ -1,6 +1,6 @@
-"""The ONNX nodes of a fake quantizer: a Q/DQ pair on the grid that FakeQuant would use.
+"""The ONNX nodes of a fake quantizer: a Q/DQ pair with the qparams that FakeQuant would use.
 
-The codes are unsigned, as FakeQuant's are, so the runtime's fused kernels cannot saturate.
+The integers are unsigned, as FakeQuant's are, so the runtime's fused kernels cannot saturate.
 """
 
 from collections.abc import Iterable, Sequence
@@ -76,7 +76,7 @@ def tracking_pair(scope: Scope, x: Value, bits: int, narrow: bool, symmetric: bo
 
 
 def covered_range(quantizer: Node) -> tuple[str, float, float, int] | None:
-    """What a QuantizeLinear with a stored grid reads, and the range and the width of its codes."""
+    """The input, the range and the number of bits of a QuantizeLinear with constant qparams."""
     x, qparams = quantizer.input(0), qparams_of(quantizer)
     if qparams is None:
         return None
@@ -87,7 +87,7 @@ def covered_range(quantizer: Node) -> tuple[str, float, float, int] | None:
     ends = [end.numpy() for end in clip.dependencies[1:] if end.const is not None] if clip and is_own else []
     if clip is not None and len(ends) == 2:  # as `fixed_pair` writes it
         x, quantized = clip.input(0), qparams.quantize(np.array(ends))
-    elif x.const is not None:  # it needs no Clip, so only its codes show the width
+    elif x.const is not None:  # it needs no Clip, so only its quantized values show the width
         quantized = np.append(qparams.quantize(x.numpy()), qparams.zero_point)
     least, greatest = int(quantized.min()), int(quantized.max())
     low, high = ((level - qparams.zero_point.astype(np.int64)) * qparams.scale for level in (least, greatest))
@@ -95,7 +95,7 @@ def covered_range(quantizer: Node) -> tuple[str, float, float, int] | None:
 
 
 def _always_fits(x: Value, qparams: NudgedRange) -> bool:
-    """Whether it is a constant that rounds to the grid's codes without being clipped."""
+    """Whether it is a constant that is quantized without being clipped."""
     if x.const is None:
         return False
     return bool(

@@ -59,6 +59,6 @@ def is_quantized(value: Value) -> bool:
             if user.optional_input(0) is current:
                 if is_one_of(user, *_STARTS):
                     return True
-                # In ONNX, a grid with fewer codes than its type starts with a Clip.
+                # In ONNX, a quantizer with fewer levels than its type starts with a Clip.
                 pending += user.outputs if is_one_of(user, *_KEEP_QPARAMS, "Clip") else ()
     return False

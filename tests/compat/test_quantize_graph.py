@@ -78,7 +78,7 @@ def test_relu_into_a_fake_quant(run):
 
 
 @on_both
-def test_codes_pass_through_a_reshape(run):
+def test_quantized_values_pass_through_a_reshape(run):
     net = Net()
     net.MatMul("first", count_up(4, 1, start=0), [[0.5, 0.6, 0.7, 0.8, 0.9]])
     net.MatMul("y", net.Reshape("reshape", "first", np.int32([10, 2])), [[1.5], [2.5]])
@@ -117,7 +117,7 @@ def product_of_inputs():
         (product_of_inputs, 0, 6, 0.068),
     ],
 )
-def test_inputs_can_be_codes(run, case, low, high, tolerance):
+def test_inputs_can_be_quantized(run, case, low, high, tolerance):
     net, feed = case()
     result = rewritten(net, "eightbit", [low, high])
     quantized = {name: np.round((x - low) * 255 / (high - low)).astype(np.uint8) for name, x in feed.items()}
@@ -178,7 +178,7 @@ def test_pairs_that_were_left_in_can_be_removed_later(run):
 
 
 @on_both
-def test_weights_become_codes_behind_their_own_name(run):
+def test_weights_are_quantized_behind_their_own_name(run):
     net, weights = Net(), normal(40, 3)
     net.MatMul("y", net.input("x", 1, 40), net.const("w", weights))
     result = rewritten(net, "weights")

@@ -111,7 +111,7 @@ def test_accumulated_error(converts):
     assert debugger.layer_statistics == {"conv": pytest.approx(ACCUMULATED, abs=5e-6)}
 
 
-def test_direct_compare_metrics_see_the_codes():
+def test_direct_compare_metrics_see_the_quantized_values():
     seen = []
 
     def error(floats, quantized, scale, zero_point):

@@ -112,7 +112,7 @@ def emitting(factor):
 
 
 @pytest.mark.parametrize("declare", [leaky_as_kernel, leaky_as_composite])
-def test_check_rule_judges_a_rule_that_emits_one(declare):
+def test_check_rule_checks_a_rule_that_emits_one(declare):
     declare()
     check_rule(emitting(1), count=8)
     with pytest.raises(AssertionError, match="breaks ROUNDING"):

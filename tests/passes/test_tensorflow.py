@@ -57,7 +57,7 @@ def with_image():
 
 
 @on_both
-def test_a_network_is_one_chain_of_codes(run):
+def test_a_network_stays_quantized_throughout(run):
     net = with_image()
     net.Relu6("a", net.BiasAdd("bias", net.Conv2D("conv", "x", normal(3, 3, 2, 4), **SAME), normal(4)))
     window = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
@@ -184,7 +184,7 @@ def test_a_fake_quant_clips(run, between, attrs, absorbed):
 
 @on_both
 @pytest.mark.parametrize("attrs", [{"num_bits": 4}, {"narrow_range": True}, {"num_bits": 12}])
-def test_other_grids_are_exact_on_weights_and_stay_in_float_on_activations(run, attrs):
+def test_other_widths_are_exact_on_weights_and_stay_in_float_on_activations(run, attrs):
     net = Net()
     net.FakeQuantWithMinMaxArgs("y", normal(4, 4), min=-1.0, max=1.5, **attrs)
     assert "FakeQuantWithMinMaxArgs" not in ops(checked(run, net, share=1e-6))
@@ -364,7 +364,7 @@ def test_an_input_of_a_relu_may_be_all_negative(run, rectifier):
 @on_both
 @pytest.mark.parametrize("calibrated", [False, True])
 @pytest.mark.parametrize(("largest", "tolerance"), [(255, 0.02), (2550, 0.2)])
-def test_a_relu6_spends_its_codes_below_six(run, calibrated, largest, tolerance):
+def test_a_relu6_spends_its_levels_below_six(run, calibrated, largest, tolerance):
     net, feed = Net(), {"x": np.float32([[largest, 1]])}
     net.Relu6("y", net.MatMul("product", [[1], [0]], [[largest, 0]]))
     net.Relu6("z", net.input("x", 1, 2))

@@ -37,7 +37,7 @@ def test_within_an_error_the_choice_is_nearly_the_cheapest(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_an_allowance_is_kept_and_buys_accuracy(seed):
+def test_a_latency_budget_is_kept_and_buys_accuracy(seed):
     problem, _ = random_problem(seed)
     start = problem.cheapest()
     found = problem.most_accurate(start, 2.5)
@@ -54,6 +54,6 @@ def test_a_run_of_convolutions_leaves_the_region_together():
     assert Problem(rows, [Link(i, i + 1, 3) for i in range(8)]).cheapest() == [1] * 9
 
 
-def test_an_allowance_is_not_spent_on_next_to_nothing():
+def test_a_latency_budget_is_not_spent_on_next_to_nothing():
     problem = Problem([[Row(1, 1)], [Row(1, 0.01), Row(2, 0)]])
     assert problem.most_accurate([0, 0], 1) == [0, 0]

@@ -246,9 +246,9 @@ def test_an_initializer_that_callers_override():
 
 def test_a_partly_quantized_model():
     text = """<float scale = {0.01}, int64[2] shape = {16, 16}> {
-        flat = DequantizeLinear(Codes, scale)  w = Reshape(flat, shape)  a = MatMul(x, w)  y = MatMul(a, W)
+        flat = DequantizeLinear(Stored, scale)  w = Reshape(flat, shape)  a = MatMul(x, w)  y = MatMul(a, W)
     }"""
-    holds(build(ROWS + text, Codes=np.arange(-128, 128, dtype=np.int8), W=SQUARE), 2)
+    holds(build(ROWS + text, Stored=np.arange(-128, 128, dtype=np.int8), W=SQUARE), 2)
 
 
 def test_learned_ranges_are_kept():

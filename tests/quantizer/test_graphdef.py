@@ -76,7 +76,7 @@ def test_samples_may_be_of_an_inner_tensor(quantize, fed, width, measured):
     assert nodes(result)["features"].op == "Mfcc"
 
 
-def test_float_samples_calibrate_and_check_a_graph_that_takes_codes():
+def test_float_samples_calibrate_and_check_a_graph_with_quantized_inputs():
     data = ({"x": np.clip(normal(64, 8, seed=seed), -2, 3)} for seed in range(8))
     result = graphq.quantize(network(), data, outputs="y", input_range=(-2, 3))
     assert result.model.graph.inputs[0].dtype == np.uint8

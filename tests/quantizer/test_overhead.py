@@ -45,7 +45,7 @@ def test_the_layer_that_the_output_depends_on_is_served_first(weights, favoured)
     assert scaled(quantize(proto, data, recipe=ENOUGH_FOR_ONE)) == [favoured]
 
 
-def test_the_allowance_trades_operators_for_accuracy():
+def test_the_latency_budget_trades_operators_for_accuracy():
     proto, data = two_branches(1, 1)
     fast, best = (quantize(proto, data, recipe=f"max_overhead: {x}", **NO_FLOOR) for x in ("0", "inf"))
     assert (scaled(fast), scaled(best)) == ([], ["first", "second"])
@@ -53,7 +53,7 @@ def test_the_allowance_trades_operators_for_accuracy():
     assert sqnr(proto, best.model, data) > sqnr(proto, fast.model, data) + 10
 
 
-def test_the_default_allowance_grows_for_a_large_gain_and_a_given_one_does_not():
+def test_the_default_latency_budget_grows_for_a_large_gain_and_a_given_one_does_not():
     proto, data = two_branches(1, 0.001, loud=100)
     assert scaled(graphq.quantize(proto, data, **NO_FLOOR)) == ["first"]
     assert not scaled(graphq.quantize(proto, data, recipe="max_overhead: 0.06", **NO_FLOOR))
@@ -83,7 +83,7 @@ def test_a_written_recipe_repeats_the_choices():
 @pytest.mark.parametrize(
     ("loud", "options"), [(30, {"min_sqnr": 33}), (3000, {})], ids=["budget", "collapse"]
 )
-def test_the_allowance_is_lifted_before_any_layer_goes_back_to_float(loud, options):
+def test_the_latency_budget_is_lifted_before_any_layer_goes_back_to_float(loud, options):
     proto, data = two_branches(1, 1, loud)
     result = quantize(proto, data, **options)
     assert scaled(result) == ["first", "second"] and result.report.sqnr_db > 33
@@ -119,7 +119,7 @@ def test_random_operators_play_no_part_in_the_choice():
 
 
 @pytest.mark.parametrize("share", ["-1", "nan"])
-def test_an_allowance_below_nothing_is_refused(share):
+def test_a_latency_budget_below_nothing_is_refused(share):
     with pytest.raises(graphq.GraphqError, match="max_overhead"):
         quantize(*two_branches(1, 1), recipe=f"max_overhead: {share}")
 

@@ -123,7 +123,7 @@ MISMATCHES = [
     ([op.Sin(v.x), op.Mul(v.x, v.w)], "y = Sin(x)  w = Abs(y)  m = Mul(x, w)", "feeds another"),
     ([op.Sin(v.x), op.Neg(op.Abs(op.Sin(v.x)).named("a"))], "y = Sin(x)  a = Abs(y)  n = Neg(a)", "feeds another"),
     (op.Swirl(v.x), "y = local.Swirl(x)", "comes from local.Swirl, not from Swirl"),
-    (DQ(v.q, v.qparams), "y = DequantizeLinear(q, z)", "has no constant integer grid"),
+    (DQ(v.q, v.qparams), "y = DequantizeLinear(q, z)", "has no constant integer qparams"),
 ]
 # fmt: on
 
@@ -144,7 +144,7 @@ def test_a_declined_match_is_followed_by_the_other_operand_order():
     assert attempt(op.Add(v.a, v.b), "y = Add(x, z)")[0] == [{"a": "x", "b": "z"}, {"a": "z", "b": "x"}]
 
 
-def test_a_quantizer_captures_its_grid():
+def test_a_quantizer_captures_its_qparams():
     body = "d = DequantizeLinear(q, tenth, three)  y = QuantizeLinear(d, tenth)"
     [match], _ = attempt(Q(DQ(v.q, v.old), v.new), body)
     assert str(match["old"]) == "uint8(scale 0.1, zero point 3)"
@@ -208,7 +208,7 @@ def test_explain_gives_the_rules_own_reason():
         (lambda: anything(op.Neg(op.Squeeze(v.x, axes=[0])), opset=13), "Squeeze has no attribute axes"),
         (lambda: anything(op.Concat(*v.parts)), "always has the attribute axis"),
         (lambda: anything([op.Neg(v.x.shape(v.N)), op.Abs(v.y.shape(v.N))]), "must share a capture"),
-        (lambda: Q(v.x, 0.5), "capture a whole grid"),
+        (lambda: Q(v.x, 0.5), "capture whole qparams"),
         (lambda: rule(op.Neg, keeps=EXACT), "needs a pattern"),
         (lambda: rule(op.Neg(v.x), keeps=1e-5), "keeps must be"),
         (lambda: rule(op.Neg(v.x), keeps=EXACT, assumes="finite"), "assumes must be"),

@@ -52,7 +52,7 @@ def test_nan_equals_nan_and_zero_has_no_sign():
     differ(model("y = Sqrt(x)"), model("t = Abs(x) y = Sqrt(t)"), "instead of nan")
 
 
-def test_steps_are_those_of_the_outputs_grid():
+def test_steps_are_those_of_the_outputs_qparams():
     def shifted(amount):
         constants = f"float s = {{0.25}}, int8 z = {{0}}, float c = {{{amount}}}"
         return model("t = Add(x, c) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z)", constants)

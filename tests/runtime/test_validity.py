@@ -37,7 +37,7 @@ def test_only_a_new_fault_counts(body, make, fault):
     assert found is None if fault is None else any(name in found for name in fault.split("|"))
 
 
-def test_the_runtime_judges_its_own_operators():
+def test_the_runtime_checks_its_own_operators():
     before = sketch(CHAIN)
     assert new_fault(before, rewritten(before, lambda b, x: b["com.microsoft"].Gelu(x))) is None
     assert "Gelu" in new_fault(before, rewritten(before, lambda b, x: b["com.microsoft"].Gelu(x, x)))

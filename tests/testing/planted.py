@@ -1,4 +1,4 @@
-"""Rules whose truth is known: each wrong one has a fault of its own kind, and most have a right twin."""
+"""Rules whose truth is known: each wrong one has a fault of its own kind, and most have a right version."""
 
 import math
 

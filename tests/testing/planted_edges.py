@@ -1,4 +1,4 @@
-"""Rules that are wrong only at an edge of the values, the shapes or the opsets, and right twins."""
+"""Rules that are wrong only at an edge of the values, the shapes or the opsets, and their right versions."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The quantized operators. Codes travel with the two ends of their range, as three results."""
+"""The quantized operators. Each gives three results: the integers, and the two ends of their range."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ _BIAS_ADD_HEADROOM = 2**17
 def _check_coding(dtype: np.dtype[Any], mode: str, axis: int) -> None:
     if dtype not in (QUINT8, QINT32) or mode == "SCALED" or axis != -1:
         raise NotImplementedError(
-            "only quint8 codes with one range, MIN_FIRST or MIN_COMBINED, are supported"
+            "only quint8 values with one range, MIN_FIRST or MIN_COMBINED, are supported"
         )
 
 

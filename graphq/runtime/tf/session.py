@@ -96,7 +96,7 @@ class NumpySession:
         for name, array in feed.items():
             value = self._tensor(name)
             if value.dtype == QUINT8 and np.asarray(array).dtype.kind == "f":
-                raise CannotRun(f"{name!r} takes eight-bit codes, not floats")
+                raise CannotRun(f"{name!r} takes quantized eight-bit values, not floats")
             known[value] = np.asarray(array, value.dtype)
         nodes = _needed(self._graph.nodes, wanted.values(), known)
         reads = Counter([*wanted.values(), *(value for node in nodes for value in node.inputs)])

@@ -1,4 +1,4 @@
-"""Quantizers, on grids that are the same as an earlier one, differ from it in one respect, or are new."""
+"""Quantizers, whose qparams repeat earlier ones, differ from them in one respect, or are new."""
 
 from dataclasses import replace
 from typing import Any

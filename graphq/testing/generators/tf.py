@@ -25,7 +25,7 @@ def _image(site: Site) -> Operand:
 
 
 def _range(site: Site, first: int) -> None:
-    """The two operands that say what the least and the greatest code stand for."""
+    """The two operands that say what the least and the greatest quantized value stand for."""
     earlier = site.grower.attributes.setdefault("range", [])
     options = earlier if earlier and site.chance(site.grower.alike) else _RANGES
     if site.wanted.domain.low >= 0:  # a variance

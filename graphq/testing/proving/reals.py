@@ -75,7 +75,7 @@ def counterexamples(claim: Claim, allowed: Fraction | None = None) -> Iterator[A
 
 
 def _quantizes_nearby_values(claim: Claim, steps: int) -> bool:
-    """The usual case, which needs no solver: values under n apart round to codes that are at most n apart."""
+    """The usual case, which needs no solver: values under n apart round to integers at most n apart."""
     a, b = claim.expected, claim.actual
     if not a.op == b.op == "saturate" or a.dtype != b.dtype:
         return False

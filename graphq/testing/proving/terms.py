@@ -20,7 +20,7 @@ Dtype: TypeAlias = np.dtype[Any]
 
 BOOL = np.dtype(bool)
 NEAREST_LIMIT = 1 << 16
-"""Where `nearest` saturates: beyond every 16-bit code, whatever the zero point."""
+"""Where `nearest` saturates: beyond every 16-bit integer, whatever the zero point."""
 
 _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "eq", "and", "or"})
 _PREDICATES = frozenset({"lt", "eq", "isnan"})

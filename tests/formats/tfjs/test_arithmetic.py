@@ -31,7 +31,7 @@ def test_floats_are_not_rounded_to_integers():
     np.testing.assert_allclose(dequantize_weights(quantized, metadata), data, rtol=0, atol=1.5e-5)
 
 
-def test_the_range_moves_to_put_zero_on_the_grid():
+def test_the_range_moves_to_make_zero_representable():
     quantized, metadata = quantize_weights(np.float32([0, -0.1, 1.2]), "uint8")
     assert quantized.tolist() == [20, 0, 255]
     assert metadata == pytest.approx({"min": -0.10196078817, "scale": 0.00509803940852}, rel=1e-10)
@@ -141,6 +141,6 @@ def test_a_shifted_range_never_leaves_its_type():
     np.testing.assert_array_equal(dequantize_weights(*quantize_weights(mask, np.uint8)), mask)
 
 
-def test_codes_without_metadata_are_refused():
+def test_quantized_values_without_metadata_are_refused():
     with pytest.raises(ValueError, match="'min'"):
         dequantize_weights(np.uint8([1]), None)

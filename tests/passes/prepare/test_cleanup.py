@@ -90,9 +90,9 @@ def test_a_size_is_read_once_whichever_tensor_has_it():
 
 
 def test_weights_merge_only_if_every_element_agrees():
-    proto = parse("(float[4000] x) => (float[4000] y) { y = Sum(x, same, twin, near) }")
+    proto = parse("(float[4000] x) => (float[4000] y) { y = Sum(x, same, copy, near) }")
     same = np.arange(4000, dtype=np.float32)
-    arrays = {"same": same, "twin": same, "near": np.where(same == 1, 0, same)}
+    arrays = {"same": same, "copy": same, "near": np.where(same == 1, 0, same)}
     proto.graph.initializer.extend(
         onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()
     )

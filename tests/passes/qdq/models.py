@@ -26,7 +26,7 @@ def floats(*shape):
 
 
 def model(inputs, body, opset=17, outputs="y", **constants):
-    """`Q(x, g)` and `DQ(x, g)` in the body are short for the operators on the grid `g`."""
+    """`Q(x, g)` and `DQ(x, g)` in the body are short for the operators with the qparams `g`."""
     names = {"Q": "QuantizeLinear", "DQ": "DequantizeLinear"}
     body = re.sub(
         r"\b(D?Q)(<[^>]*>)?\((\w+), (\w+)\)",

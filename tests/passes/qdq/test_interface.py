@@ -17,7 +17,7 @@ def recorded(model):
     return json.loads(entry.value)
 
 
-def test_the_recorded_grids_turn_the_integer_model_back_into_the_float_one():
+def test_the_recorded_qparams_turn_the_integer_model_back_into_the_float_one():
     before = model("float[N,8] x", BODY, outputs="y, z", **QPARAMS)
     after = before.copy()
     assert IntegerIO().apply(after)

@@ -17,7 +17,7 @@ CONSTANTS = {
     "repeats": [2, 1, 1, 1],
     "pads": [0, 0, 1, 1, 0, 0, 2, 0],
     "scales": np.float32([1, 1, 2, 2]),
-    "off_grid": np.float32(0.013),
+    "inexact": np.float32(0.013),
 }
 
 
@@ -47,7 +47,7 @@ def dequantized(body, opset=17, on="g", **options):
         "Concat<axis=1>(d, d)",
     ],
 )
-def test_an_operator_between_two_pairs_works_on_the_codes(move):
+def test_an_operator_between_two_pairs_works_on_integers(move):
     after = rewritten(move_integers(), dequantized(f"m = {move} r = Q(m, g) y = DQ(r, g)"))
     assert ops(after).split() == ["Q", move.replace("<", "(").partition("(")[0], "DQ"]
 
@@ -67,7 +67,7 @@ def test_a_transpose_moves_the_channel_axis():
     assert ops(after) == "Q Transpose DQ"
 
 
-def test_only_the_parts_on_another_grid_are_requantized_before_a_concat():
+def test_only_the_parts_with_other_qparams_are_requantized_before_a_concat():
     before = dequantized("p = Q(x, h) e = DQ(p, h) c = Concat<axis=1>(d, e) y = Q(c, g)")
     assert ops(rewritten(move_integers(), before)) == "Q Q DQ Q Concat"
 
@@ -85,7 +85,7 @@ def test_a_quantizer_rises_to_the_layer():
         dequantized("y = MaxPool<kernel_shape=[2,2]>(d)", 11),
         dequantized("y = GlobalMaxPool(d)", 11),
         dequantized("y, z = MaxPool<kernel_shape=[2,2]>(d)", outputs="y, z"),
-        dequantized("y = Pad(d, pads, off_grid)"),
+        dequantized("y = Pad(d, pads, inexact)"),
         dequantized('y = Resize<mode="linear">(d, "", scales)'),
         dequantized("p = Q(x, h) e = DQ(p, h) y = Concat<axis=1>(d, e)"),
         model(X, "c = Concat<axis=0>(x, x) y = Q(c, channels)", **CONSTANTS),
@@ -100,7 +100,7 @@ def test_what_would_change_values_or_add_work_stays(before):
 
 @pytest.mark.parametrize("move", ["Transpose(d)", "Reshape(d, shape)"])
 def test_a_stored_weight_stays_a_constant(move):
-    """Behind a node, nothing could tell whether its codes saturate."""
+    """Behind a node, nothing could tell whether its integers saturate."""
     integers = np.arange(16, dtype=np.uint8).reshape(2, 8)
     before = model(X, f"d = DQ(integers, g) y = {move}", integers=integers, **CONSTANTS)
     assert ops(rewritten(move_integers(), before)) == "DQ"
@@ -128,5 +128,5 @@ def test_a_convolution_after_an_unfused_clamp_runs_on_integers(clamp):
 @pytest.mark.parametrize(
     ("clamp", "opset"), [("Clip(d, zero, between)", 17), ("Clip(d, far)", 17), ("Relu(d)", 11)]
 )
-def test_a_clamp_that_codes_cannot_express_stays(clamp, opset):
+def test_a_clamp_that_integers_cannot_express_stays(clamp, opset):
     assert declines(move_integers(), clamp_before_conv(clamp, opset))

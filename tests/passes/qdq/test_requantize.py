@@ -36,7 +36,7 @@ def test_levels_that_float16_cannot_hold_are_really_requantized():
 
 @pytest.mark.parametrize("clamp", ["Relu({})", "Clip({}, low, high)", 'Clip({}, "", high)'])
 @pytest.mark.parametrize("zero", [qparams("g", 0.009, 0), qparams("g", 0.009, -128, np.int8)])
-def test_a_clamp_beyond_the_grid_goes_on_either_side(clamp, zero):
+def test_a_clamp_beyond_the_range_goes_on_either_side(clamp, zero):
     body = f"a = {clamp.format('x')} q = Q(a, g) d = DQ(q, g) y = {clamp.format('d')}"
     assert ops(rewritten(remove_requantize(), model(X, body, **zero, **LIMITS))) == "Q DQ"
 
@@ -51,7 +51,7 @@ def test_a_clamp_beyond_the_grid_goes_on_either_side(clamp, zero):
         ("Relu({})", qparams("g", np.full(64, 0.01), np.arange(64) == 63)),
     ],
 )
-def test_a_clamp_inside_the_grid_stays_on_either_side(clamp, quantizer):
+def test_a_clamp_inside_the_range_stays_on_either_side(clamp, quantizer):
     body = f"a = {clamp.format('x')} q = Q(a, g) d = DQ(q, g) y = {clamp.format('d')}"
     assert declines(remove_requantize(), model(f"{X}, float limit", body, **quantizer, **LIMITS))
 

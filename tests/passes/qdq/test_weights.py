@@ -19,7 +19,7 @@ def test_an_activation_keeps_its_quantizer():
     assert declines(fold_fake_quant(), model("float[4,6] x", "y = Q<axis=0>(x, g)", **PER_ROW))
 
 
-def test_blocks_are_transposed_with_their_codes():
+def test_blocks_are_transposed_with_their_weight():
     blocks = qparams("g", np.abs(floats(4, 3)), dtype=np.int8)
     before = model("", "d = DQ<axis=1, block_size=2>(w, g) y = Transpose(d)", 21, w=integers(4, 6), **blocks)
     assert ops(rewritten(fold_fake_quant(), before)) == "DQ"
@@ -60,6 +60,6 @@ def test_a_batch_norm_that_the_weights_already_hold_becomes_a_bias():
     assert ops(rewritten(fold_fake_quant(), pytorch_batch_norm(floats(4, 1, 1)), atol=1e-5)) == "DQ Conv"
 
 
-def test_a_batch_norm_that_would_change_the_grid_stays():
+def test_a_batch_norm_that_would_change_the_qparams_stays():
     assert declines(fold_fake_quant(), pytorch_batch_norm(floats(4, 1, 1), mismatch=1.01))
     assert declines(fold_fake_quant(), pytorch_batch_norm(floats(4)))  # along the last axis

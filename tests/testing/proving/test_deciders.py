@@ -113,7 +113,7 @@ def random_term(random, leaves, depth, numbers, operations):
                 random.choice([a.below(b), a.equals(b), apply("isnan", a)]),
                 *random.sample([a, b, *leaves], 2),
             )
-        case "codes":
+        case "quantize":
             to = random.choice(INTEGERS[:3])
             steps = make("nearest", np.int32, [b if a.op == "constant" else a]) + random.choice(
                 [0, 3, -128, 2**31 - 9]
@@ -126,7 +126,17 @@ def random_term(random, leaves, depth, numbers, operations):
 def test_lemmas_keep_every_bit():
     random, leaves = Random(0), list(variables("x", HALF, (2,)))
     numbers = [1, 0, -0.0, -1, 0.3, 7, -2.5, 60000, 1e-7, np.inf, -np.inf, np.nan]
-    operations = ["max", "min"] * 2 + ["add", "sub", "mul", "div", "neg", "floor", "round", "where", "codes"]
+    operations = ["max", "min"] * 2 + [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "neg",
+        "floor",
+        "round",
+        "where",
+        "quantize",
+    ]
     values = np.append(edges(HALF), np.random.default_rng(0).normal(0, 100, 20).astype(HALF))
     cases = dict(zip(leaves, np.meshgrid(values, values), strict=True))
     changed = 0

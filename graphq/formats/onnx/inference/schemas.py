@@ -35,7 +35,7 @@ def schema_types(node: Node) -> list[Type]:
 
 
 def schema_fault(node: Node) -> str | None:
-    """Why ONNX refuses the node. It is not judged if it has subgraphs, or an operand of unknown type."""
+    """Why ONNX refuses the node. It is not checked if it has subgraphs, or an operand of unknown type."""
     if node.subgraphs or node.is_op("Constant") or any(value.dtype is None for value in node.dependencies):
         return None
     _, found = _ask(node)

@@ -18,7 +18,7 @@ _single = partial(cast, to=_FLOAT32)
 
 
 def _round_and_saturate(steps: Term, zero_point: Term) -> Term:
-    """Half to even, then saturated. NaN has no code."""
+    """Half to even, then saturated. The result for NaN is undefined."""
     shifted = make("nearest", _INT32, [steps]) + cast(zero_point, _INT32)
     return given(is_number(steps), make("saturate", zero_point.dtype, [shifted]))
 
