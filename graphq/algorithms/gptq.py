@@ -73,12 +73,18 @@ def _order(energy: Array) -> Array:
 
 def _part_of(qparams: QParams, rows: Array, columns: slice, some: slice) -> QParams:
     """Of a matrix that has one scale, one for each column, or one for each block of rows in each column."""
-    if qparams.per_tensor:
-        return qparams
     if not qparams.block_size:
-        return QParams(qparams.scale[columns], qparams.zero_point[columns], axis=1)
+        return _of_columns(qparams, columns)
     blocks = rows[some] // qparams.block_size
     return QParams(qparams.scale[blocks, columns], qparams.zero_point[blocks, columns], axis=0, block_size=1)
+
+
+def _of_columns(qparams: QParams, columns: slice) -> QParams:
+    return (
+        qparams
+        if qparams.per_tensor
+        else QParams(qparams.scale[columns], qparams.zero_point[columns], axis=1)
+    )
 
 
 def _factor(gram: Array, shrinkage: float) -> Array:
@@ -105,13 +111,17 @@ def _round_in_turn(matrix: Array, feedback: Array, qparams_of: Callable[[slice],
     return values
 
 
-def grouped_gptq(matrices: Array, rows: Array, qparams: QParams) -> Array:
-    """The same for many small matrices [group, inputs, outputs] at once, such as a depthwise kernel's.
+def grouped_gptq(matrices: Array, rows: Array, qparams: QParams, span: int = PRODUCT_SPAN) -> Array:
+    """The same for many matrices [group, inputs, outputs] at once, such as a depthwise kernel's.
 
     `rows` is [rows, group x inputs], and the qparams are for a matrix [1, group x outputs].
     """
     groups, inputs, outputs = matrices.shape
     by_group = rows.reshape(len(rows), groups, inputs).transpose(1, 2, 0)
+    if inputs > span:  # all the Gram matrices together might take gigabytes
+        columns = (slice(group * outputs, (group + 1) * outputs) for group in range(groups))
+        each = zip(matrices, by_group, (_of_columns(qparams, x) for x in columns), strict=True)
+        return np.stack([gptq(matrix, seen.T, own, span) for matrix, seen, own in each])
     gram = (by_group @ by_group.swapaxes(1, 2)).astype(np.float64)
     energy = np.einsum("gii->gi", gram)
     energy += (_MIN_DAMPING + _SHRINKAGE * inputs / len(rows)) * energy.mean(1, keepdims=True) + 1e-30

@@ -110,10 +110,10 @@ def round_weight(
     # The last rows come from other samples than the first, so they can validate the result.
     split = len(rows) - min(_JUDGING_ROWS, len(rows) // 8)
     matrices, by_column = layer.to_matrices(weight), replace(qparams, axis=None if qparams.per_tensor else 1)
+    span = _CONVOLUTION_SPAN if isinstance(layer, Conv) else PRODUCT_SPAN
     if len(matrices) > 1:
-        fitted = grouped_gptq(matrices, rows[:split], by_column)
+        fitted = grouped_gptq(matrices, rows[:split], by_column, span)
     else:
-        span = _CONVOLUTION_SPAN if isinstance(layer, Conv) else PRODUCT_SPAN
         fitted = gptq(matrices[0], rows[:split], by_column, span)[None]
     if pinned == Weights.COMPENSATED or _beats_nearest(matrices, fitted, by_column, rows[split:]):
         return safe(np.ascontiguousarray(layer.from_matrices(fitted))), True

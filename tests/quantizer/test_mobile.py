@@ -74,6 +74,21 @@ def test_grouped_gptq_beats_rounding_to_the_nearest_on_correlated_taps():
     assert errors[0] < errors[1] / 3
 
 
+def test_wide_groups_are_rounded_a_span_at_a_time(monkeypatch):
+    random, sizes, cholesky = np.random.default_rng(0), [], np.linalg.cholesky
+    monkeypatch.setattr(np.linalg, "cholesky", lambda gram: sizes.append(gram.size) or cholesky(gram))
+    limits = np.geomspace(1, 100, 6)
+    weights = (random.uniform(-1, 1, (3, 64, 2)) * limits.reshape(3, 1, 2)).astype(np.float32)
+    rows = (random.standard_normal((2000, 3, 1)) + 0.2 * random.standard_normal((2000, 3, 64))).astype("f")
+    qparams = QParams.from_range(-limits, limits, np.int8, symmetric=True, axis=1)
+    scale = qparams.scale.reshape(3, 1, 2)
+    fitted = grouped_gptq(weights, rows[:1000].reshape(1000, -1), qparams, span=32) * scale
+    nearest = np.rint(weights / scale) * scale
+    errors = [np.einsum("rgi,gio->rg", rows[1000:], x - weights).var() for x in (fitted, nearest)]
+    assert errors[0] < errors[1] / 2
+    assert max(sizes) == 32 * 32
+
+
 @pytest.mark.parametrize("attrs", ["pads=[2,1], dilations=[2]", 'auto_pad="SAME_UPPER", strides=[2]'])
 def test_a_convolution_of_one_dimension_runs_in_two_if_that_is_faster(attrs, monkeypatch):
     def timed(self, layer, shape, kinds):
