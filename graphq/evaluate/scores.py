@@ -24,13 +24,16 @@ from graphq.numerics import ErrorSum
 SCORE_OPS = ("LogSoftmax", "Softmax", *LINEAR_OPS)
 
 _MIN_WORDS = 1000
-"""Logits along a sequence count as scores from this many on."""
+"""From this many on, a sequence's results are surely logits, and not quantities of their own."""
 
 _MIN_WORDS_WITHOUT_TABLE = 8192
 """More than a hidden layer has, so that such logits are words even if the model looks up none."""
 
 _MAX_ENTROPY = {"scores": 0.5, "language": 0.75}
 """As a share of that of a random guess. A layer's result that is flatter may be no choice at all."""
+
+_MAX_SEQUENCE_ENTROPY = 0.15
+"""Along a sequence a layer often gives spectra or forecasts, so it takes clearer winners to be a choice."""
 
 _MAX_ROW_DIVERGENCE = 0.5
 """A row that diverges more has changed its choice. Agreement counts it, so it must not rule the mean too."""
@@ -47,7 +50,7 @@ class ScoreMeter(SignalMeter):
         super().__init__(name, floor, parts)
         self._maker, self._vocabularies = maker, vocabularies
         self._is_raw = maker in LINEAR_OPS
-        self._use = "scores"
+        self._use, self._labels_a_sequence = "scores", False
         self._margins, self._divergence, self._centred_noise = Margins(), Ratio(), Ratio()
         self._capped = Ratio()
         self._changed = self._rows = 0
@@ -61,6 +64,8 @@ class ScoreMeter(SignalMeter):
         size, is_sequence = expected.shape[axis], expected.ndim == 3
         if size in self._vocabularies or (self._is_raw and is_sequence and size >= _MIN_WORDS_WITHOUT_TABLE):
             self._use = "language"
+        are_words = self._is_raw and is_sequence and (size >= _MIN_WORDS or size in self._vocabularies)
+        self._labels_a_sequence = self._is_raw and is_sequence and not are_words
         rows = (row_blocks(np.moveaxis(x, axis, -1)) for x in (expected, actual))
         blocks = list(zip(*rows, strict=True))
         divergences = np.concatenate([self._add_choices(*block) for block in blocks])
@@ -68,8 +73,8 @@ class ScoreMeter(SignalMeter):
         self._capped.add(max(float(np.minimum(divergences, _MAX_ROW_DIVERGENCE).sum()), 0), len(divergences))
         # Softmax ignores what a row has in common, and a language model's rows share a lot.
         centred = (_centred(*block) for block in blocks)
-        self.add_error(centred if self._is_raw and is_sequence else blocks)
-        if self._is_raw and not is_sequence:
+        self.add_error(centred if are_words else blocks)
+        if self._is_raw and not are_words:
             self.add_parts(expected, actual)
             error = ErrorSum()
             for block in centred:
@@ -86,7 +91,9 @@ class ScoreMeter(SignalMeter):
             yield divergence_criterion(self._capped, floor.defaults.max_divergence / 2)
         if self._rows and (kind == "scores" or floor.min_agreement is not None):
             yield agreement_criterion(self._changed, self._rows, floor.agreement, self._margins.prediction())
-        elif self._centred_noise.errors and kind == "signal":
+        # Most of a sequence's choices may be an easy "nothing here", which flatters the agreement.
+        needs_more = kind == "signal" or self._labels_a_sequence
+        if self._centred_noise.errors and needs_more and floor.min_agreement is None:
             min_sqnr = min(floor.sqnr, floor.defaults.min_sqnr)
             yield sqnr_criterion(self._centred_noise, min_sqnr, " once each row's mean is taken off")
 
@@ -99,7 +106,8 @@ class ScoreMeter(SignalMeter):
     def _kind(self) -> str:
         if not self._rows or math.isinf(self._max_error):
             return "signal"
-        if quotient(self._entropy, self._rows) < _MAX_ENTROPY[self._use]:
+        max_entropy = _MAX_SEQUENCE_ENTROPY if self._labels_a_sequence else _MAX_ENTROPY[self._use]
+        if quotient(self._entropy, self._rows) < max_entropy:
             return self._use
         return "signal" if self._is_raw else "scores"
 
@@ -108,10 +116,8 @@ class ScoreMeter(SignalMeter):
         if scores.ndim < 2 or not scores.size or scores.dtype.kind != "f":
             return None
         if self._is_raw:
-            size = scores.shape[-1]
-            is_words = size >= _MIN_WORDS or size in self._vocabularies
-            along_sequence = scores.ndim == 3 and is_words and not self._maker.startswith("Conv")
-            return -1 if size > 1 and (scores.ndim == 2 or along_sequence) else None
+            along_sequence = scores.ndim == 3 and not self._maker.startswith("Conv")
+            return -1 if scores.shape[-1] > 1 and (scores.ndim == 2 or along_sequence) else None
         probabilities = scores if self._maker == "Softmax" else np.exp(scores)
         for axis in range(scores.ndim - 1, 0, -1):
             if scores.shape[axis] > 1 and np.allclose(probabilities.sum(axis, np.float32), 1, atol=0.05):

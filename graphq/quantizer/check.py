@@ -74,6 +74,8 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
         report.check = f"not checked: {evaluator.skip_reason or 'it runs, but no output holds numbers'}"
     else:
         _describe(report, comparison, held_out)
+        if evaluator.floor.min_agreement and all(x.top1_agreement is None for x in comparison):
+            report.warnings.append("The least agreement had no effect: no output is a choice or its scores.")
     if evaluator.floor.needs_samples and report.comparison is None:
         raise BudgetError(f"the budget cannot be confirmed; the result was {report.check}", result)
     if comparison.shortfall:

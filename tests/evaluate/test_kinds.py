@@ -83,10 +83,26 @@ def test_probabilities_are_compared_along_their_own_axis():
     assert found.top1_agreement == pytest.approx(np.mean(clean.argmax(2) == noisy.argmax(2)))
 
 
-def test_an_offset_that_a_row_shares_does_not_flatter_it():
-    clean = normal(4, 9, 10) / 10 + 50
-    found = compare(comparer(LINEAR), clean, clean + normal(4, 9, 10, seed=1) / 10)
+@pytest.mark.parametrize("shape", [(4, 9, 10), (4, 1, 9, 10)])
+def test_an_offset_that_a_row_shares_does_not_flatter_it(shape):
+    clean = normal(*shape) / 10 + 50
+    found = compare(comparer(LINEAR), clean, clean + normal(*shape, seed=1) / 10)
     assert found.sqnr_db > 50 and "mean" in found.shortfall
+
+
+def test_scores_along_a_sequence_are_held_to_their_agreement():
+    winners = np.random.default_rng(0).integers(10, size=(4, 1, 50))
+    clean = normal(4, 1, 50, 10) + 12 * np.eye(10, dtype=np.float32)[winners]
+    clean[:, :, :5, :2] = 20.01, 20  # near-ties, which a small error flips
+    noisy = clean.copy()
+    noisy[:, :, :5, 1] += 0.02
+    found = compare(comparer(LINEAR), clean, noisy)
+    assert (found["y"].kind, found["y"].top1_agreement) == ("scores", pytest.approx(0.9))
+    assert "agreement" in found.shortfall
+    assert compare(comparer(LINEAR), clean / 20, noisy / 20).shortfall is None  # as flat as a spectrum
+    assert (
+        "agreement" in compare(comparer(LINEAR, Floor(min_agreement=0.95)), clean / 20, noisy / 20).shortfall
+    )
 
 
 @pytest.mark.parametrize(

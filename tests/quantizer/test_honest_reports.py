@@ -103,3 +103,9 @@ def test_a_layers_name_does_not_also_select_the_maker_of_a_result_so_named():
 def test_a_budget_that_means_nothing_is_refused(score, drop):
     with pytest.raises(graphq.GraphqError, match="must"):
         graphq.quantize(mlp(), metric=lambda _: score, max_drop=drop)
+
+
+def test_an_agreement_that_holds_for_no_output_is_not_passed_in_silence():
+    proto = build("(float[N,16] x) => (float[N,16] y) { a = MatMul(x, W)  y = Tanh(a) }", W=SQUARE)
+    report = graphq.quantize(proto, samples(proto), min_agreement=0.99).report
+    assert any("agreement had no effect" in warning for warning in report.warnings)
