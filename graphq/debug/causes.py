@@ -174,7 +174,7 @@ class _Case:
     def outlier_tokens(self) -> Cause | None:
         found, ratio = self._outlying(_token_ratio, _OUTLYING_TOKEN)
         text = (
-            f"In the inputs of these layers a few tokens are up to {ratio:,.0f} times as loud as a typical "
+            f"In the inputs of these layers a few tokens are up to {ratio:,.0f} times as large as a typical "
             "one. They set the range, and leave the others a few levels. Give each token a scale of its "
             "own."
         )
@@ -183,7 +183,7 @@ class _Case:
     def outlier_channels(self) -> Cause | None:
         found, ratio = self._outlying(lambda x: 1 if x.is_treated else _channel_ratio(x), _OUTLYING_CHANNEL)
         text = (
-            f"In the inputs of these layers a few channels are up to {ratio:,.0f} times as loud as a "
+            f"In the inputs of these layers a few channels are up to {ratio:,.0f} times as large as a "
             "typical one. They set the range, and leave the others a few levels. SmoothQuant moves their "
             "scale into the weights."
         )
@@ -194,7 +194,7 @@ class _Case:
         if not (found := list(filter(_has_uneven_8_bit_result, noisy))):
             return None
         text = (
-            "In the results of these layers a few channels are far louder than a typical one, and leave the "
+            "In the results of these layers a few channels are far larger than a typical one, and leave the "
             "others a few levels. graphq's quantizer evens out the channels between convolutions. Where that "
             "is not enough, use 16-bit activations: the target litert-int16."
         )
@@ -221,7 +221,7 @@ class _Case:
             return None
         text = (
             "The results of these layers are quantized, though an outlier channel or token is up to "
-            f"{max(map(ratio, found)):,.0f} times as loud as a typical one. An SQNR hides the loss, since "
+            f"{max(map(ratio, found)):,.0f} times the size of a typical one. An SQNR hides the loss, since "
             "the outliers make up the signal. The results of matrix products can stay in float, "
             "and the channels between convolutions can be equalized."
         )

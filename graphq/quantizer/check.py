@@ -61,7 +61,7 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
         cause = (
             "every layer must stay in float"
             if report.float_layers
-            else "it has no layer that this mode takes"
+            else "it has no layer that this mode can quantize"
         )
         report.warnings.append(f"Nothing was quantized, and the model is as it was: {cause}.")
     try:
@@ -77,7 +77,7 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
         if evaluator.floor.min_agreement and all(x.top1_agreement is None for x in comparison):
             report.warnings.append("The least agreement had no effect: no output is a choice or its scores.")
     if evaluator.floor.needs_samples and report.comparison is None:
-        raise BudgetError(f"the budget cannot be confirmed; the result was {report.check}", result)
+        raise BudgetError(f"the floor cannot be confirmed; the result was {report.check}", result)
     if comparison.shortfall:
         raise BudgetError(_refusal(report, comparison), result)
 

@@ -99,9 +99,7 @@ def _split(samples: Sequence[Feed], settings: Settings, floor: Floor, statistics
     if will_calibrate:
         recipe.hold_out_every = split.hold_out_every
     if floor.needs_samples and will_calibrate and not split.is_held_out:
-        raise InputError(
-            "a budget is confirmed on samples kept out of calibration, and there is none to keep out"
-        )
+        raise InputError("no sample is kept out of calibration to confirm the floor on")
     return split
 
 
@@ -187,7 +185,7 @@ class Job:
         report.latency = latency
         if self._samples and isinstance(self._samples[0], Step):
             pairs = ", ".join(f"{name} as {x}" for name, x in (feedback_of(self._samples) or {}).items())
-            report.notes.append(f"The samples ran as streams, each step taking back {pairs}.")
+            report.notes.append(f"The samples ran as streams, feeding back {pairs}.")
         if calibration and not any(array.any() for feed in calibration for array in feed.values()):
             report.warnings.append("Every sample is all zeros, so real inputs will be far off the ranges.")
         if settings.recipe.integer_io:

@@ -60,7 +60,7 @@ from graphq.cli.options import (
     metavar="MIN MAX",
     help="For a GraphDef's results that have no other range.",
 )
-@click.option("--save-recipe", metavar="FILE", help="Write every decision as a recipe.")
+@click.option("--save-recipe", metavar="FILE", help="Write a recipe that reproduces this result.")
 @report_option
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def quantize(

@@ -13,7 +13,11 @@ from graphq.errors import InputError
 @click.option("-o", "--output", metavar="FILE.svg", help="Draw a picture, with the quantized parts marked.")
 @click.option("--around", metavar="NODE", help="Show only the surroundings of this node.")
 @click.option(
-    "--radius", type=click.IntRange(0), default=3, metavar="N", help="How many edges those reach (3)."
+    "--radius",
+    type=click.IntRange(0),
+    default=3,
+    metavar="N",
+    help="With --around: how many edges away to show (3).",
 )
 @click.option("--passes", metavar="A,B", help="Run these passes first, as `graphq opt` would.")
 @click.option("--origins", is_flag=True, help="Say which rule made each new node, and from which nodes.")
@@ -46,7 +50,7 @@ def show(
     if passes:
         model = PassManager(parse_pipeline(passes)).run(model)
     elif origins:
-        terminal.warn("a file holds no origins; name the passes to run with --passes")
+        terminal.warn("--origins shows what passes made; name the passes to run with --passes")
     centre = None if around is None else find_node(model, around)
     if output is not None:
         write_bytes(output, to_svg(sketch(model, centre, radius)))
