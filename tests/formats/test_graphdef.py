@@ -135,6 +135,7 @@ def test_tensors_come_back(dtype, shape):
         (b'node { name: "a" op: "Neg" input: "a" }', "cycle"),
         (b'node { name: "a" op: "Neg" input: "b:1" } node { name: "b" op: "Placeholder" }', "result 1"),
     ],
+    ids=lambda x: x if isinstance(x, str) else "",  # a map is serialized in no fixed order
 )
 def test_a_bad_file_is_explained(content, cause):
     with pytest.raises(InputError, match=cause):
