@@ -31,7 +31,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def one_line(text: object) -> str:
-    """For names that are shown without quotes: a newline in one must not start a line of its own."""
+    """Put text on one line.
+
+    A newline in a name that is shown without quotes must not start a line of its own.
+    """
     return str(text).replace("\n", "\\n")
 
 
@@ -46,7 +49,10 @@ def needing_extra(extra: str) -> Iterator[None]:
 
 
 def _install_command(extra: str, missing: str) -> str:
-    """It names the extra's own packages, since the name graphq on the public index is another project's."""
+    """The command that installs an extra.
+
+    It names the extra's own packages, since the name graphq on the public index is another project's.
+    """
     from importlib import metadata
 
     packages = []

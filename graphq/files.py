@@ -98,7 +98,7 @@ def draft_beside(path: Path) -> Path:
 
 
 def flush_to_disk(file: BinaryIO) -> None:
-    """Some file systems report a full disk only now."""
+    """Write the file's buffers to the disk. Some file systems report a full disk only now."""
     file.flush()
     os.fsync(file.fileno())
 

@@ -115,7 +115,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _version(path: PathLike) -> _Version | None:
-    """None unless this is a regular file."""
+    """What identifies the file's present contents. None unless this is a regular file."""
     try:
         status = Path(os.fsdecode(path)).stat()
     except (OSError, ValueError):

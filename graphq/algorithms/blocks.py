@@ -22,7 +22,7 @@ _ELEMENTS_AT_ONCE = 1 << 17
 
 
 def input_energy(rows: Array) -> Array:
-    """Of each input, relative to the median one."""
+    """The energy of each input, relative to the median one."""
     return relative_energy(np.square(rows, dtype=np.float64).mean(0))
 
 
@@ -84,7 +84,10 @@ def block_qparams(
 
 
 def _blocks(matrix: Array, block_size: int) -> Array:
-    """As [place in the block, block, channel]. Zeros fill the last block, as they quantize exactly."""
+    """The matrix as [place in the block, block, channel].
+
+    Zeros fill the last block, as they quantize exactly.
+    """
     padded = np.pad(matrix, ((0, -len(matrix) % block_size), (0, 0)))
     return np.ascontiguousarray(padded.reshape(-1, block_size, matrix.shape[1]).swapaxes(0, 1))
 

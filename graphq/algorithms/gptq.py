@@ -72,7 +72,7 @@ def _order(energy: Array) -> Array:
 
 
 def _part_of(qparams: QParams, rows: Array, columns: slice, some: slice) -> QParams:
-    """Of a matrix that has one scale, one for each column, or one for each block of rows in each column."""
+    """The qparams of some rows of a matrix, whose scales are per tensor, per column or per block."""
     if not qparams.block_size:
         return _of_columns(qparams, columns)
     blocks = rows[some] // qparams.block_size

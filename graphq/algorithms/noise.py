@@ -57,13 +57,13 @@ class WeightProfile:
         return cls(gain.astype(np.float64), peak, magnitudes.max(2), counts * inputs / channels)
 
     def only(self, kept: Array) -> WeightProfile:
-        """With zeros for the channels that the mask does not keep."""
+        """A copy with zeros for the channels that the mask does not keep."""
         return replace(
             self, gain=self.gain * kept, peak=self.peak * kept, magnitudes=self.magnitudes * kept[:, None]
         )
 
     def input_noise(self, scale: Array) -> float:
-        """For an input step of 1."""
+        """The noise that rounding the input adds to the result, for an input step of 1."""
         return float(self.gain @ np.square(scale)) / 12
 
     def weight_noise(self, scale: Array, variance: Array) -> float:

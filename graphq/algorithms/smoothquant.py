@@ -71,7 +71,10 @@ class InputTransform:
 
     @property
     def weight_scale(self) -> Array | None:
-        """For each row of the integer weight. Those of the float channels become zero."""
+        """The factor for each row of the integer weight.
+
+        It is zero for the outlier channels, which stay float.
+        """
         if self.scale is None:
             return None
         scale = self.scale.copy()
@@ -80,7 +83,10 @@ class InputTransform:
 
 
 class Extremes(NamedTuple):
-    """Of each channel. Scales are fitted to half of the samples and scored on all, to expose overfitting."""
+    """The extremes of each channel.
+
+    Scales are fitted to half of the samples and scored on all, to expose overfitting.
+    """
 
     low: Array
     high: Array

@@ -138,7 +138,10 @@ class HistogramCalibrator:
     def compute_amax(
         self, method: str, *, stride: int = 1, start_bin: int = START_BIN, percentile: float = 99.99
     ) -> Array | None:
-        """By "entropy", "mse" or "percentile". The first two try every `stride`th bin from `start_bin`."""
+        """Choose amax by "entropy", "mse" or "percentile".
+
+        The first two try every `stride`th bin from `start_bin`.
+        """
         check_method(method, ("entropy", "mse", "percentile"), percentile)
         check_at_least(1, stride=stride)
         check_at_least(0, start_bin=start_bin)

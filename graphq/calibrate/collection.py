@@ -61,7 +61,7 @@ def observe(
 def collect_statistics(
     model: Model, samples: Sequence[Feed], names: Iterable[str] | None = None, **options: Any
 ) -> Statistics:
-    """Of the named values, or else of every computed value that is known to be a float."""
+    """Statistics of the named values, or else of every computed value that is known to be a float."""
     if names is None:
         computed = (x for x in model.graph.all_values() if x.const is None and x.dtype is not None)
         names = (x.name for x in computed if "float" in str(x.dtype))

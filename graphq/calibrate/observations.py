@@ -19,7 +19,7 @@ from graphq.numerics.metrics import MASK_MAGNITUDE
 
 @dataclass
 class Observations:
-    """Any part may be empty. The rows wait in a temporary file."""
+    """What calibration saw. Any part may be empty. The rows wait in a temporary file."""
 
     statistics: Statistics = field(default_factory=Statistics)
     _rows: dict[Window, dict[int, AnyArray]] = field(default_factory=lambda: defaultdict(dict))

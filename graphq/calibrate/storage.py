@@ -56,7 +56,7 @@ def load_statistics(paths: PathLike | Iterable[PathLike], model: ModelSource | N
 
 
 def _sealed(content: bytes) -> bytes:
-    """With its last four bytes, the field `checksum`, set to match the rest."""
+    """The content with its last four bytes, the field `checksum`, set to match the rest."""
     return content[:-4] + zlib.crc32(content[:-4]).to_bytes(4, "little")
 
 

@@ -58,6 +58,9 @@ class Watch:
 
 
 def _half_of(feed: Feed) -> int:
-    """By its contents, so that the order of the samples plays no part."""
+    """Which half of the samples a feed is in.
+
+    Its contents decide, so that the order of the samples plays no part.
+    """
     numbers = (np.asarray(feed[name]) for name in sorted(feed))
     return sum(zlib.crc32(x.tobytes()) for x in numbers if not x.dtype.hasobject) % 2

@@ -81,7 +81,7 @@ def _claim(rule: Rule) -> str:
 
 
 def _steps(pipeline: Pipeline) -> str:
-    """In the syntax of --passes. A pipeline that is registered goes by its name."""
+    """The pipeline's steps, in the syntax of --passes. A pipeline that is registered goes by its name."""
     inner = ", ".join(
         _steps(step) if isinstance(step, Pipeline) and step.name not in registered() else step.name
         for step in pipeline.passes

@@ -57,7 +57,10 @@ def _last_user_line(error: BaseException) -> str | None:
 
 
 def _execute(path: str, name: str) -> ModuleType:
-    """Like a script, the file may import its neighbours. Unlike an import, this leaves no cache beside it."""
+    """Run a file of rules.
+
+    Like a script, the file may import its neighbours. Unlike an import, this leaves no cache beside it.
+    """
     source = read_bytes(path)
     try:
         code = compile(source, path, "exec", dont_inherit=True)

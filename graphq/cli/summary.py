@@ -28,7 +28,7 @@ def stored_bytes(path: str, model: Model) -> int:
 
 
 def serialized_bytes(model: Model) -> int:
-    """Beside large weights the nodes do not count, and are not worth a copy of the model."""
+    """The model's size as a file. If its weights are large, only they count, which spares a copy."""
     return len(to_bytes(model)) if model.weight_bytes < _LARGE_WEIGHTS else model.weight_bytes
 
 

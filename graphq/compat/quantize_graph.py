@@ -175,7 +175,7 @@ def set_attr_shape(node: Any, key: str, value: Any) -> None:
 def set_attr_tensor(
     node: Any, key: str, value: ArrayLike, dtype: Any, shape: Sequence[int] | None = None
 ) -> None:
-    """If `shape` has room for more values than are given, the last one repeats."""
+    """Set a tensor attribute. If `shape` has room for more values than are given, the last one repeats."""
     kind = decode_dtype(_type_code(dtype))
     if kind is None:
         raise InputError(f"graphq cannot make a tensor of the type {dtype}")

@@ -40,7 +40,10 @@ def _rewrite(flags: argparse.Namespace) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    """With argparse, since a switch must take the forms --flag, --noflag and --flag=false."""
+    """The flags' parser.
+
+    It is argparse's, since a switch must take the forms --flag, --noflag and --flag=false.
+    """
     parser = argparse.ArgumentParser(
         "python -m graphq.compat.quantize_graph", description="Rewrite a frozen GraphDef to eight bits."
     )

@@ -37,7 +37,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Advice:
-    """By default, that nothing should change."""
+    """The changes to a recipe that the debugger advises. By default there are none."""
 
     recipe: str = f"version: {VERSION}\n"
     """With which to quantize the float model. It has a line for every layer, changed or not."""
@@ -49,7 +49,7 @@ class Advice:
     """Whether that model differs from the one examined, if only in its ranges and rounding."""
 
     def lines(self, layers: Collection[str]) -> list[str]:
-        """Those of the recipe that change any of these layers."""
+        """The lines of the recipe that change any of these layers."""
         return [change.line for change in self.changes if change.layer in layers]
 
 

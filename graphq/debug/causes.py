@@ -58,7 +58,7 @@ class _Suspect:
 
     @property
     def _gives_zeros(self) -> bool:
-        """But for float32's rounding, as does the mean of centred values in Keras's layer norm."""
+        """Whether the result is zero but for rounding, as a mean of centred values in a layer norm is."""
         layer = self.meter.probe.layer
         scales = [x.qparams.scale.max() for x in layer.inputs if x.qparams]
         if layer.weight or not scales or not layer.result.qparams:
@@ -76,7 +76,10 @@ class _Suspect:
 
 
 def find_causes(survey: Survey, reference: Model) -> list[Cause]:
-    """Those that ruin a model come first, and those that only slow it last."""
+    """The causes of a model's error and slowness.
+
+    Those that ruin a model come first, and those that only slow it last.
+    """
     before = (x.accumulated_sqnr_db for x in survey.layers)
     ruined = itertools.accumulate((x is not None and x < _RUINED_DB for x in before), max, initial=False)
     suspects = sorted(map(_Suspect, survey.layers, survey.meters, ruined), key=lambda x: x.sqnr_db)

@@ -20,7 +20,7 @@ _BARS = 72
 
 
 def error_chart(layers: Sequence[LayerFinding]) -> str:
-    """Each point links to its layer's row."""
+    """A chart of the error along the network. Each point links to its layer's row."""
     figure, axes = _figure(11.5, 2.9)
     places = np.arange(1, len(layers) + 1)
     own, accumulated = (

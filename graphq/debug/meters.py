@@ -116,7 +116,7 @@ class LayerMeter:
 
     @property
     def names(self) -> Iterator[str]:
-        """Of the values that `add` needs."""
+        """The names of the values that `add` needs."""
         yield from (value.name for pair in self.probe.pairs.values() for value in pair)
         yield from (value.name for value in (*self._parts, *(tensor.value for tensor in self.inputs)))
 
@@ -160,7 +160,7 @@ class LayerMeter:
         energies["saturation" if self.can_saturate else "rounding"] += _distance(snapped, actual)
 
     def _clipped_share(self, values: Mapping[str, Array]) -> float:
-        """Of the error that the layer's own quantizers put into its inputs."""
+        """Clipping's share of the error that the layer's own quantizers put into its inputs."""
         clipping = total = 0.0
         for tensor in self.inputs:
             if tensor.qparams is not None and tensor.qparams.per_tensor:
@@ -199,7 +199,7 @@ def unevenness(peaks: Array) -> float:
 
 
 def _channel_axis(probe: Probe) -> int | None:
-    """None where channels and tokens have no fixed place, as in attention."""
+    """The layer's channel axis. None where channels and tokens have no fixed place, as in attention."""
     layer = probe.layer
     if layer.op in LAYER_OPS and layer.node.op.domain == tflite.DOMAIN:
         return -1

@@ -88,7 +88,10 @@ def _canvas(width: float, height: float) -> ElementTree.Element:
 def _draw_edge(
     svg: ElementTree.Element, stops: Sequence[tuple[float, float, float]], value: Value | None
 ) -> None:
-    """Each stop is a vertical stretch: its x, its top and its bottom. Curves join them."""
+    """Draw an edge through its stops.
+
+    Each stop is a vertical stretch: its x, its top and its bottom. Curves join them.
+    """
     steps = [f"M{stops[0][0]:.0f},{stops[0][1]:.0f}"]
     for (x, _, leaves), (next_x, arrives, _) in itertools.pairwise(stops):
         if round(x) != round(next_x):

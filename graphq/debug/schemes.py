@@ -22,7 +22,7 @@ class Treatment(NamedTuple):
 
 
 def treatment_of(probe: Probe) -> Treatment | None:
-    """None for an operator without a weight."""
+    """How a layer was quantized. None for an operator without a weight."""
     layer = probe.layer
     weights = [layer.weight] if layer.weight else [x for x in layer.operands if x and x.stored]
     if not (weights := [x for x in weights if x.is_quantized]):

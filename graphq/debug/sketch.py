@@ -37,7 +37,7 @@ class Box:
 
 
 def find_node(model: Model, name: str) -> Node:
-    """By its own name, or that of a value which it makes or, failing that, reads."""
+    """Find a node by its own name, or that of a value which it makes or, failing that, reads."""
     nodes = model.graph.all_nodes()
     known = {x.name: node for node in reversed(nodes) for x in node.dependencies}
     known |= {x.name: node for node in nodes for x in node.outputs} | {node.label: node for node in nodes}

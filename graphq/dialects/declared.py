@@ -63,7 +63,7 @@ class Declaration:
                 raise InputError(f"{self.op} needs its attribute {name!r}")
 
     def attributes_of(self, node: Node) -> dict[str, Any]:
-        """With their defaults, and the same whether or not the node has been through a file."""
+        """The node's attributes with their defaults, the same before and after saving it to a file."""
         given = {
             name: attr.numpy() if isinstance(attr, Tensor) else _as_stored(attr)
             for name, attr in node.attrs.items()
@@ -72,7 +72,7 @@ class Declaration:
         return self.defaults | given
 
     def with_floats(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
-        """So that `alpha=2` is written as a float, where its default or its annotation is one."""
+        """Convert an attribute such as `alpha=2` to a float, where its default or annotation is one."""
         floats = {
             name
             for name, x in self.attributes.items()

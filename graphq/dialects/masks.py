@@ -53,7 +53,10 @@ def is_additive_mask(value: Value) -> bool:
 
 
 def masked_values(model: Model) -> set[Value]:
-    """Those between a huge negative constant and a Softmax, which hold a mask even if no sample is padded."""
+    """The values between a huge negative constant and a Softmax.
+
+    They hold a mask even if no sample is padded.
+    """
     nodes, masked = model.graph.all_nodes(), set[Value]()
     for node in nodes:
         name = standard_name(node.op)

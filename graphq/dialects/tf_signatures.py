@@ -31,7 +31,10 @@ FIXED_TYPES: Mapping[str, np.dtype[Any]] = {
 
 @dataclass(frozen=True)
 class Signature:
-    """Each kind is a fixed type or the attribute that holds one. `N*T` stands for N of the kind T."""
+    """An operator's operands and results.
+
+    Each kind is a fixed type or the attribute that holds one. `N*T` stands for N of the kind T.
+    """
 
     operands: tuple[str, ...]
     results: tuple[str, ...]

@@ -101,7 +101,7 @@ class TensorInfo:
 
 
 def tensor_qparams(value: Value) -> QParams | None:
-    """None if the value is not quantized. A new node that only moves data keeps its operand's."""
+    """The value's qparams, if it is quantized. A new node that only moves data keeps its operand's."""
     while not isinstance(value.source, TensorInfo):
         if value.producer is None or Trait.MOVES_DATA not in TRAITS.get(value.producer.op, Trait.NONE):
             return None
@@ -132,7 +132,7 @@ def schema() -> Any:
 
 @cache
 def members(enum: str) -> dict[int, str]:
-    """Of one of the schema's enums."""
+    """The members, by number, of one of the schema's enums."""
     return {
         code: name
         for name, code in vars(getattr(schema(), enum)).items()

@@ -61,7 +61,7 @@ class Comparison:
 
     @property
     def sqnr_db(self) -> float:
-        """Of the worst output: pooling them would let a large one hide a ruined small one.
+        """The SQNR of the worst output: pooling them would let a large one hide a ruined small one.
 
         Labels, states and ignored outputs count only if there is no other output.
         """

@@ -120,7 +120,10 @@ _COLUMNS = {size: range(size + 1) for size in range(2, _MAX_COLUMNS + 1)}
 
 
 def _tables(outputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Those that have an entry for each detection, as matrices. The boxes show which axes count them."""
+    """The outputs that have an entry for each detection, as matrices.
+
+    The boxes show which axes count them.
+    """
     numbers = {name: x for name, x in outputs.items() if x.ndim and x.dtype.kind in "fiub"}
     boxes = [x for x in numbers.values() if x.ndim in (2, 3) and 4 <= x.shape[-1] <= _MAX_COLUMNS]
     first = max(boxes, key=lambda x: x.ndim, default=None)
@@ -155,7 +158,10 @@ def _match(a: Array, b: Array, exact: Array) -> tuple[list[int], list[int]]:
 
 
 def _score_column(rows: Array, widths: Array) -> int | None:
-    """Of the columns of fractions, one that is an output by itself, or else the one most nearly sorted."""
+    """The column that holds the scores.
+
+    It holds fractions, and is an output by itself, or else the one most nearly sorted.
+    """
     fractions = ((rows >= 0) & (rows <= 1)).all(0) & (rows % 1 != 0).any(0)
     descents = (np.diff(rows, axis=0) <= 0).sum(0)
     columns = np.flatnonzero(fractions).tolist()

@@ -75,7 +75,7 @@ class Evaluator:
         return by_sample(comparison, self.comparer, self._samples)
 
     def outputs_needing_floats(self) -> list[str]:
-        """Those that would miss the floor as 8-bit integers with one scale, even if the model were exact."""
+        """The outputs that would miss the floor as 8-bit integers with one scale, even in an exact model."""
         if self.skip_reason:
             return []
         rounded = [dict(outputs) for outputs in self._expected]

@@ -40,7 +40,7 @@ def _resized(unit: Array, value: Value) -> Array:
 
 
 def _feature_sizes(node: Node, value: Value) -> Array | None:
-    """Those at which every feature adds as much to the layer's result, and that result has a power of 1."""
+    """The sizes at which every feature adds equally to the layer's result, whose power is then 1."""
     if not node.is_op("Conv", "Gemm", "MatMul") or node.input(0) is not value or node.input(1).const is None:
         return None
     weight = node.input(1).numpy().astype(np.float64)

@@ -43,7 +43,7 @@ class Interface:
 
 
 def recorded_interface(model: Model) -> Interface:
-    """As the pass integer-io records it in the model's metadata, or as a .tflite file's tensors have it."""
+    """The qparams of the inputs and outputs, from the metadata of integer-io or a .tflite file's tensors."""
     if model.format == "tflite":
         ends = {x.name: x for x in model.graph.inputs}, model.graph.outputs_by_name()
         return Interface(*({name: q for name, x in end.items() if (q := tensor_qparams(x))} for end in ends))

@@ -34,7 +34,7 @@ class LanguageMeter(ScoreMeter):
             self._tokens += int((following >= 0).sum())
 
     def _kind(self) -> str:
-        """These are words, however unsure of them the model is."""
+        """The output counts as language however flat its distributions are, if it could be measured."""
         return "language" if self._rows and math.isfinite(self._max_error) else "signal"
 
     def figures(self) -> dict[str, Any]:

@@ -137,7 +137,7 @@ def _keeps_parts(node: Node) -> bool:
 
 
 def _joined_sizes(node: Node) -> list[int]:
-    """Empty unless all are known."""
+    """The sizes of the parts that a node joins. Empty unless all are known."""
     operands, axis = list(node.inputs), node.attrs.get("axis")
     if axis is None and (last := operands.pop()) is not None and last.const is not None:
         axis = int(last.numpy())

@@ -89,7 +89,7 @@ class Graph:
         return list(self.links.captures)
 
     def outputs_by_name(self) -> dict[str, Value]:
-        """Under the names of their ports, which may differ from their own."""
+        """The outputs, under the names of their ports, which may differ from their own."""
         return {port.name: value for port, value in zip(self.ports, self.outputs, strict=True)}
 
     def as_networkx(self) -> nx.DiGraph[Node]:
@@ -349,7 +349,7 @@ class Graph:
 
 
 def _swapped(items: tuple[T, ...], old: T, new: T) -> tuple[T, ...]:
-    """There may be thousands, so Python does not loop over them."""
+    """The items with `old` replaced by `new`. There may be thousands, so this has no Python loop."""
     swapped, index = list(items), -1
     for _ in range(items.count(old)):
         swapped[index := items.index(old, index + 1)] = new

@@ -27,7 +27,7 @@ def needs_types(graph: Graph) -> bool:
 
 
 def ports_for(graph: Graph, values: Sequence[Value]) -> tuple[Port, ...]:
-    """Those that `Graph.set_outputs` chooses when it is given none."""
+    """The ports that `Graph.set_outputs` chooses when it is given none."""
     same_count = len(values) == len(graph.outputs)
     if graph.owner is not None and not same_count:
         raise InputError(f"{graph.owner!r} needs {len(graph.outputs)} outputs, not {len(values)}")

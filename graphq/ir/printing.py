@@ -24,7 +24,10 @@ _INDENT = "  "
 
 
 def to_text(model: Model, *, origins: bool = False) -> str:
-    """With `origins`, each node that a rewrite made says which rule made it from which nodes."""
+    """The model as text.
+
+    With `origins`, each node that a rewrite made says which rule made it from which nodes.
+    """
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in model.opsets.items())
     lines = [f"{model.format} model" + (f" ({opsets})" if opsets else "")]
     lines += _graph_lines(model.graph, f"graph {_quoted(model.graph.name)}", origins)
@@ -76,7 +79,7 @@ def _definitions(values: Iterable[Value]) -> str:
 
 
 def _quantization(value: Value) -> str:
-    """In TensorFlow Lite it is part of a tensor's type."""
+    """The value's qparams as text. In TensorFlow Lite they are part of a tensor's type."""
     qparams = getattr(value.source, "qparams", None)
     return "" if qparams is None else str(qparams).removeprefix(qparams.dtype.name)
 

@@ -77,7 +77,7 @@ def port_fault(value: Value, port: Port) -> str | None:
 
 
 def _fixed(known: Type) -> Type:
-    """Without its symbols, which are named after the operands that they come from, and break nothing."""
+    """The type without its symbols. They are named after operands, so a change in them breaks nothing."""
     shape, elements = (x and tuple(n if isinstance(n, int) else None for n in x) for x in known[1:])
     return Type(known.dtype, shape, elements)
 
@@ -95,7 +95,7 @@ def _with_descendants(nodes: Iterable[Node], changed: Sequence[Value]) -> list[N
 
 
 def _graphs(graph: Graph, nodes: Sequence[Node]) -> list[Graph]:
-    """Those whose outputs an edit of these nodes can reach."""
+    """The graphs whose outputs an edit of these nodes can reach."""
     return list(dict.fromkeys([graph, *(x for node in nodes for x in (node.graph, *node.subgraphs))]))
 
 

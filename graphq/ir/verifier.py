@@ -57,5 +57,8 @@ def _node_faults(node: Node, graph: Graph) -> Iterator[str]:
 
 
 def _contradict(declared: Type, found: Type) -> bool:
-    """Only element types count: exporters often declare stale shapes, and runtimes accept them."""
+    """Whether two types conflict.
+
+    Only element types count: exporters often declare stale shapes, and runtimes accept them.
+    """
     return declared.dtype is not None and found.dtype is not None and declared.dtype != found.dtype

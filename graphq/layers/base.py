@@ -48,7 +48,7 @@ class WeightView:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the operand."""
+        """The shape of the operand."""
         shape = self.tensor.shape
         return shape if self.perm is None else tuple(shape[axis] for axis in self.perm)
 
@@ -162,7 +162,10 @@ class Layer:
 
     @property
     def window(self) -> Window | None:
-        """None unless the result is rows of the input times `to_matrices` of the weight."""
+        """How the layer reads its input.
+
+        None unless the result is rows of the input times `to_matrices` of the weight.
+        """
         return None
 
     @property
@@ -213,7 +216,7 @@ def layer_of(node: Node) -> Layer | None:
 
 
 def find_layers(model: Model) -> list[Layer]:
-    """In running order, those of subgraphs last."""
+    """The model's layers in running order, those of subgraphs last."""
     import_plugins()
     return [layer for node in model.graph.all_nodes() if (layer := layer_of(node)) is not None]
 

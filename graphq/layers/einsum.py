@@ -65,7 +65,7 @@ class Einsum(Layer):
 
 
 def _subscripts(node: Node) -> tuple[list[str], str]:
-    """Of the operands, and of the result. Unless that is given, it has the letters that occur once."""
+    """The subscripts of the operands and of the result, which by default has the letters that occur once."""
     operands, arrow, result = node.attrs["equation"].replace(" ", "").partition("->")
     if not arrow:
         once = sorted(letter for letter in operands if letter.isalpha() and operands.count(letter) == 1)

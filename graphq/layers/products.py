@@ -81,7 +81,7 @@ class Linear(Product):
 
     @property
     def bias(self) -> tuple[Node, int] | None:
-        """Its own, or an Add after it."""
+        """The node and the position that hold the bias: the layer's own, or an Add after it."""
         user = self.node.output.sole_user
         if self.node.optional_input(2) is None and user is not None and user.is_op("Add"):
             return next(((user, index) for index in (0, 1) if is_vector(user.input(index))), None)
@@ -89,7 +89,7 @@ class Linear(Product):
 
 
 def swapped(b: Builder, value: Value, rank: int | None = None) -> Value:
-    """With its last two axes changing places."""
+    """The value with its last two axes swapped."""
     *batch, rows, columns = range(rank or value.rank or 2)
     return b.Transpose(value, perm=[*batch, columns, rows])
 

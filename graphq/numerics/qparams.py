@@ -157,5 +157,8 @@ class QParams:
 
 
 def _usable(scale: Array) -> Array:
-    """Any scale expresses a range that is only zero; 1 keeps products of scales harmless."""
+    """The scale, with 1 for a range that is only zero.
+
+    Any scale would do, and 1 keeps products of scales harmless.
+    """
     return np.where(scale > 0, np.maximum(scale, _MIN_SCALE), 1).astype(np.float32)

@@ -61,7 +61,7 @@ class Range(NamedTuple):
 
     @property
     def zero_point(self) -> int:
-        """It lies outside 0..255 if the range does not hold zero."""
+        """The quantized value of zero. It lies outside 0..255 if the range does not hold zero."""
         return -int(round_half_away(self.low * self._steps_per_unit))
 
     @property

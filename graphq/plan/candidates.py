@@ -77,7 +77,10 @@ def _as_it_is(survey: Survey) -> list[Candidate]:
 
 
 def _is_safe(candidate: Candidate, survey: Survey) -> bool:
-    """Without samples nothing will check the result, so what the statistics show to be poor is out."""
+    """Whether a candidate may be used.
+
+    Without samples nothing checks the result, so one that the statistics show to be poor may not.
+    """
     if not math.isfinite(candidate.local_error):
         return False
     is_unchecked = not survey.context.samples and all(shared.rows for shared in survey.inputs)

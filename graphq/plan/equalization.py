@@ -138,7 +138,10 @@ def _carried_channels_last(node: Node) -> list[Value]:
 
 
 def _closed(values: list[Value], layers: dict[Node, Layer]) -> ChannelGroup | None:
-    """None if anything else makes or sees one of the values, since it would notice the scale."""
+    """The channel group of these values.
+
+    None if anything else makes or sees one of the values, since it would notice the scale.
+    """
     group = ChannelGroup([], [], [])
     for value in values:
         if value.is_output or not value.producer or tflite.activation(value.producer) not in ("NONE", "RELU"):

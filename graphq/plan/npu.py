@@ -46,7 +46,7 @@ class Placement(NamedTuple):
 
 
 def data_operators(model: Model) -> list[Node]:
-    """Those that read or give floats which depend on the inputs' values, and not only on their shapes."""
+    """The nodes that read or give floats which depend on the inputs' values, not only on their shapes."""
     varying, nodes = set(model.graph.inputs), []
     for node in model.graph.nodes:
         if not node.is_op("Shape", "Size") and not varying.isdisjoint(node.dependencies):
@@ -123,7 +123,7 @@ class Stretches:
         return replace(candidate, extra_operators=sizes, probe=Probe(noises, candidate.local_error))
 
     def _weight_noises(self, candidate: Candidate) -> Iterator[Disturbance]:
-        """As noise on the input, which spares a copy of the weight."""
+        """The weights' rounding error as noise on the input, which spares a copy of the weight."""
         error = candidate.options
         for shared in Survey(candidate.group, self._context).inputs:
             if not is_plain_operator(shared.layers[0].node, self._context.settings):

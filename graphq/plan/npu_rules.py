@@ -49,7 +49,10 @@ def keeps_scale(node: Node) -> bool:
 
 
 def operand_type(node: Node, index: int, stored: Type) -> Type:
-    """Beside a 16-bit operand, a product's other one and a normalization's gain have 8 bits."""
+    """The type in which an operand is quantized.
+
+    Beside a 16-bit operand, a product's other one and a normalization's gain have 8 bits.
+    """
     return UINT8 if stored == UINT16 and index == 1 and node.is_op("MatMul", *_NORMALIZATIONS) else stored
 
 

@@ -20,7 +20,10 @@ def calibrates(settings: Settings) -> bool:
 
 
 def watch_for(model: Model, layers: Sequence[Layer], settings: Settings, samples: int = 0) -> Watch:
-    """With the number of `samples` it keeps rows too. Without, it keeps only what can be stored."""
+    """What calibration must record.
+
+    With the number of `samples` it keeps rows too. Without, it keeps only what can be stored.
+    """
     in_play = schemes_in_play(settings)
     layers = [layer for layer in layers if not isinstance(layer, Lookup)]
     values = []

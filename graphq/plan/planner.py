@@ -120,7 +120,7 @@ class Planner:
         return self.cheapest().changed_to(last, Reason.FLOOR)
 
     def widest(self) -> Plan | None:
-        """On an NPU, 16 bits throughout. That is tried before any layer falls back to float."""
+        """The plan with 16 bits throughout, for an NPU. It is tried before any layer falls back to float."""
         if not self._context.settings.target.is_npu:
             return None
         steps = ({x: step for x, step in entry.steps.items() if x.scheme.for_npu} for entry in self.table)
@@ -166,7 +166,10 @@ class Planner:
         return Sensitivities(self._model, self.table, self._context, self._floor, self._provider)
 
     def _problem(self, options: _Options, *, weighted: bool = True, penalized: bool = False) -> Problem:
-        """Unless it is `weighted`, it has local errors, for which nothing needs to be run."""
+        """The solver's problem.
+
+        Unless it is `weighted`, it has local errors, for which nothing needs to be run.
+        """
         if all(len(each) == 1 for each in options):
             return Problem([[Row(0, 0)] for _ in options])
         rows, size = [], sum(entry.group.size for entry in self.table)

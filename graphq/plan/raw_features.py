@@ -14,7 +14,7 @@ _LARGE_BIAS = 8
 
 
 def raw_values(model: Model) -> set[Value]:
-    """Those that an input reaches on some path through no layer and no normalization."""
+    """The values that an input reaches on some path through no layer and no normalization."""
     raw = set(model.graph.inputs)
     for node in model.graph.all_nodes():
         layer = layer_of(node)
@@ -29,7 +29,7 @@ def raw_values(model: Model) -> set[Value]:
 def safe_schemes(
     allowed: dict[Scheme, int], survey: Survey, raw: Collection[Value], logged: Collection[Node]
 ) -> tuple[dict[Scheme, int], Reason | None]:
-    """Those that are safe where nothing is known of the input, and the reason if they are not all."""
+    """The schemes that are safe where nothing is known of the input, and why any others are not."""
     layers = [
         layer
         for shared in survey.inputs

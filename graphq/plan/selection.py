@@ -53,7 +53,7 @@ def select_layers(model: Model, settings: Settings) -> Selection:
 
 
 def allowed_schemes(nodes: Sequence[Node], settings: Settings) -> dict[Scheme, int]:
-    """Those that the nodes may get, each with its number of fallback steps."""
+    """The schemes that the nodes may get, each with its number of fallback steps."""
     known, mode = schemes(settings.target.format), settings.mode
     if name := settings.shared_by(nodes).scheme:
         if name not in known:
@@ -68,7 +68,7 @@ def allowed_schemes(nodes: Sequence[Node], settings: Settings) -> dict[Scheme, i
 
 
 def schemes_in_play(settings: Settings) -> list[Scheme]:
-    """Those of the mode, whatever the recipe pins, and those that it pins."""
+    """All the schemes of the mode, and any others that the recipe pins."""
     pinned = {override.scheme for override in settings.recipe.layers}
     known = schemes(settings.target.format).values()
     return [x for x in known if (settings.mode in x.steps and _suits(x, settings)) or x.name in pinned]

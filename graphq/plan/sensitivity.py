@@ -44,7 +44,7 @@ class Sensitivities:
     def __init__(
         self, model: Model, table: Sequence[Entry], context: Context, floor: Floor, provider: str | None
     ) -> None:
-        self._model, self._context, self._floor, self._provider = model, context, floor, provider
+        self._model, self._floor, self._provider = model, floor, provider
         self._probes = {x: x.probe or entry.probe for entry in table for x in entry.steps}
         layers = (layer for entry in table for layer in entry.group.layers)
         products = sum(x.positions(input_shape(x, context)) * x.weight.tensor.size for x in layers)
@@ -65,7 +65,7 @@ class Sensitivities:
         self._found = {probe: by_group[x.group] for x, probe in self._probes.items()}
 
     def refine(self) -> None:
-        """So far one probe spoke for all of a group's candidates. Where it matters, run their own."""
+        """Probe single candidates where it matters. Until then, one probe stands for all those of a group."""
         own = (x for x, probe in self._probes.items() if probe is not self._first[x.group])
         second = {x.group: self._probes[x] for x in own if self.error(x) > _NEGLIGIBLE_ERROR}
         self._found |= {second[group]: found for group, found in self._measure(second).items()}

@@ -132,7 +132,7 @@ class Problem:
         return choice
 
     def _best_move(self, choice: Choice, goal: _Goal, room: float, min_gain: float = 0) -> Choice | None:
-        """With the one change that gains the most for the room that it takes."""
+        """The choice with the one change that gains the most for the room that it takes."""
         moves = []
         for group, rows in enumerate(self._rows):
             old = rows[choice[group]]

@@ -44,7 +44,7 @@ def integer_nodes(model: Model, layers: Sequence[Layer], settings: Settings) -> 
 
 
 def quantized_values(model: Model, layers: Sequence[Layer], settings: Settings) -> list[Value]:
-    """In running order."""
+    """The values to quantize, in running order."""
     values = [x for node in integer_nodes(model, layers, settings) for x in (*node.inputs, *node.outputs)]
     if settings.recipe.integer_io:
         values = [*model.graph.inputs, *values, *model.graph.outputs]
@@ -52,7 +52,7 @@ def quantized_values(model: Model, layers: Sequence[Layer], settings: Settings) 
 
 
 def float_operators(model: Model) -> list[Node]:
-    """Those that compute with floats, other than to convert them."""
+    """The nodes that compute with floats, other than to convert them."""
     nodes = (node for node in model.graph.nodes if node.op not in (QUANTIZE, DEQUANTIZE, OPAQUE))
     return [node for node in nodes if floats((*node.inputs, *node.outputs))]
 

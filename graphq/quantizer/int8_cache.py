@@ -60,7 +60,7 @@ class Int8Cache:
         }
 
     def apply(self, model: Model) -> None:
-        """To a copy of the prepared model, whose layers may have been quantized."""
+        """Quantize the caches of a copy of the prepared model, whose layers may have been quantized."""
         graph, presents = model.graph, set[Value]()
         caches = [x for x in graph.inputs if x.name in self._scales]
         for node in dict.fromkeys(filter(None, map(_reader, caches))):

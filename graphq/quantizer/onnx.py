@@ -78,7 +78,10 @@ def quantize_onnx(
 
 
 def _convolution_rewrites(model: Model, settings: Settings, has_samples: bool) -> list[Pass]:
-    """Those that lead to faster integer kernels in this mode. The static one keeps its integer regions."""
+    """The passes that lead to faster integer kernels in this mode.
+
+    The static one keeps its integer regions.
+    """
     target, rewrites = settings.target, list[Pass]()
     if target.keeps_qdq:
         return rewrites

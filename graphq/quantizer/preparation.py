@@ -88,7 +88,7 @@ def prepared_for_npu(model: Model, settings: Settings | None = None) -> Model:
 
 
 def _has_gelu_between_convolutions(model: Model) -> bool:
-    """As one operator it can stay in an integer region."""
+    """Whether a Gelu lies between convolutions. As one operator it can stay in an integer region."""
     scaled = (node.input(0).made_by("Div", "Mul") for node in model.graph.all_nodes() if node.is_op("Erf"))
     sources = [
         node.input(0).made_by("Add", "BatchNormalization", "Conv", "Identity") for node in scaled if node

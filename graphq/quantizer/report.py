@@ -42,7 +42,7 @@ class Report:
 
     @property
     def sqnr_db(self) -> float | None:
-        """Of the worst output."""
+        """The SQNR of the worst output."""
         return None if self.comparison is None else self.comparison.sqnr_db
 
 

@@ -25,7 +25,7 @@ _SAME_RATIO, _SAME_SECONDS = 1.02, 15e-6
 
 
 def timing_cache(target: Target) -> TimingCache | None:
-    """None unless this machine runs a model as the target does."""
+    """The cache of measured times. None unless this machine runs a model as the target does."""
     is_here = not target.keeps_qdq and not target.spec.HasField("speeds") and runs_fused(target.spec)
     return TimingCache(target.format) if is_here or target.format == "tflite" else None
 
@@ -33,7 +33,10 @@ def timing_cache(target: Target) -> TimingCache | None:
 def measure_latency(
     original: Model, result: Model, samples: Sequence[Feed], cache: TimingCache
 ) -> Latency | None:
-    """On a few samples, or else on generated inputs. It is remembered by the models' structure."""
+    """Time both models on a few samples, or else on generated inputs.
+
+    It is remembered by the models' structure.
+    """
     if original.weight_bytes > (_MAX_TIMED_BYTES if samples else _MAX_UNASKED_BYTES):
         return None
     with suppress(CannotRun):

@@ -31,7 +31,10 @@ from graphq.rewrite.patterns import (
 
 @dataclass(slots=True)
 class Match:
-    """Never changed in place, so that backtracking has nothing to undo."""
+    """What has been matched so far.
+
+    It is never changed in place, so that backtracking has nothing to undo.
+    """
 
     bindings: Mapping[str | Call, Any]
     """What each capture's name stands for, and the node of each pattern that has been indexed."""

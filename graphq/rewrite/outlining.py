@@ -56,7 +56,7 @@ def can_outline(node: Node) -> bool:
 
 
 def in_running_order(nodes: Iterable[Node], results: Sequence[Value]) -> list[Node]:
-    """Those of the nodes that the results need, each after its operands' nodes, from left to right."""
+    """The nodes that the results need, each after its operands' nodes, from left to right."""
     waiting, ordered = set(nodes), []
     pending = [(value.producer, False) for value in reversed(results)]
     while pending:
@@ -70,7 +70,7 @@ def in_running_order(nodes: Iterable[Node], results: Sequence[Value]) -> list[No
 
 
 def unused_ops(op: Op, functions: Iterable[Function]) -> Iterator[Op]:
-    """Those of NAME, NAME_1, NAME_2 and so on that no function has."""
+    """The operators NAME, NAME_1, NAME_2 and so on that no function has."""
     taken = {function.op for function in functions}
     names = (Op(op.domain, f"{op.name}_{index}") if index else op for index in count())
     return (name for name in names if name not in taken)

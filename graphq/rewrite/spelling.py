@@ -95,5 +95,5 @@ def standard_operators() -> dict[str, list[onnx.defs.OpSchema]]:
 
 @cache
 def _attributes(name: str) -> frozenset[str]:
-    """Those that the operator has in any version."""
+    """The attributes that the operator has in any version."""
     return frozenset(attribute for each in standard_operators()[name] for attribute in each.attributes)

@@ -31,7 +31,10 @@ _Read = Callable[[Data, Model], Samples]
 
 
 def companion_samples(data: Data, model: Model, read: _Read) -> Samples | None:
-    """None if the model takes the data by itself, as it does arrays that were saved for it."""
+    """Samples that another model must help to make.
+
+    None if the model takes the data by itself, as it does arrays that were saved for it.
+    """
     language = Language.of(model)
     if language is None or (language.takes_prompts and not language.having(Role.ENCODED)):
         if data.encoder is not None:

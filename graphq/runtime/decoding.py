@@ -54,7 +54,7 @@ def decode(language: Language, whole: Feed, run: Run) -> dict[str, Array]:
 
 
 def with_steps(model: Model, samples: Sequence[Feed]) -> Sequence[Feed]:
-    """For calibration. A merged decoder has a branch that only decoding runs, so it gets those runs too."""
+    """The samples for calibration, with decoding steps added if a branch of the model runs only in those."""
     language = Language.of_decoder(model)
     if language is None or not language.having(Role.SWITCH):
         return samples

@@ -174,7 +174,7 @@ class Baseline:
         return open_session(model)
 
     def _reference_may_help(self, refusal: CannotRun) -> bool:
-        """Not with an invalid model, which it would often run without complaint."""
+        """Whether to try the reference runtime. An invalid model is not tried, since it would often run."""
         is_runtimes = self.model.format == "onnx" and not self._by_reference
         return is_runtimes and bool(_LACKS_SUPPORT.search(str(refusal)))
 

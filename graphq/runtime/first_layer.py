@@ -54,7 +54,7 @@ def _up_to_first_layer(value: Value) -> list[Node]:
 
 
 def _only_reader(value: Value) -> Node | None:
-    """Only if all its other operands are constants."""
+    """The value's one reader, if all its other operands are constants."""
     readers = [x for x in value.users if not x.is_op("Shape")]
     if len(readers) != 1 or any(x is not value and x.const is None for x in readers[0].dependencies):
         return None

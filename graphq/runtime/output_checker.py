@@ -26,7 +26,10 @@ _MIX_INFINITIES = {"Conv", "ConvTranspose", "Div", "Gemm", "Log", "MatMul", "Pow
 
 
 class OutputChecker:
-    """On a hard feed the original may leave the range of its types, and the claim then says less."""
+    """Checks that two models' outputs agree within a tolerance.
+
+    On a hard feed the original may leave the range of its types, and less is then required.
+    """
 
     def __init__(
         self, model: Model, other: Model, keeps: Tolerance, assumes: Assumptions, inner_steps: bool

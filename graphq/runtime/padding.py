@@ -52,7 +52,9 @@ def without_padding(model: Model, feeds: Sequence[Feed]) -> Sequence[Feed]:
 
 
 def find_padding(model: Model, feeds: Sequence[Feed]) -> Padding | None:
-    """None if nothing is padded, the length is fixed, or the real positions' results would change.
+    """How the samples are padded.
+
+    None if nothing is padded, the length is fixed, or the real positions' results would change.
 
     A mask is an input of shape [batch, ..., length] that holds zeros and one other value, either of which may
     mean padding. Names play no part. Padding on the left and on the right are checked apart: a model with
@@ -177,7 +179,7 @@ def _trim(feed: Feed, layout: _Layout, spans: Sequence[_Span]) -> Feed:
 
 
 class _Trimmed(Sequence[Feed]):
-    """Each is read and cut when it is asked for."""
+    """The samples without their padding. Each is read and cut when it is asked for."""
 
     def __init__(self, feeds: Sequence[Feed], layout: _Layout, groups: Sequence[Sequence[_Span]]) -> None:
         self._feeds, self._layout, self._groups = feeds, layout, groups

@@ -88,7 +88,10 @@ class _Cutter:
         return wanted
 
     def _takes_only_single_rows(self, stack: Stack) -> bool:
-        """Some exports declare a dynamic batch, and have a batch of one built in."""
+        """Whether the model needs a batch of one.
+
+        Some exports declare a dynamic batch, and have a batch of one built in.
+        """
         self._witness.run(stack.feed([0]))
         if stack.rows <= _MAX_PIECES_RUN_WHOLE * stack.max_rows:
             with suppress(CannotRun):
@@ -98,7 +101,10 @@ class _Cutter:
 
 
 def _is_piece(whole: Array, piece: Array, start: int, rows: int, count: int) -> bool:
-    """Any axis of a result may hold the batch, also flattened with the next. A constant has none."""
+    """Whether a result is these rows of the whole batch's.
+
+    Any axis of a result may hold the batch, also flattened with the next. A constant has none.
+    """
     if piece.size == whole.size:
         return agree(whole, piece)
     for axis, size in enumerate(whole.shape):

@@ -108,7 +108,10 @@ def _out_of_branches(node: Node, taps: Mapping[Graph, _Taps]) -> _Taps:
 
 
 def _out_of_loop(loop: Node, taps: _Taps) -> _Taps:
-    """Each value is carried from one iteration to the next, since a scan output cannot vary in size."""
+    """Make values in a loop's body visible outside it.
+
+    Each value is carried from one iteration to the next, since a scan output cannot vary in size.
+    """
     graph, body = loop.graph, loop.attrs["body"]
     # Appending to a vector copies it, which takes quadratic time; appending to a sequence does not.
     as_sequence = graph.context.opsets[""] >= _FIRST_OPSET_WITH_SEQUENCES_IN_LOOPS

@@ -48,13 +48,13 @@ class Latency:
 
 @dataclass(frozen=True)
 class DecodingLatency(Latency):
-    """Of one step of decoding, and of the prompt before it."""
+    """The latency of one step of decoding, and of the prompt before it."""
 
     prompt: Latency
     prompt_tokens: int
 
     def of_both(self) -> Latency:
-        """Of the prompt and its answer."""
+        """The latency of the prompt and its answer."""
         answer = ANSWER_SHARE * self.prompt_tokens * self.float_seconds
         before = self.prompt.float_seconds + answer
         after = self.prompt.ratio * self.prompt.float_seconds + self.ratio * answer
@@ -80,7 +80,10 @@ class TimingCache:
         return self._known[key]
 
     def _stored(self, key: str, new: list[float] | None = None) -> list[float]:
-        """If another process has stored its figures first, they win."""
+        """Store new figures, and return those that are stored.
+
+        If another process has stored its figures first, they win.
+        """
         with suppress(OSError, sqlite3.Error):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self._path)) as table, table:
@@ -104,14 +107,17 @@ def kernel_seconds(models: Sequence[Model], feed: Feed) -> list[list[float]]:
 
 
 def latency(reference: Model, other: Model, feeds: Sequence[tuple[Feed, Feed]]) -> Latency:
-    """Of the other model against the reference, in CPU time on one thread. Each has its own of each pair."""
+    """Time the other model against the reference, in CPU time on one thread.
+
+    Each pair of `feeds` holds the reference's feed and the other model's.
+    """
     return Latency.of(
         _alternate([open_session(x, threads=1) for x in (reference, other)], feeds, _MODEL_SECONDS)
     )
 
 
 def decoding_latency(reference: Model, other: Model, whole: Feed) -> tuple[Latency, Latency]:
-    """Of two decoders: for the last token of a sample, each on its own cache, and for the others."""
+    """Time two decoders: for the last token of a sample, each on its own cache, and for the others."""
     sessions, runs = [open_session(x, threads=1) for x in (reference, other)], []
     for model, session in zip((reference, other), sessions, strict=True):
         language = Language.of(model)

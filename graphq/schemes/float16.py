@@ -70,7 +70,7 @@ def _leading_to(model: Model, names: Collection[str]) -> set[Node]:
 
 
 def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: Collection[str]) -> None:
-    """In place. The nodes that `excluded` names stay float32, with their weights."""
+    """Convert the model in place. The nodes that `excluded` names stay float32, with their weights."""
     if model.opsets.get("", 0) < _FIRST_OPSET_WITH_NUMERIC_CAST:
         return
     weights = {view.stored: False for layer in find_layers(model) for view in layer.weights}
@@ -147,7 +147,7 @@ class _Converter:
         b.replace([old for old, _ in named], [new for _, new in named])
 
     def store_in_half(self, constant: Value) -> None:
-        """For the readers that still compute in the constant's own type."""
+        """Store a constant as float16, for the readers that still compute in the constant's own type."""
         if constant in constant.graph and constant.users and constant.dtype is not None:
             b = Builder(constant.users[0], self._made_by)
             b.replace([constant], [b.Cast(self._half(b, constant), to=onnx_dtype(constant.dtype))])

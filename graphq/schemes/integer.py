@@ -144,7 +144,7 @@ class IntegerScheme(Scheme):
 
 
 def searched_options(shared: SharedInput, survey: Survey, *, per_token: bool) -> list[Option] | None:
-    """None if the input cannot be transformed, or too little is known of it."""
+    """The SmoothQuant options. None if the input cannot be transformed, or too little is known of it."""
     profile = survey.context.observations.statistics.channels.get(shared.value.name)
     if not may_transform(shared) or profile is None or shared.rows is None:
         return None
@@ -253,7 +253,7 @@ def _fit_weight(
 def _with_room_for_bias(
     qparams: QParams, layer: Layer, transform: InputTransform | None, reading: QParams | None
 ) -> QParams:
-    """No finer than lets the layer's own bias fit in int32, in units of both scales."""
+    """The qparams, made coarser if the layer's bias would not fit in int32 in units of both scales."""
     if transform is None or reading is None or transform.tokens or layer.node.is_op("MatMul"):
         return qparams
     own, shift = layer.node.optional_input(layer.bias_index), shift_of_bias(layer, transform)

@@ -60,7 +60,7 @@ class NpuScheme(IntegerScheme):
         yield Candidate(self, survey.group, error, 8, weight_error, "static", in_region=True)
 
     def input_options(self, shared: SharedInput, survey: Survey) -> Sequence[Option] | Reason:
-        """No transform is tried: its operators would have to be quantized in turn."""
+        """The plain input is the only option. A transform's operators would have to be quantized in turn."""
         if has_range(shared.value, shared.wanted.activations, survey.context):
             return [Option(InputTransform(), 0)]
         is_growing = shared.value.name in survey.context.observations.statistics.growing
@@ -113,7 +113,10 @@ class A16W8(NpuScheme):
 
 
 def calibrated_qparams(value: Value, stored: Type, context: Context) -> QParams | None:
-    """With 16 bits, clipping what no sample showed costs far more than a coarser step."""
+    """The value's qparams.
+
+    With 16 bits, clipping what no sample showed costs far more than a coarser step.
+    """
     qparams = result_qparams(value, context, stored)
     wanted = context.settings.shared_by(filter(None, [*value.users, result_maker(value)]))
     is_fixed = wanted.activations.HasField("range") or wanted.HasField("result_range")

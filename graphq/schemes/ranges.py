@@ -19,7 +19,7 @@ _RANGE_ROWS = 4096
 
 
 def own_qparams(value: Value) -> QParams | None:
-    """Those of the model's own quantizer, if that gives the value and has one scale."""
+    """The qparams of the model's own quantizer, if that gives the value and has one scale."""
     node = value.made_by("DequantizeLinear")
     return qparams if node and (qparams := qparams_of(node)) and qparams.per_tensor else None
 
@@ -37,7 +37,10 @@ def is_mask(value: Value, context: Context) -> bool:
 
 
 def input_qparams(layer: Layer, transform: InputTransform, context: Context) -> QParams | None:
-    """For what the layer reads after the transform. None if its range must be found as the model runs."""
+    """The qparams of what the layer reads after the transform.
+
+    None if its range must be found as the model runs.
+    """
     value, wanted = layer.input, context.settings[layer.node].activations
     if qparams := own_qparams(value):
         return qparams
@@ -59,7 +62,10 @@ def input_qparams(layer: Layer, transform: InputTransform, context: Context) -> 
 
 
 def result_qparams(value: Value, context: Context, stored: Type | None = None) -> QParams | None:
-    """For a value of an integer region. Its readers' settings decide, as those are about what they read."""
+    """The qparams of a value of an integer region.
+
+    Its readers' settings decide, as those are about what they read.
+    """
     maker = result_maker(value)
     own = context.settings.shared_by([maker] if maker else [])
     wanted = context.settings.shared_by(value.users).activations

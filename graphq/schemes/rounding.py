@@ -51,13 +51,13 @@ class QuantizedWeight:
         return cls(first, second, third, view.stored_channel_axis, qparams.block_size)
 
     def qparams(self, channel_axis: int) -> QParams:
-        """Of a weight without blocks, for a layout that has its channels along this axis."""
+        """The qparams of a weight without blocks, for a layout that has its channels along this axis."""
         return QParams(
             self.scale.numpy(), self.zero_point.numpy(), channel_axis if self.scale.shape else None
         )
 
     def transposed(self) -> QuantizedWeight:
-        """Of a matrix."""
+        """The transpose of a weight that is a matrix."""
 
         def turned(x: Tensor) -> Tensor:
             return LazyTensor(x.dtype, x.shape[::-1], lambda: np.ascontiguousarray(x.numpy().T))
@@ -127,7 +127,7 @@ def bias_correction(layer: Layer, error: Array, rows: Array) -> Array:
 
 
 def _beats_nearest(matrices: Array, values: Array, qparams: QParams, rows: Array) -> bool:
-    """In the layer's result, on some of its channels and apart from their means."""
+    """Whether the values beat rounding to nearest, on some channels of the result, ignoring their means."""
     groups, inputs, outputs = matrices.shape
     some = np.arange(0, groups * outputs, -(-groups * outputs // _JUDGING_COLUMNS))
     if not qparams.per_tensor:

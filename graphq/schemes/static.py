@@ -66,7 +66,7 @@ class Static(IntegerScheme):
 
 
 def rounding_noises(shared: SharedInput, context: Context) -> list[Disturbance]:
-    """On the input, enough for the weights' rounding too; and on each result that is quantized."""
+    """Noise that imitates rounding: on the input, for it and the weights, and on each quantized result."""
     assert shared.rows is not None
     inexact = float(np.mean(shared.rows.rows != 0))
     noises = [

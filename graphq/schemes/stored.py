@@ -35,7 +35,7 @@ class StoredWeight:
         self._original.graph.sweep([self.values, self._scale, self._zero_point], lambda _: False)
 
     def replace_product(self, layer: Layer) -> None:
-        """In the form that becomes a kernel for quantized weights."""
+        """Rewrite a product in the form that becomes a kernel for quantized weights."""
 
         def by_inputs(part: Value | None) -> Value | None:
             if part is None or part.const is None or self._axis == 1:
@@ -59,7 +59,10 @@ class StoredWeight:
         )
 
     def can_scale_result(self, layer: Layer) -> bool:
-        """In float16, sums of unscaled weights would overflow."""
+        """Whether the scale may be applied to the result.
+
+        In float16, sums of unscaled weights would overflow.
+        """
         weight, attrs = self.weight, layer.node.attrs
         plain = self._zero_point is None and weight.input_scale is None and bool(weight.scale.shape)
         simple = (

@@ -26,7 +26,7 @@ _PROBING_NOISE = 10 ** (-35 / 10)
 
 
 def input_shape(layer: Layer, context: Context) -> tuple[int, ...]:
-    """As observed, or else as declared, with an ordinary size for what is dynamic."""
+    """The input's shape as observed, or else as declared, with an ordinary size for what is dynamic."""
     value, window = layer.input, layer.window
     seen = context.observations.statistics.shapes.get(value.name)
     if seen and all(seen) and value.graph.owner is None:  # a subgraph's values are seen flat
@@ -60,7 +60,7 @@ class SharedInput:
 
     @cached_property
     def weights(self) -> list[WeightProfile]:
-        """Of layers that have a window."""
+        """The weight profiles of layers that have a window."""
         channels = (layer.window.channels for layer in self.layers if layer.window)
         matrices = (layer.to_matrices(layer.weight.numpy()) for layer in self.layers)
         return list(map(WeightProfile.of, matrices, channels))

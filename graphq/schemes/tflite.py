@@ -165,7 +165,7 @@ class LiteFloat(Float):
 
 
 def _has_hybrid_kernel(layer: Layer) -> bool:
-    """That of a depthwise convolution is slower than float's."""
+    """Whether a hybrid kernel is worth using. That of a depthwise convolution is slower than float's."""
     is_plain = type(layer) is Conv2D and layer.groups == 1
     return is_plain or isinstance(layer, FullyConnected | BatchMatMul)
 

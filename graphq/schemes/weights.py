@@ -182,7 +182,7 @@ def skip_reason(group: Group, settings: Settings) -> Reason | None:
 
 
 def in_floats(qparams: QParams, layer: Layer, context: Context) -> QParams:
-    """With scales that the target can apply, in float16 if the layer computes in it."""
+    """The qparams with scales that the target can apply, in float16 if the layer computes in it."""
     floats = np.float16 if layer.weight.operand.dtype == np.float16 else np.float32
     scale = context.settings.target.supported(qparams).scale.astype(floats)
     size = np.maximum(np.abs(scale), np.finfo(floats).smallest_subnormal)

@@ -108,7 +108,7 @@ def _block_size(layer: Layer, wanted: Weights, settings: Settings) -> int:
 
 
 def _input_rows(view: WeightView, readers: list[Layer], context: Context) -> Array | None:
-    """Of every product that reads the weight. Rounding that is fitted to them would hurt any other layer."""
+    """The input rows of every product that reads the weight. GPTQ on them would hurt any other reader."""
     alike = (x.weight.stored_channel_axis == view.stored_channel_axis for x in readers)
     if not all(alike) or not all(isinstance(x, Linear | Lookup) for x in readers):
         return None

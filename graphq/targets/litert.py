@@ -40,13 +40,13 @@ def keeps_scale(node: Node) -> bool:
 
 
 def has_integer_kernel(node: Node, dtype: DTypeLike) -> bool:
-    """Of an operator that is no layer."""
+    """Whether LiteRT has an integer kernel for an operator that is not a layer."""
     rescale = [*_RESCALE, *(_RESCALE_8_BITS if dtype == np.int8 else ())]
     return keeps_scale(node) or node.is_op(*rescale, domain=DOMAIN)
 
 
 def fixed_qparams(node: Node, dtype: DTypeLike) -> QParams | None:
-    """Those that the kernel demands of its result, if it does."""
+    """The qparams that the kernel demands of its result, if it does."""
     if node.op.name not in _FIXED_RESULTS:
         return None
     scale, zero_point = _FIXED_RESULTS[node.op.name] if dtype == np.int8 else _FIXED_16_BITS

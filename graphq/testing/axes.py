@@ -24,7 +24,10 @@ class Axis:
         return axis
 
     def equate(self, other: Axis) -> None:
-        """Unless they have different sizes already. One of them may then broadcast, or the attempt fails."""
+        """Give two axes one size, unless they have different sizes already.
+
+        One of them may then broadcast, or the attempt fails.
+        """
         first, second = self._root, other._root
         if first is second or len({first._size, second._size} - {None}) > 1:
             return

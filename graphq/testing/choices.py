@@ -82,7 +82,7 @@ class Chooser:
         return [left.pop(self.choose(range(len(left)))) for _ in items]
 
     def seed(self) -> int:
-        """For the contents of an array, which would be slow to draw element by element."""
+        """A seed for the contents of an array, which would be slow to draw element by element."""
         return self.choose(range(250))
 
 

@@ -79,7 +79,7 @@ def schedule(
 
 
 def _edges(floats: Sequence[np.dtype[Any]], assumes: Assumptions) -> list[tuple[Edge | str, Any]]:
-    """Each with a type, or with None for any integer type."""
+    """The edge cases to aim at, each with a type, or with None for any integer type."""
     if assumes.no_overflow:
         kinds: list[Edge | str] = [Edge.INFINITE]
     else:

@@ -291,7 +291,7 @@ def operand_of(value: Value) -> Operand:
 
 
 def _sizes(value: Value) -> tuple[int, ...] | None:
-    """As inferred or, where they depend on the data, as a run has shown them."""
+    """The value's sizes, as inferred or, where they depend on the data, as a run has shown them."""
     for shape in (value.shape, value.declared.shape):
         if shape is not None and all(isinstance(dim, int) for dim in shape):
             return tuple(int(dim or 0) for dim in shape)

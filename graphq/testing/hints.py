@@ -42,7 +42,7 @@ class Hints(NamedTuple):
 
 
 def hints_of(rule: Rule) -> Hints:
-    """From the rule's function, the tests in its pattern, and the pattern's own sizes and integers."""
+    """Hints from the rule's function, the tests in its pattern, and the pattern's own sizes and integers."""
     parts = parts_of(rule.patterns)
     guards = [part.guard for part in parts if isinstance(part, Guarded)]
     tests = [guard.test for guard in guards if isinstance(guard, IsConstant | Satisfies)]
@@ -51,7 +51,7 @@ def hints_of(rule: Rule) -> Hints:
 
 
 def hints_in(*sources: object) -> Hints:
-    """From functions, their closures, and the constants and helpers of their own modules."""
+    """Hints from functions, their closures, and the constants and helpers of their own modules."""
     found = [literal for source in sources for literal in _literals(source, None, _MAX_CALL_DEPTH)]
     every = {x for x in found if isinstance(x, float) and math.isfinite(x)}
     numbers = {x for x in every if abs(x) < _MAX_ORDINARY}

@@ -58,7 +58,7 @@ def given_example(given: GivenExample, assumes: Assumptions = NOTHING) -> Exampl
 
 
 def searchable_inputs(model: Model, feed: Feed, assumes: Assumptions) -> dict[str, Domain]:
-    """Those that may hold any values: all but wide integers that are ids, sizes or masks."""
+    """The inputs that may hold any values: all but wide integers that are ids, sizes or masks."""
     spared = steering_inputs(model) | {value.name for value in model.graph.inputs if is_mask(value)}
     numbers = (name for name, x in feed.items() if not x.dtype.hasobject)
     free = (x for x in numbers if is_float(feed[x].dtype) or feed[x].itemsize <= 2 or x not in spared)

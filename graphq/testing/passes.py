@@ -57,7 +57,7 @@ def check_pass(
 
 
 def rules_in(step: Pass) -> list[Rule]:
-    """Those of a `Rewrite`, or of all that a pipeline holds."""
+    """The rules of a `Rewrite`, or of all that a pipeline holds."""
     return list(dict.fromkeys(rule for x in _leaves(step) if isinstance(x, Rewrite) for rule in x.rules))
 
 

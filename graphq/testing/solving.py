@@ -47,7 +47,7 @@ _HEAD_SWAPS = {4: ([0, 2, 1, 3], [0, 2, 1, 3], [0, 2, 3, 1], [0, 1, 3, 2]), 3: (
 
 @dataclass
 class Solution:
-    """By the grower's name for each place in the pattern."""
+    """The solved shapes, by the grower's name for each place in the pattern."""
 
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     alternatives: dict[str, Pattern] = field(default_factory=dict)
@@ -184,7 +184,7 @@ class Solver:
         return tuple(obeyed)
 
     def _operand_axes(self, node: Call | Quantizer, place: str, axes: Axes) -> Sequence[Axes]:
-        """Those of the first operands, given the result's."""
+        """The axes of the first operands, given the result's."""
         name, operands, choices = node.op.name, _operands(node), Chooser(self._record, f"{place}=")
         if not operands or node.op.domain:
             return []
@@ -265,7 +265,7 @@ class Solver:
         return perm
 
     def _cut_or_joined(self, node: Call, axes: Axes) -> list[Axes]:
-        """In equal parts, and along the last axis unless the pattern names another."""
+        """The operands' axes for a cut or join in equal parts, along the last axis or the pattern's."""
         given = node.attributes.get("axis")
         at = (given if isinstance(given, int) else -1) % len(axes)
         if node.op.name == "Concat":
@@ -277,7 +277,7 @@ class Solver:
 
 
 def _operands(node: Call | Quantizer) -> Sequence[Pattern]:
-    """Those before a star."""
+    """The operand patterns before a star."""
     operands = node.operands if isinstance(node, Call) else (node.operand,)
     return operands[: next((i for i, x in enumerate(operands) if isinstance(x, Each)), None)]
 

@@ -124,7 +124,7 @@ def _merged(y: Pattern) -> Pattern:
 
 
 def merge_heads(b: Builder, x: Value) -> Value:
-    """From [batch, sequence, heads, width], whose last two sizes are fixed, to three axes."""
+    """Reshape from [batch, sequence, heads, width], whose last two sizes are fixed, to three axes."""
     return b.Reshape(x, [0, 0, int(np.prod(np.array(dims(x)[2:], np.int64)))])
 
 

@@ -12,7 +12,7 @@ Perm: TypeAlias = tuple[int, ...]
 
 
 def perm_of(node: Node | None) -> Perm | None:
-    """None unless the node is a Transpose whose permutation is known."""
+    """The node's permutation, if it is a Transpose and that is known."""
     if node is None or not node.is_op("Transpose"):
         return None
     if "perm" in node.attrs:

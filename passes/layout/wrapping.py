@@ -55,7 +55,7 @@ class WrapChannelsFirst(Pass):
         return True
 
     def _rank(self, node: Node) -> int | None:
-        """That of a node to wrap, and None for any other."""
+        """The rank of a node to wrap, and None for any other."""
         overload = getattr(node.source, "overload", "")
         if node.subgraphs or overload or not any(fnmatchcase(str(node.op), x) for x in self.ops):
             return None

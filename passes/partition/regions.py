@@ -76,7 +76,7 @@ def _grouped(nodes: Iterable[Node], taken: set[Node]) -> list[list[Node]]:
 
 
 def _constant_nodes(graph: Graph) -> set[Node]:
-    """Those that depend on no input, such as the DequantizeLinear of a weight."""
+    """The nodes that depend on no input, such as the DequantizeLinear of a weight."""
     found: set[Node] = set()
     for node in graph.nodes:
         if all(x.const is not None or x.producer in found for x in node.dependencies) and is_pure(node):

@@ -98,7 +98,7 @@ def _may_reuse(earlier: Value, value: Value) -> bool:
 
 
 def _scales(value: Value) -> Hashable:
-    """Those with which a constant is dequantized. Some back ends, such as QNN, keep just one for it."""
+    """The scales with which a constant is dequantized. Some back ends, such as QNN, keep just one for it."""
     scales = (x.input(1).const for x in value.users if x.is_op("DequantizeLinear") and x.input(0) is value)
     return frozenset(_excerpt(x) for x in scales if x is not None)
 

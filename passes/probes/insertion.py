@@ -102,7 +102,7 @@ def _tensor_name(probe: Probe) -> str:
 
 
 def recorded_probes(model: Model) -> list[RecordedProbe]:
-    """Those of a debug model, and none of any other."""
+    """The probes that a debug model records. Any other model has none."""
     if model.format == "tflite":
         places = tensor_places(model)
         return [_verified(node, qparams, places[node.input(0)]) for node, qparams in verifiers(model).items()]

@@ -69,7 +69,7 @@ class QuantizedLayer:
 
 
 def find_quantized_layers(model: Model) -> list[QuantizedLayer]:
-    """In running order, those of subgraphs last."""
+    """The quantized layers in running order, those of subgraphs last."""
     layers, claimed = [], set()
     input_scales = {value: qparams.scale for value, qparams in recorded_input_qparams(model).items()}
     for node in model.graph.all_nodes():
@@ -237,7 +237,7 @@ def _decodes_rows(node: Node, rows: Value) -> bool:
 
 
 def _completed(layer: QuantizedLayer) -> QuantizedLayer:
-    """With the bias, the activation and the quantizer that follow the operator."""
+    """The layer with the bias, the activation and the quantizer that follow the operator."""
     value = layer.result.value
     lacks_bias = layer.op in LAYER_OPS and len(layer.operands) == 2 and not layer.added_bias
     if lacks_bias and (added := bias_added_to(value)):
@@ -263,7 +263,7 @@ def is_hard_gate(node: Node) -> bool:
 
 
 def finishing_nodes(value: Value) -> tuple[Node, ...]:
-    """Those after a product that scale its tokens back, and add its bias and its outlier channels."""
+    """The nodes after a product that scale its tokens back, and add its bias and its outlier channels."""
     nodes = []
     while (user := value.sole_user) is not None and user.is_op("Add", "Mul"):
         other = user.input(user.input(0) is value)

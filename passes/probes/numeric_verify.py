@@ -11,7 +11,7 @@ from graphq.passes.probes.tflite import NUMERIC_VERIFY, LiteReferences
 
 
 def insert_numeric_verify(model: Model, reference: Model | None, kind: ReferenceKind) -> bool:
-    """After each operator that gives a quantized result, as TensorFlow's converter does."""
+    """Add a NUMERIC_VERIFY after each operator with a quantized result, as TensorFlow's converter does."""
     from flatbuffers import flexbuffers
 
     graph, changed = model.graph, False
@@ -28,6 +28,6 @@ def insert_numeric_verify(model: Model, reference: Model | None, kind: Reference
 
 
 def verifiers(model: Model) -> dict[Node, QParams]:
-    """Each with the parameters of the value that it checks."""
+    """Each NUMERIC_VERIFY node, with the qparams of the value that it checks."""
     nodes = (node for node in model.graph.nodes if node.op == NUMERIC_VERIFY)
     return {node: qparams for node in nodes if (qparams := tensor_qparams(node.input(0)))}

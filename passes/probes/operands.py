@@ -38,7 +38,7 @@ class Operand(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """For each element, as it is stored."""
+        """The bits for each element, as it is stored."""
         if self.unpacked is not None:
             return int(self.value.users[0].attrs.get("bits", 4))
         source = self.quantized if self.quantized and has_quantized_type(self.quantized) else self.stored
@@ -115,7 +115,7 @@ def stored_behind(value: Value) -> Value | None:
 
 
 def contents(value: Value) -> Array | None:
-    """Of a constant, or of one that is decoded or rearranged as the model runs."""
+    """The array of a constant, or of one that is decoded or rearranged as the model runs."""
     if (stored := stored_behind(value)) is None:
         return None
     array = stored.numpy()

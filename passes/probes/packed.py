@@ -6,7 +6,7 @@ from graphq.ir import Array, LazyTensor, Node, Tensor
 
 
 def unpacked_weight(node: Node) -> Tensor | None:
-    """As [inputs, channels], decoded on use. None unless it is stored, in 2, 4 or 8 bits."""
+    """The weight as [inputs, channels], decoded on use. None unless it is stored, in 2, 4 or 8 bits."""
     packed, scale, zero_point, order = map(node.optional_input, range(1, 5))
     inputs, channels, block_size = (node.attrs[name] for name in ("K", "N", "block_size"))
     bits = node.attrs.get("bits", 4)

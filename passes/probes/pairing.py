@@ -19,7 +19,7 @@ _COMPARED_WEIGHTS = 4096
 
 
 def pair_layers(layers: Sequence[QuantizedLayer], reference: Model) -> dict[QuantizedLayer, Node]:
-    """By the names of nodes and of their results, and failing that by their weights."""
+    """Find each layer's node in the float model, by the names of nodes and results, or else by weights."""
     named: dict[str, list[Node]] = {}
     for node in reference.graph.all_nodes():
         for name in filter(None, (node.name, *(value.name for value in node.outputs))):

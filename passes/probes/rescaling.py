@@ -69,7 +69,7 @@ class Rescaling:
         return Originals(_scaled_weight(layer, found, factor), None if shifted else bias, rescaled)
 
     def result_scale(self, layer: QuantizedLayer) -> Array | None:
-        """By which each channel of the result is larger than in the float model."""
+        """The factor by which each channel of the result is larger than in the float model."""
         node: Node | None = layer.node
         while node is not None and node not in self._output_scales:
             node = node.input(0).producer if node.is_op("Add", *_KEEPS_CHANNELS) else None

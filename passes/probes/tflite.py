@@ -105,7 +105,10 @@ class LiteReferences:
         return self._decoded.get(value, value)
 
     def _original_constants(self, node: Node) -> dict[int, Array]:
-        """By position, in this model's units. This also works out the factors of the node's result."""
+        """The original's constants by position, in this model's units.
+
+        This also works out the factors of the node's result.
+        """
         original = self._originals.get(node)
         pairs = enumerate(zip(node.inputs, original.inputs if original else (), strict=False))
         constants = {

@@ -70,7 +70,10 @@ def _by_phase(weight: Array, taps: Sequence[int], strides: Sequence[int]) -> Arr
 
 
 def _interleaved(b: Builder, phases: Value, strides: Sequence[int], channels: int) -> Value:
-    """With channels last, where integer kernels have them too. In one dimension nothing moves."""
+    """Interleave the phases with channels last, as integer kernels have them.
+
+    In one dimension nothing moves.
+    """
     rank = len(strides)
     if rank == 1:
         return b.Reshape(phases, [0, -1, channels])

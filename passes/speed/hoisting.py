@@ -80,7 +80,10 @@ class HoistSlices(Pass):
 
 
 def _cut_made_by(node: Node) -> _Cut | None:
-    """None unless the node keeps at most half of an axis, or a fixed number of rows of one that varies."""
+    """The cut that a node makes.
+
+    None unless the node keeps at most half of an axis, or a fixed number of rows of one that varies.
+    """
     cut = _gathered(node) if node.is_op("Gather") else _sliced(node) if node.is_op("Slice") else None
     if cut is None or not (shape := node.input(0).shape):
         return None

@@ -15,7 +15,10 @@ _FIRST_SOFTMAX_ALONG_ONE_AXIS = 13
 
 
 def sources_along(node: Node, axis: int) -> Sources | None:
-    """None unless position i of the result, along `axis`, depends on position i of the operands alone."""
+    """The operand axes that an axis of the result comes from.
+
+    None unless position i of the result, along `axis`, depends on position i of the operands alone.
+    """
     shape = node.output.shape
     if node.op.domain or shape is None or any(map(node.graph.is_used, node.outputs[1:])):
         return None
@@ -69,7 +72,7 @@ def _transpose(node: Node, shape: Shape, axis: int) -> Sources | None:
 
 
 def _reshape(node: Node, shape: Shape, axis: int) -> Sources | None:
-    """Only one that regroups fixed sizes after the axis, as splitting into heads does."""
+    """Only a Reshape that regroups fixed sizes after the axis, as splitting into heads does."""
     keeps_leading = (shape_of(node.input(0)) or ())[: axis + 1] == shape[: axis + 1]
     is_fixed = all(isinstance(dim, int) and dim > 0 for dim in shape[axis + 1 :])
     return {0: axis} if keeps_leading and is_fixed else None

@@ -33,7 +33,10 @@ class FoldParameters(Pass):
 
 
 def _stored(node: Node) -> Value | None:
-    """None if the result would outweigh its operands, or if their shapes do not fit."""
+    """The node's result as a constant.
+
+    None if the result would outweigh its operands, or if their shapes do not fit.
+    """
     if node.op.name == "Identity":
         return node.input(0)
     arrays = [x.numpy() for x in node.dependencies]

@@ -51,7 +51,7 @@ def constant_range(low: Value, high: Value) -> Range | None:
 
 
 def extremes(tensor: Tensor) -> tuple[float, float] | None:
-    """None if no range covers the tensor: it is empty, or holds NaN or an infinity."""
+    """The least and the greatest value. None if the tensor is empty, or holds NaN or an infinity."""
     if not tensor.size:
         return None
     array = tensor.numpy()
@@ -65,14 +65,17 @@ def stem_of(node: Node) -> str:
 
 
 def lossy_rewrite(name: str, *rules: Rule) -> Rewrite:
-    """Each of these rules keeps to a step, but later layers amplify that by an amount that nothing bounds."""
+    """A lossy pass of these rules.
+
+    Each of these rules keeps to a step, but later layers amplify that by an amount that nothing bounds.
+    """
     rewrite = Rewrite(*rules, name=name)
     rewrite.keeps = LOSSY
     return rewrite
 
 
 def builder_at(item: Node | Value, made_by: str) -> Builder:
-    """For adding nodes beside a node, a constant or an input. They get its device, but not its waits."""
+    """A builder for nodes beside a node, a constant or an input. They get its device, but not its waits."""
     return Builder(Node(item.graph, Op(DOMAIN, "NoOp"), (), {}, (), item.name), made_by)
 
 

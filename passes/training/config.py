@@ -23,14 +23,14 @@ _TOKEN = re.compile(r"""\#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+|[{}<>]"
 
 
 def read_config(source: ConfigSource) -> Quantization:
-    """From a `quantization` block, a `graph_rewriter` block, or a pipeline that holds one."""
+    """Read a `quantization` block, a `graph_rewriter` block, or a pipeline that holds one."""
     if isinstance(source, Message) and source.DESCRIPTOR.name == "Quantization":
         return Quantization.FromString(source.SerializeToString())
     return _read(source, GraphRewriter(), "graph_rewriter").quantization
 
 
 def read_overrides(source: ConfigSource) -> QuantOverrides:
-    """From `quant_configs` blocks, or a `quant_overrides` block that holds them."""
+    """Read the overrides from `quant_configs` blocks, or a `quant_overrides` block that holds them."""
     return _read(source, QuantOverrides(), "quant_overrides")
 
 

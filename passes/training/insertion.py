@@ -131,7 +131,7 @@ class InsertFakeQuant(Pass):
 
 
 def _is_under_control_flow(weight: Value) -> bool:
-    """There a weight comes through an Enter or a Switch, or is a Const that waits for one."""
+    """Whether the weight comes through an Enter or a Switch, or is a Const that waits for one."""
     return is_one_of(before_reads(weight).producer, "Const", "Enter", "RefEnter", "RefSwitch", "Switch")
 
 

@@ -75,7 +75,7 @@ def is_layer(node: Node, parameters: Parameters) -> bool:
 
 
 def is_named(node: Node | None, name: str) -> bool:
-    """In any scope, and with any suffix that keeps it apart from another."""
+    """Whether the node has this name, in any scope, and with any suffix that keeps it apart from another."""
     return node is not None and basename(node.label).startswith(name)
 
 

@@ -54,14 +54,14 @@ def fixed_pair(scope: Scope, x: Value, low: float, high: float, bits: int, narro
 def averaged_pair(
     scope: Scope, x: Value, extremes: Extremes, bits: int, narrow: bool, symmetric: bool
 ) -> Value:
-    """With the range that training would have reached after these batches."""
+    """A Q/DQ pair with the range that training would have reached after these batches."""
     ranges = [covering_range(*batch, bits, narrow=narrow, symmetric=symmetric) for batch in extremes]
     low, high = np.average(ranges, axis=0, weights=DECAY ** np.arange(len(ranges))[::-1])
     return fixed_pair(scope, x, low, high, bits, narrow)
 
 
 def tracking_pair(scope: Scope, x: Value, bits: int, narrow: bool, symmetric: bool) -> Value:
-    """With each batch's own range, as in the first step of training."""
+    """A Q/DQ pair with each batch's own range, as in the first step of training."""
     least, greatest = scope.add("ReduceMin", x, keepdims=0), scope.add("ReduceMax", x, keepdims=0)
     ratio, first = symmetric_ratio(bits, narrow), int(narrow)
     reach: list[Input] = (

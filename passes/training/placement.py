@@ -27,7 +27,7 @@ class Site:
 
 
 def find_sites(model: Model) -> list[Site]:
-    """In running order, and without the tensors that are quantized already."""
+    """The places for quantizers, in running order, and without the tensors that are quantized already."""
     layers = find_layers(model)
     sites = [site for layer in layers for site in _layer_sites(layer)]
     sites += _arithmetic_sites(model, layers, {site.value for site in sites if not site.is_weight})

@@ -25,7 +25,10 @@ class Scope:
 
     @classmethod
     def for_quantizer(cls, value: Value, name: str, domain: str, near: Node | None) -> Scope:
-        """If a quantizer has the name already, the scope is `name_1`, or `name_2` and so on."""
+        """A scope for a new quantizer.
+
+        If a quantizer has the name already, the scope is `name_1`, or `name_2` and so on.
+        """
         taken, free, count = value.graph.context.names, name, 0
         while any(f"{free}/{op}" in taken for op in (*FAKE_QUANT, "QuantizeLinear")):
             count += 1

@@ -41,7 +41,7 @@ def new_model(producer: int = 0) -> Model:
 
 
 def from_proto(message: Message) -> Model:
-    """From graphq's GraphDef or TensorFlow's. The outputs are the tensors that nothing reads."""
+    """A model from graphq's GraphDef or TensorFlow's. The outputs are the tensors that nothing reads."""
     proto = own_message(message)
     check_node_count(len(proto.node))
     graph = Graph(Context({DOMAIN: proto.versions.producer}, infer_types))

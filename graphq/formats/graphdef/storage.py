@@ -56,7 +56,7 @@ def to_bytes(model: Model) -> bytes:
 
 
 def write(model: Model, path: Path) -> None:
-    """As text if the name ends in .pbtxt or the like."""
+    """Write the model, as text if the name ends in .pbtxt or the like."""
     as_text = path.suffix.lower() in _TEXT_SUFFIXES
     with replacing(path, model=path) as file:
         file.write(text_format.MessageToBytes(to_proto(model)) if as_text else to_bytes(model))

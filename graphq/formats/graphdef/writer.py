@@ -154,7 +154,7 @@ def _awaited(control: Node) -> Node | Value:
 
 
 def _attributes(node: Node) -> Iterator[tuple[str, pb.AttrValue]]:
-    """Those of a new node, with the ones that its operands imply."""
+    """The attributes of a new node, with the ones that its operands imply."""
     signature = SIGNATURES.get(node.op.name)
     defaults = signature.defaults if signature else {}
     attrs: dict[str, Any] = operand_dtypes(node)

@@ -120,7 +120,7 @@ def constant_contents(attrs: Mapping[str, Any]) -> Tensor | None:
 
 
 def attribute_type(declared: onnx.defs.OpSchema.Attribute) -> int:
-    """As `AttributeProto.type` numbers it."""
+    """The attribute's type, as `AttributeProto.type` numbers it."""
     return int(cast(SupportsInt, declared.type))
 
 

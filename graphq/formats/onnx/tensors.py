@@ -106,7 +106,7 @@ def embed_external_data(message: Message, files: ExternalFiles) -> None:
 
 @cache
 def _bits(dtype: np.dtype[Any]) -> int:
-    """Per element: ONNX packs the types narrower than a byte, and NumPy does not."""
+    """The bits per element: ONNX packs the types narrower than a byte, and NumPy does not."""
     return (
         8 * dtype.itemsize
         if dtype.itemsize > 1

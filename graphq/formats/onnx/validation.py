@@ -50,7 +50,10 @@ class Signature:
 
 
 def signature_of(op: Op, version: int) -> Signature | None:
-    """None for an operator that ONNX does not define, which is kept and not checked."""
+    """The operator's signature.
+
+    None for an operator that ONNX does not define, which is kept and not checked.
+    """
     known = None if op.domain else schema(op, version)
     if known is None:
         return None

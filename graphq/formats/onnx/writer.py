@@ -87,7 +87,7 @@ def _set_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: Mapping[str
 
 
 def _in_order(values: Iterable[Value], names: Sequence[str]) -> list[Value]:
-    """As the file listed them, and then the new ones."""
+    """The values as the file listed them, and then the new ones."""
     ranks = {name: rank for rank, name in enumerate(names)}
     return sorted(values, key=lambda value: ranks.get(value.name, len(ranks)))
 

@@ -81,7 +81,7 @@ class Spool:
 
 
 def as_array(item: Any) -> Array:
-    """From NumPy, PyTorch or TensorFlow, from nested lists, or from text."""
+    """An array from NumPy, PyTorch or TensorFlow, from nested lists, or from text."""
     if hasattr(item, "detach"):
         item = item.detach().cpu()
         return np.asarray(item.float() if str(item.dtype) == "torch.bfloat16" else item)

@@ -75,7 +75,7 @@ class Data:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that are given."""
+        """The settings that are given."""
         values = {x.name: getattr(self, x.name) for x in fields(self) if x.kw_only}
         return {name: value for name, value in values.items() if value is not None}
 

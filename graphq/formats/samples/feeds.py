@@ -47,7 +47,7 @@ class Samples(Sequence[dict[str, Array]]):
     def as_streams(
         self, states: Sequence[Arrays], follows: Sequence[bool], feedback: Mapping[str, str]
     ) -> Samples:
-        """With these states in each feed, and whether it follows the one before."""
+        """The samples with these states added to each feed, and whether each follows the one before."""
         pairs = zip(self._batches, states, strict=True)
         batches = [{**batch, **{x: [array] for x, array in own.items()}} for batch, own in pairs]
         streams = Samples(batches, [index for index, x in enumerate(follows) if not x])

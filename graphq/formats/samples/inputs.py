@@ -27,7 +27,7 @@ class Input:
     is_state: bool = field(default=False, compare=False)
 
     def name_in(self, keys: Container[str]) -> str:
-        """Its own name, unless the keys have only its alias."""
+        """The key that feeds this input: its own name, unless the keys have only its alias."""
         return self.alias if self.alias and self.alias in keys and self.name not in keys else self.name
 
     @property

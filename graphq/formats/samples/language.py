@@ -37,7 +37,7 @@ class Language:
 
     @classmethod
     def of_decoder(cls, model: Model) -> Language | None:
-        """None unless the model returns the cache that it takes."""
+        """The description of a decoder. None unless the model returns the cache that it takes."""
         found = cls.of(model)
         caches = found.having(Role.CACHE) if found else []
         return found if found and caches and all(x in found.presents for x in caches) else None
@@ -52,7 +52,7 @@ class Language:
 
     @property
     def takes_prompts(self) -> bool:
-        """If not, another file does the first step."""
+        """Whether the model can run on a whole prompt. If not, another file does the first step."""
         if self.having(Role.CROSS_CACHE):
             return bool(self.having(Role.SWITCH))
         return self.fixed_length != 1 or not self.having(Role.CACHE)
@@ -89,7 +89,7 @@ class Language:
         return {**arrays, **{x: self._derive(x, is_real.reshape(shape), arrays) for x in missing_inputs}}
 
     def feed(self, ids: Array, others: Mapping[str, Array]) -> dict[str, Array]:
-        """For a whole sequence. `others` holds what does not follow from the ids."""
+        """The feed for a whole sequence. `others` holds what does not follow from the ids."""
         arrays = {x: others[x.name] for x in self.inputs if x.name in others} | {self.ids: ids}
         return {x.name: np.asarray(array, x.dtype) for x, array in self.complete(arrays).items()}
 
@@ -153,7 +153,10 @@ def _present(past: str, outputs: Mapping[str, Any]) -> str | None:
 
 
 def _empty_shape(cache: Value, batch: int) -> list[int]:
-    """Its open axes are the batch, if that is open, and the positions. A head's width may be open too."""
+    """The shape of an empty cache.
+
+    Its open axes are the batch, if that is open, and the positions. A head's width may be open too.
+    """
     shape = list(cache.shape or ())
     for node in cache.users:
         if node.op.name == "GroupQueryAttention" and isinstance(width := (node.output.shape or [0])[-1], int):

@@ -29,7 +29,7 @@ class _Pickled(InputError):
 
 
 def read_npy(path: Path, spool: Spool) -> list[AnyArray]:
-    """There are several if `numpy.save` was called again on the open file."""
+    """The arrays in a file. There are several if `numpy.save` was called again on the open file."""
     with _refusing_damage(path), path.open("rb") as file:
         arrays: list[AnyArray] = []
         size = path.stat().st_size
@@ -42,7 +42,7 @@ def read_npy(path: Path, spool: Spool) -> list[AnyArray]:
 
 
 def read_npz(path: Path, inputs: Sequence[Input], spool: Spool) -> list[dict[Input, AnyArray]]:
-    """Of named arrays, only those that the model reads are opened."""
+    """The samples in an archive. Of named arrays, only those that the model reads are opened."""
     with _refusing_damage(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
         listed = [x for x in archive.infolist() if x.filename.endswith(".npy")]
         members = {x.filename[:-4]: x for x in listed}

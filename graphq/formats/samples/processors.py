@@ -85,7 +85,10 @@ def full_mask(wanted: Input, shape: Sequence[int]) -> Array:
 
 
 def file_beside(model: Model, name: str) -> str:
-    """On the Hub, the models lie in a folder called onnx, and the configuration above it."""
+    """The path of a file that belongs to a model.
+
+    On the Hub, the models lie in a folder called onnx, and the configuration above it.
+    """
     if model.path is None:
         return ""
     folder = model.path.parent
@@ -95,7 +98,10 @@ def file_beside(model: Model, name: str) -> str:
 
 @contextmanager
 def _quiet_transformers() -> Iterator[Any]:
-    """Its advice, such as that PyTorch is missing, is about models, which graphq does not load with it."""
+    """Import transformers, and silence it.
+
+    Its advice, such as that PyTorch is missing, is about models, which graphq does not load with it.
+    """
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     with needing_extra("huggingface"):
         import transformers

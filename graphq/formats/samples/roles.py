@@ -40,7 +40,7 @@ _MIN_VOCABULARY = 32
 
 
 def find_roles(model: Model) -> dict[str, Role]:
-    """By the inputs' names. Empty unless the model takes token ids, which it may call anything."""
+    """The role of each input, by name. Empty unless the model takes token ids, which it may call anything."""
     inputs = model.graph.inputs
     roles = {x.name: role for x in inputs if (role := _role(x))}
     if Role.IDS not in roles.values():

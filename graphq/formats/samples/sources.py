@@ -128,7 +128,10 @@ class _Reader:
             raise InputError(f"this is {kind}; {_KINDS}" if kind else _KINDS)
 
     def _named_after_inputs(self, files: Sequence[Path]) -> dict[Input, Path]:
-        """Empty if such a file is only one of a series, as x.npy is beside x_2.npy."""
+        """The file that is named after each input.
+
+        Empty if such a file is only one of a series, as x.npy is beside x_2.npy.
+        """
         by_stem = {x.stem: x for x in files if x.suffix.lower() == ".npy"}
         named = {x: by_stem[name] for x in self._inputs if (name := x.name_in(by_stem)) in by_stem}
         if not all(x in named for x in self._inputs if not (x.optional or x.is_derived)):
@@ -210,7 +213,7 @@ def _holds_numpy_files(path: Path) -> bool:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """Without hidden files, and with 2 before 10."""
+    """The folder's entries, without hidden files, and with 2 before 10."""
 
     def order(path: Path) -> tuple[list[str | int], str]:
         return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", path.name))], path.name

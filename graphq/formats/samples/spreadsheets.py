@@ -62,7 +62,7 @@ class Table:
             raise InputError("the table has no rows below its header")
 
     def rows(self) -> Iterator[Row]:
-        """Without blank rows, notes, repeated headers and totals."""
+        """The rows of data, without blank rows, notes, repeated headers and totals."""
         for row in self._rows(self.delimiter):
             if row.line < self.first.line or row.cells == self.header or self._is_note(row):
                 continue

@@ -13,7 +13,7 @@ _ELEMENTS_CHECKED_AT_ONCE = 1 << 18
 
 
 def check_values(array: AnyArray, wanted: Input) -> None:
-    """This reads the array, a little at a time."""
+    """Refuse values that the input cannot take. This reads the array, a little at a time."""
     if not array.shape:
         array = array.reshape((1,))
     rows = max(1, _ELEMENTS_CHECKED_AT_ONCE // max(1, math.prod(array.shape[1:])))

@@ -37,7 +37,7 @@ class Encoded(NamedTuple):
 
 
 def encode(name: str, data: Array, packed: DTypeLike | None) -> Encoded:
-    """Only floats are packed. Other arrays are stored as they are."""
+    """Encode a weight. Only floats are packed. Other arrays are stored as they are."""
     entry: Json = {"name": name, "shape": list(data.shape)}
     with naming(f"weight {name!r}"):
         if data.dtype.kind in "OSTU":

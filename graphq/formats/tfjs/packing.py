@@ -91,7 +91,7 @@ def _encoded(weights: Iterable[Weight], dtype: str, kept: set[str], packed: Pack
 
 
 def _shards_listed_in(path: Path) -> set[str]:
-    """Nothing, unless the file is a manifest or holds one."""
+    """The shards that a file lists. There are none unless the file is a manifest or holds one."""
     with suppress(InputError, KeyError, TypeError):
         content = read_json(path)
         manifest = content["weightsManifest"] if isinstance(content, dict) else content
@@ -100,7 +100,7 @@ def _shards_listed_in(path: Path) -> set[str]:
 
 
 def _check_no_other_model_loses(path: Path, shards: set[str]) -> None:
-    """All packings name their shards alike."""
+    """Refuse to overwrite another model's shards. All packings name their shards alike."""
     for other in sorted(path.parent.glob("*.json")):
         if other != path and (shared := shards & _shards_listed_in(other)):
             raise InputError(

@@ -107,7 +107,7 @@ def _npz_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    """In a type that the writer takes, and then narrows with a check."""
+    """The tensor in a type that the writer takes, and then narrows with a check."""
     name = tensor.dtype.name
     if name.startswith(("int", "uint")) and name not in ("int32", "uint64"):
         return LazyTensor(np.int64, tensor.shape, lambda: _with_int32_ends(tensor.numpy().astype(np.int64)))

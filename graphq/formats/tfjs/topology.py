@@ -54,7 +54,7 @@ def graph_model(model: Model) -> tuple[Json, dict[str, Tensor]]:
 
 
 def _qualify_constants(function: pb.FunctionDef) -> None:
-    """All weights share one namespace, so those of a function take its name."""
+    """Prefix a function's constants with its name, since all weights share one namespace."""
     constants = {node.name for node in function.node_def if node.op == "Const"}
 
     def qualified(reference: str) -> str:

@@ -36,7 +36,10 @@ def with_interface_of(model: Model, reference: Model) -> Model:
 
 
 def _require_same_shape(own: Value, wanted: Value) -> None:
-    """But for the batch. The interpreter would resize the input, and run on with whatever results."""
+    """Refuse a shape that differs in more than the batch.
+
+    The interpreter would resize the input and run on.
+    """
     sizes = zip((own.shape or ())[1:], (wanted.shape or ())[1:], strict=False)
     if own.rank != wanted.rank or any(a != b for a, b in sizes if isinstance(a, int) and isinstance(b, int)):
         raise InputError(f"one model's input {wanted.name!r} is {wanted.type}, and the other's {own.type}")

@@ -25,7 +25,7 @@ _TYPE_ATTRIBUTES = {
 
 @cache
 def dtypes() -> dict[int, np.dtype[Any]]:
-    """By the schema's code. Resources and variants have none."""
+    """The element types, by the schema's code. Resources and variants have none."""
     names = {code: name.lower().replace("string", "object") for code, name in members("TensorType").items()}
     return {code: np.dtype(name) for code, name in names.items() if name in np.sctypeDict}
 
@@ -48,7 +48,7 @@ def type_of(tensor: Any) -> Type:
 
 
 def read_qparams(tensor: Any, found: Type) -> QParams | None:
-    """None for blocks of scales and the like, which stay in the message."""
+    """A tensor's qparams. None for blocks of scales and the like, which stay in the message."""
     stored, dtype = tensor.quantization, found.dtype
     if (
         stored is None

@@ -16,7 +16,10 @@ _LAYERS = {
 
 
 def min_version(node: Node) -> int:
-    """For a node with a new quantized operand. Others keep the version that their file gave them."""
+    """The operator version for a node with a new quantized operand.
+
+    Others keep the version that their file gave them.
+    """
     weight = node.optional_input(0 if node.op.name == "DEQUANTIZE" else 1)
     if (
         weight is None

@@ -23,7 +23,10 @@ def starting_at(model: Model, data: SampleSource) -> Model:
 
 
 def fed_by(model: Model, data: SampleSource) -> Model:
-    """Such a copy, or `CannotRun` if its outputs still need an unknown operator."""
+    """A copy that takes the tensors in `data` as inputs.
+
+    Raises `CannotRun` if it needs an unknown operator.
+    """
     fed = starting_at(model, data)
     NumpySession(fed)
     return fed

@@ -89,7 +89,7 @@ class NumpySession:
         return self.fetch([port.name for port in self._graph.ports], feed)
 
     def fetch(self, names: Iterable[str], feed: Feed) -> dict[str, Array]:
-        """Any tensors, with any tensors fed. A node that has no result, such as a NoOp, just runs."""
+        """Compute any tensors, with any tensors fed. A node that has no result, such as a NoOp, just runs."""
         actions = {node.name: node for node in self._graph.nodes if not node.outputs}
         wanted = {name: actions.get(name) or self._tensor(name) for name in names}
         known: dict[Node | Value, Any] = {}

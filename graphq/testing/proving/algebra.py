@@ -161,7 +161,7 @@ class Algebra:
         return all(not x.terms if self.worst_case else x.is_negligible for x in differences)
 
     def _inverse(self, x: Polynomial) -> Polynomial:
-        """Where x is 0 the result does not matter, because the division's condition fails."""
+        """1 / x. Where x is 0 the result does not matter, because the division's condition fails."""
         if not x.terms:
             return ZERO
         if len(x.terms) == 1:

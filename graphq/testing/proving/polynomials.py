@@ -90,7 +90,7 @@ class Polynomial:
         return self * Polynomial([(by, factor)])
 
     def rounded(self, error: float) -> Polynomial:
-        """After an operation whose relative error is at most `error`."""
+        """The polynomial after an operation whose relative error is at most `error`."""
         items = self.terms.items()
         return Polynomial((m, Coefficient(x.value, x.radius + error * (x.size + x.radius))) for m, x in items)
 

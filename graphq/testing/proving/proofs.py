@@ -31,7 +31,7 @@ _NOTHING_FREE = "have only constants and shapes to rewrite"
 
 
 def prove_on(rule: Rule, examples: Sequence[Example]) -> Proof:
-    """There is a proof only if every example that is within the limits has one."""
+    """Prove a rule on examples. There is a proof only if every example that is within the limits has one."""
     __tracebackhide__ = True
     if rule.keeps == LOSSY:
         return Proof(False, reason="LOSSY claims nothing about the numbers")
@@ -76,7 +76,7 @@ def _prove_at_some_size(rule: Rule, example: Example, proved: set[Hashable]) -> 
 
 
 def _with_short_axes(example: Example) -> Example | None:
-    """With sizes of 2 and 3 for the open dimensions, or only 2 if the model does not run on those."""
+    """The example with its open dimensions set to 2 and 3, or only to 2 if it does not run on those."""
     groups = open_axes(load(example.proto), example.feed)
     # A group that shares an axis with an earlier one only joins those that happen to be equally long.
     groups = [axes for i, axes in enumerate(groups) if not any({*axes} & {*x} for x in groups[:i])]

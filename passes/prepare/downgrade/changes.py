@@ -148,7 +148,7 @@ def _resize_operands(draft: Draft) -> None:
 
 
 def _resize_modes(draft: Draft) -> Value:
-    """There was one way to sample, and it rounded down only while enlarging."""
+    """The older Resize had one way to sample, and it rounded down only while enlarging."""
     b, scales, mode = draft.b, draft.node.optional_input(2), draft.attribute("mode")
     enlarges = scales and scales.const and scales.const.size and (scales.numpy() >= 1).all()
     is_plain = mode == "linear" or (mode == "nearest" and draft.attribute("nearest_mode") == "floor")
@@ -173,7 +173,7 @@ def _shape(draft: Draft) -> Value | None:
 
 
 def _softmax(draft: Draft) -> Value | None:
-    """It worked on all the axes from `axis` on, which is the same only for the last."""
+    """The older Softmax worked on all the axes from `axis` on, which is the same only for the last."""
     b, axis = draft.b, draft.attribute("axis")
     if axis == -1 or axis == draft.rank() - 1:
         draft.attrs["axis"] = axis
@@ -185,7 +185,7 @@ def _softmax(draft: Draft) -> Value | None:
 
 
 def _space_to_depth(draft: Draft) -> Value | None:
-    """It ordered channels by block position first, and the mode CRD wants that last."""
+    """The older operator ordered channels by block position first, and the mode CRD wants that last."""
     if draft.attribute("mode") != "CRD":
         return None
     b, size = draft.b, draft.attrs["blocksize"]

@@ -78,7 +78,7 @@ def _cast_like(b: Builder, node: Node) -> Value | None:
 
 
 def _normalization(b: Builder, node: Node) -> Value | None:
-    """In the form that back ends know and fuse, where ONNX's own definition flattens the operand first."""
+    """Expand into the form that back ends fuse. ONNX's own definition flattens the operand first."""
     x, axis = node.input(0), attribute(node, "axis")
     dtype, rank = x.dtype, x.rank
     if dtype is None or dtype != node.input(1).dtype or (axis >= 0 and rank is None):

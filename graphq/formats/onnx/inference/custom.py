@@ -12,7 +12,7 @@ from graphq.ir import Function, Graph, Node, Shape, Type
 
 
 def custom_types(node: Node) -> list[Type]:
-    """Empty if the operator is unknown, or the node does not suit it."""
+    """The types of the node's results. Empty if the operator is unknown, or the node does not suit it."""
     if function := node.graph.context.callee(node):
         return _result_types(typed_body(function, node))
     if declaration := declaration_of(node):

@@ -19,7 +19,10 @@ def agreed_shape(node: Node, shape: Shape | None) -> Shape | None:
 
 
 def _pool(node: Node, source: Shape, result: Shape) -> Iterator[int]:
-    """Before opset 22, `ceil_mode` counts a last window that starts past the data. Runtimes drop it."""
+    """The axes on which ONNX and the runtimes disagree.
+
+    Before opset 22, `ceil_mode` counts a last window that starts past the data. Runtimes drop it.
+    """
     spatial = len(source) - 2 if node.attrs.get("ceil_mode") else 0
     strides, pads = node.attrs.get("strides", [1] * spatial), node.attrs.get("pads", [0] * spatial)
     for axis, stride, pad in zip(range(2, 2 + spatial), strides, pads, strict=False):

@@ -23,7 +23,10 @@ class _Operand(NamedTuple):
 
 
 def schema_types(node: Node) -> list[Type]:
-    """Empty if ONNX does not know the operator, or finds fault with the node."""
+    """The types of the results, by ONNX's inference.
+
+    Empty if ONNX does not know the operator, or finds fault with the node.
+    """
     operands, found = _ask(node)
     if isinstance(found, str):
         return []

@@ -112,7 +112,7 @@ def apply_types(
 
 
 def plain_type(given: Type) -> Type:
-    """As the IR holds it. A result has other elements than the operand whose type it takes."""
+    """The type as the IR holds it. A result has other elements than the operand whose type it takes."""
     shape = None if given.shape is None else tuple(map(_plain, given.shape))
     if any(isinstance(dim, int) and dim < 0 for dim in shape or ()):
         raise ValueError(f"the shape {shape} has a negative size; an unknown one is None")

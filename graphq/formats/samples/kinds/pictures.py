@@ -126,7 +126,7 @@ def _size(data: Data, height: int | None, width: int | None) -> tuple[int | None
 
 
 def _normalization(data: Data, wanted: Input, channels: int) -> tuple[Array, Array] | None:
-    """None for a model that takes the pixels as integers."""
+    """The mean and the standard deviation. None for a model that takes the pixels as integers."""
     mean, std = listed(data.mean), listed(data.std)
     if wanted.dtype is not None and wanted.dtype.kind in "iu":
         if mean or std:

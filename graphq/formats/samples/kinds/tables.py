@@ -40,7 +40,7 @@ def _read(request: Request, path: Path, limit: int) -> list[dict[Input, Array]]:
 
 
 def _by_name(table: Table, inputs: Sequence[Input]) -> dict[Input, list[int]]:
-    """Empty if the columns are not named after the inputs."""
+    """The columns of each input. Empty if the columns are not named after the inputs."""
     names = [*map(plain_name, table.header or ())]
     named = [x for x in inputs if plain_name(x.alias or x.name) in names and _width(x) in (1, None)]
     missing = [x for x in inputs if x not in named and not x.optional]

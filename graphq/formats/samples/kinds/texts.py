@@ -120,7 +120,7 @@ class _TextReader:
 
     @property
     def _tokenizer(self) -> Any:
-        """Not needed for a file of token ids."""
+        """The tokenizer, loaded on first use. It is not needed for a file of token ids."""
         if self._loaded is None:
             self._loaded = _load_tokenizer(self._request, self._language.vocabulary)
             self._loaded.no_padding()
