@@ -36,7 +36,7 @@ class _Output(NamedTuple):
 class _Command:
     read: set[_Version] = field(default_factory=set)
     models: set[_Version] = field(default_factory=set)
-    """Those that were read as models, and so may be replaced by one."""
+    """The files that were read as models, and so may be replaced by one."""
     reserved: set[str] = field(default_factory=set)
     """The real paths of the outputs."""
     replaced: dict[_Version, _Output] = field(default_factory=dict)

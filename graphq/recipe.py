@@ -45,7 +45,6 @@ class Settings:
 
     def __init__(self, recipe: RecipeSource = None, original: Model | None = None) -> None:
         """A node keeps the operator that it had in `original`: preparation may turn a MatMul into a Gemm."""
-        self._original = original
         self._ops = {node.label: node.op.name for node in original.graph.all_nodes()} if original else {}
         self.recipe = load_recipe(recipe)
         self._matching: dict[Node, set[int]] = {}

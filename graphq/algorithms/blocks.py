@@ -10,7 +10,7 @@ from graphq.ir import Array
 from graphq.numerics import QParams
 
 _RANGE_SHARES, _SIGNED_SHARES = (1.0, 0.96, 0.92, 0.87), (1.05, 0.98, 0.91)
-"""Of a block's extremes. With sixteen levels it often pays to clip one weight for a finer step."""
+"""The shares of a block's extremes to try. With 16 levels it often pays to clip one weight."""
 
 _AWQ_ALPHAS = (0.0, 0.15, 0.3, 0.45, 0.6)
 _QUIETEST_INPUT = 0.05

@@ -11,7 +11,7 @@ OCTAVES = 64
 """A channel has a bin for each sign and each octave from 2**-32 up. The first and last take the rest."""
 
 _COUNTED_ROWS = 32
-"""Of one batch."""
+"""How many rows of a batch go into the histogram."""
 
 
 class ChannelProfile:

@@ -28,7 +28,7 @@ class Watch:
     rows_per_sample: float = 0
     """For each window. Without any rows, the channels get histograms instead."""
     dynamic_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """Those of each input along which to look for ranges that grow."""
+    """The axes of each input along which to look for ranges that grow."""
 
     @property
     def names(self) -> list[str]:

@@ -32,7 +32,7 @@ class Change(NamedTuple):
     advised: Treatment
     reason: str
     line: str
-    """Of the recipe."""
+    """The line to add to the recipe."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Advice:
     """With which to quantize the float model. It has a line for every layer, changed or not."""
     changes: tuple[Change, ...] = ()
     comparison: Comparison | None = None
-    """Of the model that the recipe gives, like the latency."""
+    """This and the latency describe the model that the recipe gives."""
     latency: Latency | None = None
     is_new: bool = False
     """Whether that model differs from the one examined, if only in its ranges and rounding."""

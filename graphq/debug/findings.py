@@ -40,7 +40,7 @@ _LARGE_MODEL_BYTES = 256 << 20
 @dataclass(frozen=True)
 class Findings:
     comparison: Comparison | None
-    """Of the outputs, on all samples. None, like the latency, if there were none."""
+    """The outputs' errors on all samples. None, like the latency, if there were none."""
     latency: Latency | None
     layers: tuple[LayerFinding, ...]
     """In running order."""

@@ -33,7 +33,7 @@ class LayerFinding:
     name: str
     op: str
     own_sqnr_db: float | None
-    """Of the layer's weights, quantizers and kernel, without the error that reaches it."""
+    """The local error, of the layer's weights, quantizers and kernel, without what reaches it."""
     accumulated_sqnr_db: float | None
     """Against the same place in the float model."""
     shares: Shares

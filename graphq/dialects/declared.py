@@ -27,7 +27,7 @@ class Declaration:
     op: Op
     function: Callable[..., Any]
     parameters: Sequence[Parameter]
-    """Those of the function that stand for operands and attributes."""
+    """The function's parameters that stand for operands and attributes."""
     generator: Callable[[Any], None] | None
     types: Callable[..., Any] | None = None
     body: Callable[[Node, Sequence[Type | None]], Graph] | None = None

@@ -33,7 +33,7 @@ class Dialect(Protocol):
 
 
 TRAITS: dict[Op, Trait] = {}
-"""Those of every operator, whether built in or declared."""
+"""The traits of every operator, whether built in or declared."""
 
 
 def add_traits(domain: str, members: Mapping[Trait, str]) -> None:

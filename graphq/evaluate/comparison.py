@@ -34,7 +34,7 @@ class OutputError:
     """How it misses the floor, if it does."""
     perplexity: float | None = None
     float_perplexity: float | None = None
-    """Of a decoder with a cache, on the tokens of the samples."""
+    """Measured for a decoder with a cache, on the tokens of the samples."""
 
     def held_to(self, criteria: Sequence[Criterion]) -> OutputError:
         if not criteria:

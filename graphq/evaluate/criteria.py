@@ -22,7 +22,7 @@ _ROWS_OF_A_PREDICTION = 100
 
 class Criterion(NamedTuple):
     share: float
-    """Of the error power that the floor allows."""
+    """The error power, as a share of what the floor allows."""
     bound: float
     """The same with the margin for the spread. The floor is met if this is at most 1."""
     finding: str

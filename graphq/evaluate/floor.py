@@ -17,9 +17,9 @@ class Defaults(NamedTuple):
     min_sqnr: float
     min_agreement: float
     max_divergence: float
-    """Of a language model, in nats a token."""
+    """The limit for a language model, in nats a token."""
     max_spectral_distance: float
-    """Of audio, in dB."""
+    """The limit for audio, in dB."""
 
 
 EIGHT_BITS = Defaults(min_sqnr=20, min_agreement=0.95, max_divergence=0.08, max_spectral_distance=2.5)

@@ -92,7 +92,7 @@ class Window(NamedTuple):
     """None if the channels are last, and a row is one position. Otherwise a row is a patch."""
     dilations: tuple[int, ...] = ()
     channels_last: bool = False
-    """Of a value that is cut into patches. If not, the channels are second."""
+    """Whether a value that is cut into patches has its channels last. If not, they are second."""
 
     @property
     def channel_axis(self) -> int:

@@ -21,7 +21,7 @@ class ErrorSum:
     count: int = 0
 
     def add(self, expected: Array, actual: Array) -> None:
-        """An infinity or NaN that both arrays hold is no error; one that only `got` holds is infinite."""
+        """An infinity or NaN that both arrays hold is no error; one that only `actual` holds is infinite."""
         expected, actual = (
             np.asarray(x, np.result_type(x.dtype, np.float32)).ravel() for x in (expected, actual)
         )

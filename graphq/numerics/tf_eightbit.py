@@ -17,10 +17,10 @@ from graphq.ir import Array
 QMAX = 255
 
 MIN_WIDTH = 2.0**-40
-"""Of a range. The kernels refuse an empty one, and multiply the steps of two."""
+"""The narrowest range. The kernels refuse an empty one, and multiply the steps of two."""
 
 MIN_QUANTIZER_WIDTH = 0.0101
-"""Of a range. QuantizeV2 widens one under 0.01, after which zero would not be representable."""
+"""QuantizeV2 widens a range under 0.01, after which zero would not be representable."""
 
 MAX_OVERSHOOT = 64
 """TensorFlow's Requantize overflows on a value that is 128 times the width of its range away."""

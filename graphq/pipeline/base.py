@@ -63,4 +63,4 @@ class Observer:
 
 
 active_observers: ContextVar[tuple[Observer, ...]] = ContextVar("active_observers", default=())
-"""Those of the running managers. `apply` takes only a model, so nested passes find them here."""
+"""The observers of the running managers. `apply` takes only a model, so nested passes find them here."""

@@ -12,7 +12,7 @@ from graphq.plan.selection import computes_in_integers, schemes_in_play
 from graphq.recipe import Settings
 
 _ROWS = 4096
-"""Of each layer's input."""
+"""How many rows of each layer's input are kept."""
 
 
 def calibrates(settings: Settings) -> bool:

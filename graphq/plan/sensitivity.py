@@ -23,7 +23,7 @@ _MAX_SAMPLES, _ENOUGH_SAMPLES, _MANY_OUTPUTS = 6, 3, 256
 """The fewer numbers a run gives, the more samples it takes to tell their error."""
 
 _PROBED_TOKENS = 24
-"""Of a decoder's sample. Each token has an output of its own, so a few are enough."""
+"""How much of a decoder's sample is probed. Each token has an output of its own, so a few are enough."""
 
 _MIN_TRIALS = 20
 _PRODUCTS = 1e11

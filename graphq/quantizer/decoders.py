@@ -13,8 +13,8 @@ from graphq.pipeline import PassManager, run_pass
 from graphq.protos.recipe_pb2 import Target
 from graphq.recipe import Settings
 
-_FUSED_OPSETS = 23, 24
-"""Those in which ONNX Runtime has a kernel for Attention."""
+ATTENTION_OPSETS = 23, 24
+"""The opsets in which ONNX Runtime has a kernel for Attention."""
 
 
 def fuses(model: Model, settings: Settings) -> bool:
@@ -27,9 +27,9 @@ def fuse_decoder(model: Model, stays_apart: Callable[[Node], bool]) -> Model:
     """A copy of a prepared model. The products that stay apart are merged with no other."""
     model, fusions = (
         model.copy(),
-        [UpgradeOpset(min(_FUSED_OPSETS)), fuse_rotary(), fuse_attention(), optimize()],
+        [UpgradeOpset(min(ATTENTION_OPSETS)), fuse_rotary(), fuse_attention(), optimize()],
     )
-    if model.opsets.get("", 0) <= max(_FUSED_OPSETS):
+    if model.opsets.get("", 0) <= max(ATTENTION_OPSETS):
         PassManager(fusions).apply(model)
     model.make_names_unique()
     run_pass(_MergeSome(stays_apart), model)
@@ -38,7 +38,7 @@ def fuse_decoder(model: Model, stays_apart: Callable[[Node], bool]) -> Model:
 
 def fuse_like(model: Model, quantized: Model) -> Model:
     """A prepared model, fused if and as its quantized form has been."""
-    if Language.of_decoder(model) is None or quantized.opsets.get("", 0) < min(_FUSED_OPSETS):
+    if Language.of_decoder(model) is None or quantized.opsets.get("", 0) < min(ATTENTION_OPSETS):
         return model
     names = {node.label for node in quantized.graph.all_nodes()}
     merged = {part for name in names if "+" in name for part in name.split("+")}

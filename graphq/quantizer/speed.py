@@ -18,7 +18,7 @@ from graphq.targets import Target
 
 _TIMED_SAMPLES = 3
 _MAX_TIMED_BYTES, _MAX_UNASKED_BYTES = 2 << 30, 256 << 20
-"""Of the float model, with samples and without: both models are in memory at once."""
+"""The largest float model that is timed, with samples and without. Both models are in memory at once."""
 
 _SAME_RATIO, _SAME_SECONDS = 1.02, 15e-6
 """Differences that timing cannot tell from none."""

@@ -6,11 +6,10 @@ from contextlib import suppress
 from graphq.errors import GraphqError
 from graphq.ir import Model
 from graphq.pipeline import PassManager, parse_pipeline
+from graphq.quantizer.decoders import ATTENTION_OPSETS
 from graphq.runtime.timing import Latency
 
 _BIASES = "fuse-biases"
-_ATTENTION_OPSETS = 23, 24
-"""Those in which ONNX Runtime has a kernel for it."""
 
 _MAX_RATIO = 0.98
 """A smaller gain is not worth needing a newer runtime, and may be noise."""
@@ -38,9 +37,9 @@ def tuned(model: Model, pipeline: str) -> Model:
 def _attention(model: Model) -> str:
     """A Softmax between two products may be one."""
     nodes = (node for node in model.graph.all_nodes() if node.is_op("Softmax") and not node.output.is_output)
-    if model.opsets.get("", 0) > max(_ATTENTION_OPSETS) or not any(nodes):
+    if model.opsets.get("", 0) > max(ATTENTION_OPSETS) or not any(nodes):
         return ""
-    return f"upgrade-opset(version={min(_ATTENTION_OPSETS)}),fuse-attention"
+    return f"upgrade-opset(version={min(ATTENTION_OPSETS)}),fuse-attention"
 
 
 def _count(model: Model, operator: str) -> int:

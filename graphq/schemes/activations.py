@@ -20,7 +20,7 @@ from graphq.rewrite.editing import producer
 GATES = ("Gelu", "HardSigmoid", "HardSwish")
 
 UNIT = QParams.from_range(0, 1)
-"""Of a gate."""
+"""The qparams of a gate, whose values lie between 0 and 1."""
 
 _FLAT_BELOW = {"Gelu": -4.0, "HardSwish": -3.0}
 _SIGMOID_REACH = 10.0

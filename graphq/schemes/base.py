@@ -131,7 +131,7 @@ class Scheme(ABC):
 
     name: ClassVar[str]
     format: ClassVar[str] = "onnx"
-    """Of the models whose operators it emits."""
+    """The format of the models whose operators it emits."""
     for_npu: ClassVar[bool] = False
     """Whether it is for targets that quantize every operator. The modes give those no other scheme."""
     steps: ClassVar[Mapping[str, int]] = {}

@@ -15,7 +15,7 @@ from graphq.schemes.survey import Survey
 from graphq.schemes.weights import skip_reason
 
 _INPUT_ERROR = 10 ** (-38 / 10)
-"""Of an input and a state that get one 8-bit range each."""
+"""The assumed error of an input and a state that get one 8-bit range each."""
 
 _Fitted: TypeAlias = Mapping[str, list[QuantizedWeight]]
 """Each layer's weights, by its name."""

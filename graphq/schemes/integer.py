@@ -29,7 +29,7 @@ _MAX_BIAS = 2**30
 """Half of int32's range, which leaves the other half for the sum of products."""
 
 _USUAL_ERROR = 10 ** (-36 / 10)
-"""Of a layer whose input has not been seen."""
+"""The assumed error of a layer whose input has not been seen."""
 
 _CORRECTION_ROWS = 1024
 

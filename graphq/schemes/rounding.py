@@ -36,9 +36,9 @@ class QuantizedWeight:
     zero_point: Tensor
     channel_axis: int
     block_size: int = 0
-    """Of a matrix. Its blocks lie along the other axis."""
+    """Only a matrix has blocks. They lie along the axis that is not the channels'."""
     input_scale: Array | None = None
-    """Of a matrix: a factor for each index along the other axis."""
+    """The AWQ scale of a matrix: a factor for each index along the axis that is not the channels'."""
     used_gptq: bool = False
 
     @classmethod

@@ -22,7 +22,7 @@ _ASSUMED_POSITIONS = 128
 """Along the dynamic axes of a value that no sample has shown."""
 
 _PROBING_NOISE = 10 ** (-35 / 10)
-"""Of a layer's result. It is about what quantizing adds, and small enough for errors to add up."""
+"""The noise power, relative to a layer's result: about what quantizing adds, and small enough to add up."""
 
 
 def input_shape(layer: Layer, context: Context) -> tuple[int, ...]:

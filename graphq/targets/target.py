@@ -24,7 +24,7 @@ class Target:
     name: str
     description: ClassVar[str] = ""
     format: ClassVar[str] = "onnx"
-    """Of the models that it runs."""
+    """The format of the models that it runs."""
 
     def __init__(self, name: str, spec: recipe_pb2.Target) -> None:
         self.name, self.spec = name, spec

@@ -18,7 +18,7 @@ _MIN_PRODUCTS = 128
 """For each output, so that the shuffle is cheap beside them."""
 
 _MAX_GROWTH = 1.25
-"""Of the weight, which is padded to a multiple of the stride."""
+"""How much the weight may grow when it is padded to a multiple of the stride."""
 
 _SUFFIX = "/phases"
 _END = np.iinfo(np.int64).max

@@ -189,7 +189,7 @@ class _FixedNorm:
 
     last: Node
     operands: list[Value]
-    """Those beside the tensor that it normalizes."""
+    """The operands other than the tensor that it normalizes."""
 
     @staticmethod
     def of(value: Value) -> "_FixedNorm | None":

@@ -29,7 +29,7 @@ class Packed:
     bytes_after: int = 0
     shards: int = 0
     errors: dict[str, ErrorSum] = field(default_factory=dict)
-    """Of each weight that was quantized, against what the source holds."""
+    """The error of each weight that was quantized, against what the source holds."""
 
 
 def pack(

@@ -31,7 +31,7 @@ from graphq.formats.tflite.versions import min_version
 from graphq.ir import Model, Node, Op, Type, Value
 
 _ALIGNMENT = 16
-"""Of a buffer. Microcontrollers read weights where they lie."""
+"""Buffers start at multiples of this, because microcontrollers read weights in place."""
 
 _MAX_BYTES = (1 << 31) - (1 << 24)
 _MAX_DEPRECATED_CODE = 127

@@ -32,7 +32,7 @@ class Draft:
     operands: list[Value | None]
     attrs: dict[str, Any]
     defaults: Mapping[str, Any]
-    """Of the attributes, in the newer opset."""
+    """The attributes' defaults in the newer opset."""
 
     @property
     def node(self) -> Node:
