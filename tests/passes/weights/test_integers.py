@@ -151,6 +151,19 @@ def test_a_tied_table_is_stored_once_and_still_fused(step, stored_type, least, h
     assert fidelity(model, result, {"ids": np.arange(48)}) > least - 1
 
 
+@both
+def test_a_table_that_is_the_transpose_of_the_head_is_never_dequantized_whole(step, stored_type, least):
+    body = "table = Transpose(head) x = Gather(table, ids) y = MatMul(x, head)"
+    model = model_of(f"(int64[n] ids) => (float[n, 48] y) {{ {body} }}", head=normal(32, 48))
+    tied = shrunk(model, TieTables())
+    assert_equivalent(model, tied)
+    assert not TieTables().apply(tied)
+    result = shrunk(tied, step)
+    assert stored(result) == [stored_type]
+    kernels = executed(result)
+    assert (kernels["MatMulNBits"], kernels["DequantizeLinear"], kernels["Transpose"]) == (1, 0, 0)
+
+
 def test_a_weight_that_differs_from_the_table_is_not_tied():
     table = normal(48, 32)
     head = table.T.copy()
