@@ -15,12 +15,12 @@ def _numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(float(Fraction(*map(Fraction, x.split("/", 1)))) for x in text.strip("[]()").split(","))
     except (ValueError, ArithmeticError):
-        raise ValueError(f"{text!r} is not a list of numbers, such as 0.5,0.5,0.5 or 1/255") from None
+        raise click.BadParameter(f"{text!r} is not a list of numbers, such as 0.5,0.5,0.5 or 1/255") from None
 
 
 def _size(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d+([x,]\d+)?", text.lower()):
-        raise ValueError(f"{text!r} is not a size, such as 224 or 480x640")
+        raise click.BadParameter(f"{text!r} is not a size, such as 224 or 480x640")
     return tuple(map(int, re.findall(r"\d+", text)))
 
 

@@ -1,6 +1,7 @@
 """A decoder is fused, and may get an int8 cache. Either must leave padded batches right."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import graphq
@@ -15,6 +16,9 @@ SAMPLES = list(np.random.default_rng(0).integers(0, WORDS, (8, 1, 24)))
 IDS = np.random.default_rng(1).integers(0, WORDS, (3, 12))
 MASK = np.ones_like(IDS)
 MASK[0, :3] = MASK[1, 4:7] = 0  # on the left, and on the right of a prompt of seven
+HAS_INT8_CACHE = pytest.mark.skipif(
+    int(onnxruntime.__version__.split(".")[1]) < 32, reason="this ONNX Runtime has no such kernel"
+)
 
 
 def operators(model):
@@ -27,7 +31,7 @@ def sqnr_db(model, ids=IDS, mask=MASK, stops=(7, 10, 11, 12)):
     return float(10 * np.log10(signal / error).min())
 
 
-@pytest.mark.parametrize("int8_cache", [False, True])
+@pytest.mark.parametrize("int8_cache", [False, pytest.param(True, marks=HAS_INT8_CACHE)])
 def test_padded_batches_stay_right(int8_cache):
     model = graphq.quantize(
         decoder(layers=2), SAMPLES, mode="weights", target=CONTRIB, int8_cache=int8_cache
@@ -42,6 +46,7 @@ def test_padded_batches_stay_right(int8_cache):
     assert sqnr_db(model) > 20
 
 
+@HAS_INT8_CACHE
 def test_the_scales_of_keys_hold_at_positions_that_the_samples_do_not_reach():
     model = graphq.quantize(decoder(layers=2), SAMPLES, mode="weights", target=CONTRIB, int8_cache=True).model
     [scale, _] = [x.input(12).numpy() for x in model.graph.nodes if x.op.name == "GroupQueryAttention"]
