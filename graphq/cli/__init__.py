@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from typing import Any, TextIO
 
 import click
@@ -70,7 +71,7 @@ def main(ctx: click.Context) -> None:
     """Rewrite, quantize and check neural-network graphs."""
     from graphq.cli import terminal
 
-    ctx.with_resource(showing_progress(terminal.show_progress))
+    ctx.with_resource(showing_progress(partial(terminal.show_progress, begun=set())))
     ctx.with_resource(warnings.catch_warnings())
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's; graphq reports NaN and overflow itself
     warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))

@@ -53,12 +53,14 @@ def warn(message: str) -> None:
     console(stderr=True).print(f"warning: {message}", style="yellow", soft_wrap=True)
 
 
-def show_progress(items: Iterable[T], description: str, total: int | None) -> Iterable[T]:
-    """A bar on a terminal, and in a log a line now and then."""
+def show_progress(items: Iterable[T], description: str, total: int | None, *, begun: set[str]) -> Iterable[T]:
+    """A bar on a terminal. A log gets a line for each stage that is not in `begun`, and one now and then."""
     errors = console(stderr=True)
     if errors.is_terminal:
         return track(items, description, total, console=errors, transient=True)
-    errors.print(f"{description}...")
+    if description not in begun:
+        begun.add(description)
+        errors.print(f"{description}...")
     return _logged(items, description, total, errors)
 
 

@@ -41,9 +41,9 @@ class Latency:
 
     @classmethod
     def of(cls, times: Sequence[Sequence[float]]) -> "Latency":
-        before, after = zip(*times, strict=True)
+        before = statistics.median(first for first, _ in times)
         ratio = statistics.median(second / max(first, 1e-9) for first, second in times)
-        return cls(statistics.median(before), statistics.median(after), ratio)
+        return cls(before, before * ratio, ratio)
 
 
 @dataclass(frozen=True)
