@@ -39,6 +39,9 @@ MODELS = {
     "silero-lstm": Entry("ort-dynamic", SIGNAL),
     "piper": Entry("ort-static", "spectra {spectral_db:.1f} dB apart"),
 }
+SPEECH = ("whisper-encoder", "silero-lstm", "piper")
+"""These are compared with ONNX Runtime's quantizers alone."""
+
 TOOLS = {"graphq": "#0b7a75", "ort-static": "#8d99ae", "ort-dynamic": "#4a5568", "nncf": "#d97706"}
 SCRIPTS = SHARED / "zoo"
 
@@ -66,7 +69,8 @@ def run_graphq(folder: Path, data: Path, out: Path) -> Cost:
 
 def run_model(folder: Path, tools: list[str], scratch: Path) -> dict[str, Row]:
     name, entry, rows = folder.name, MODELS[folder.name], {}
-    for tool in (x for x in tools if x != "ort-dynamic" or x == entry.fast_peer):
+    left_out = {"ort-dynamic"} - {entry.fast_peer} | ({"nncf"} if name in SPEECH else set())
+    for tool in (x for x in tools if x not in left_out):
         click.echo(f"{name}: {tool}", err=True)
         out = scratch / f"{name}-{tool}.onnx"
         try:
@@ -151,9 +155,7 @@ def draw(rows: list[Row], path: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("zoo", type=click.Path(exists=True, path_type=Path))
 @click.argument("models", nargs=-1, type=click.Choice(list(MODELS)))
-@click.option(
-    "--tools", default="graphq,ort-static,ort-dynamic", show_default=True, help="nncf can be added."
-)
+@click.option("--tools", default=",".join(TOOLS), show_default=True)
 @click.option("--plot", type=Path, help="Draw fidelity and latency in this PNG.")
 @click.option(
     "--tenfold", multiple=True, metavar="MODEL", help="Also quantize this one with ten times the samples."

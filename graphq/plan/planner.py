@@ -23,6 +23,12 @@ from graphq.schemes import Candidate, Context, Group, Reason
 _MIN_BUDGET = 50
 """In operators. In a tiny model any one costs as much as a layer, and yet very little."""
 
+_USUAL_SPEED, _MAX_STRETCH = 0.6, 2
+"""Where a plan takes less than this share of float's time, the default budget grows to match, up to twice.
+
+The operators that buy accuracy cost as much beside faster kernels, and the model should get no worse.
+"""
+
 _DOMINANT_ERROR, _DOMINANT_SIZE = 2 / 3, 1 / 3
 """A weight that makes this share of the error keeps 8 bits beyond the budget, if it is no larger."""
 
@@ -190,6 +196,8 @@ class Planner:
             is_halved = self._context.decoder and not settings.recipe.HasField("eight_bit_share")
             return settings.recipe.eight_bit_share * widening / (2 if is_halved else 1)
         budget = settings.recipe.max_overhead * cost
+        if settings.mode == "auto" and not settings.recipe.HasField("max_overhead"):
+            budget *= min(max(_USUAL_SPEED * self.time.in_float / (cost or 1), 1), _MAX_STRETCH)
         nodes = (layer.node for entry in self.table for layer in entry.group.layers)
         if settings.mode == "auto" and not any(map(settings.asks_for_activations, nodes)):
             return max(min(budget, self.time.in_float - cost), 0)
@@ -199,7 +207,8 @@ class Planner:
         self, problem: Problem, options: _Options, start: Choice, choice: Choice, budget: float
     ) -> Choice:
         settings = self._context.settings
-        room = min(_BARGAIN_BUDGET * budget, self.time.in_float - problem.cost(start))
+        cost = problem.cost(start)
+        room = min(_BARGAIN_BUDGET * settings.recipe.max_overhead * cost, self.time.in_float - cost)
         if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or room <= budget:
             return choice
         better = problem.most_accurate(start, room)

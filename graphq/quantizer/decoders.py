@@ -38,11 +38,15 @@ def fuse_decoder(model: Model, stays_apart: Callable[[Node], bool]) -> Model:
 
 def fuse_like(model: Model, quantized: Model) -> Model:
     """A prepared model, fused if and as its quantized form has been."""
-    if Language.of_decoder(model) is None or quantized.opsets.get("", 0) < min(ATTENTION_OPSETS):
-        return model
     names = {node.label for node in quantized.graph.all_nodes()}
     merged = {part for name in names if "+" in name for part in name.split("+")}
-    return fuse_decoder(model, lambda node: node.label not in merged)
+
+    def stays_apart(node: Node) -> bool:
+        return node.label not in merged
+
+    if Language.of_decoder(model) is not None and quantized.opsets.get("", 0) >= min(ATTENTION_OPSETS):
+        return fuse_decoder(model, stays_apart)
+    return PassManager([_MergeSome(stays_apart)]).run(model) if merged else model
 
 
 @dataclass

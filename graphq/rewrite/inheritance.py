@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphq.dialects import Trait, has_trait, names_its_results
 from graphq.ir import Node, Op, Type, Value
 
-_KIN = {Op("", "Gemm"): Op("", "MatMul")}
+_KIN = dict.fromkeys([Op("", "Gemm"), Op("", "MatMulInteger")], Op("", "MatMul"))
 
 
 def name_afresh(node: Node) -> None:

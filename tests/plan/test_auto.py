@@ -5,11 +5,23 @@ import sqlite3
 import pytest
 
 import graphq
+from graphq.debug import diagnose
 from graphq.formats import to_bytes
 from graphq.plan.costs import MeasuredCosts
 from graphq.quantizer import speed
 from graphq.runtime.timing import Latency, TimingCache
-from tests.quantizer.models import build, encoder, kernels, mlp, residual_network, samples, sentences, sqnr
+from graphq.surgery import set_shapes
+from tests.quantizer.models import (
+    build,
+    encoder,
+    kernels,
+    mlp,
+    residual_network,
+    run,
+    samples,
+    sentences,
+    sqnr,
+)
 
 
 def schemes(result):
@@ -100,11 +112,21 @@ def test_fusions_are_kept_only_if_they_time_faster_and_the_recipe_repeats_them(r
     monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: Latency(1, ratio, ratio))
     result = graphq.quantize(proto, data)
     running = kernels(result.model)
-    assert running["Attention"] == (ratio < 1) and running["MatMulIntegerToFloat"] == 5
-    assert ("fuse-biases" in result.report.recipe) == (ratio < 1)
+    assert running["MatMulIntegerToFloat"] == (3 if ratio < 1 else 5) and not running["Attention"]
+    assert run(result.model, [{name: x[:0] for name, x in data[0].items()}])[0].size == 0
+    layers = diagnose(proto, result.model, data).layers
+    assert len(layers) == 1 + running["MatMulIntegerToFloat"] and min(x.own_sqnr_db for x in layers) > 30
+    assert ("merge-products" in result.report.recipe) == (ratio < 1)
     assert sqnr(proto, result.model, sentences(seed=1)) > 30
     monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", None)
     assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
+
+
+def test_attention_is_fused_where_no_input_can_be_empty(monkeypatch):
+    proto = set_shapes(encoder(), dims={"N": 8, "T": 8})
+    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: Latency(1, 0.9, 0.9))
+    model = graphq.quantize(proto, sentences()).model
+    assert kernels(model)["Attention"] == 1 and sqnr(proto, model, sentences(seed=1)) > 30
 
 
 def test_the_runtime_takes_a_fused_bias_into_its_kernel():
