@@ -59,7 +59,7 @@ class Row:
 
 
 def python(*arguments: object) -> Cost:
-    return measure(sys.executable, *arguments)
+    return measure(sys.executable, "-B", *arguments)  # leaves no bytecode beside the scorer
 
 
 def run_graphq(folder: Path, data: Path, out: Path) -> Cost:

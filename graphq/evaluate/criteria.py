@@ -96,7 +96,7 @@ def divergence_criterion(divergence: Ratio, limit: float) -> Criterion:
 
 def distance_criterion(distance: Ratio, limit: float) -> Criterion:
     share = (distance.value / limit) ** 2
-    figure = f"a spectral distance of {distance.value:.1f} dB"
+    figure = f"a spectral distance of {distance.value:.2f} dB"
     return _with_margin(share, share * distance.margin**2, figure, f"{limit:g} dB are allowed")
 
 

@@ -23,8 +23,8 @@ from graphq.schemes import Candidate, Context, Group, Reason
 _MIN_BUDGET = 50
 """In operators. In a tiny model any one costs as much as a layer, and yet very little."""
 
-_USUAL_SPEED, _MAX_STRETCH = 0.6, 2
-"""Where a plan takes less than this share of float's time, the default budget grows to match, up to twice.
+_USUAL_SPEED, _MAX_STRETCH, _AMPLE_ERROR = 0.6, 2, 1 / 10
+"""A plan within 10 dB of the floor that takes under 0.6 of float's time gets up to twice the default budget.
 
 The operators that buy accuracy cost as much beside faster kernels, and the model should get no worse.
 """
@@ -114,7 +114,7 @@ class Planner:
         if problem.cost(choice) > problem.cost(start) + budget:
             problem = self._problem(options)
             choice = problem.most_accurate(start, budget)
-            choice = self._bargain(problem, options, start, choice, budget) if by_time else choice
+            choice = self._beyond_default(problem, options, start, choice) if by_time else choice
             dominant = self._dominant(plan) if budget and not by_time else None
             if dominant is not None and choice[dominant] == start[dominant]:
                 choice = [*start[:dominant], problem.least_error()[dominant], *start[dominant + 1 :]]
@@ -196,28 +196,33 @@ class Planner:
             is_halved = self._context.decoder and not settings.recipe.HasField("eight_bit_share")
             return settings.recipe.eight_bit_share * widening / (2 if is_halved else 1)
         budget = settings.recipe.max_overhead * cost
-        if settings.mode == "auto" and not settings.recipe.HasField("max_overhead"):
-            budget *= min(max(_USUAL_SPEED * self.time.in_float / (cost or 1), 1), _MAX_STRETCH)
         nodes = (layer.node for entry in self.table for layer in entry.group.layers)
         if settings.mode == "auto" and not any(map(settings.asks_for_activations, nodes)):
             return max(min(budget, self.time.in_float - cost), 0)
         return max(budget, _MIN_BUDGET * self.time.costs.operator(1))
 
-    def _bargain(
-        self, problem: Problem, options: _Options, start: Choice, choice: Choice, budget: float
-    ) -> Choice:
-        settings = self._context.settings
-        cost = problem.cost(start)
-        room = min(_BARGAIN_BUDGET * settings.recipe.max_overhead * cost, self.time.in_float - cost)
-        if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or room <= budget:
+    def _beyond_default(self, problem: Problem, options: _Options, start: Choice, choice: Choice) -> Choice:
+        """A more accurate choice, if the default budget leaves the model near the floor or misses 10 dB."""
+        settings, cost, in_float = self._context.settings, problem.cost(start), self.time.in_float
+        if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or not 0 < cost < in_float:
             return choice
-        better = problem.most_accurate(start, room)
-        before, after = (sum(x.timed_as != "float" for x in _chosen(options, y)) for y in (choice, better))
-        return (
-            better
-            if after >= before and problem.error(better) < _BARGAIN_ERROR * problem.error(choice)
-            else choice
-        )
+
+        def with_budget(factor: float) -> Choice:
+            return problem.most_accurate(
+                start, min(factor * settings.recipe.max_overhead * cost, in_float - cost)
+            )
+
+        def integers(some: Choice) -> int:
+            return sum(candidate.timed_as != "float" for candidate in _chosen(options, some))
+
+        bargain = with_budget(_BARGAIN_BUDGET)
+        if integers(bargain) >= integers(choice) and problem.error(bargain) < _BARGAIN_ERROR * problem.error(
+            choice
+        ):
+            return bargain
+        stretch = min(_USUAL_SPEED * in_float / cost, _MAX_STRETCH)
+        is_short = problem.error(choice) > _AMPLE_ERROR and self._context.decoder is None
+        return with_budget(stretch) if is_short and stretch > 1 else choice
 
     def _dominant(self, plan: Plan) -> int | None:
         errors, size = self.errors(plan), sum(entry.group.size for entry in self.table)

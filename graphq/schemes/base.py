@@ -39,7 +39,7 @@ class Reason(StrEnum):
     SHARED = "an excluded layer reads its weight"
     OVERRIDABLE = "its weight is also an input, which callers may replace; export it as a plain initializer"
     NO_WEIGHT = "it has no stored weight"
-    UNKNOWN = "graphq cannot quantize this use of a constant"
+    UNKNOWN = "it reads a large constant that is no layer's weight"
     OUTPUT = "its weight is an output"
     NOT_FINITE = "its weight holds NaN or infinity"
     MASK = "it reads an attention mask"
