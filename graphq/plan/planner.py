@@ -23,8 +23,8 @@ from graphq.schemes import Candidate, Context, Group, Reason
 _MIN_BUDGET = 50
 """In operators. In a tiny model any one costs as much as a layer, and yet very little."""
 
-_USUAL_SPEED, _MAX_STRETCH, _AMPLE_ERROR = 0.6, 2, 1 / 10
-"""A plan within 10 dB of the floor that takes under 0.6 of float's time gets up to twice the default budget.
+_USUAL_SPEED, _MAX_STRETCH, _STRETCHED_ERROR = 0.6, 2, 0.7
+"""A plan that takes under 0.6 of float's time gets up to twice the default budget, if that gains 1.5 dB.
 
 The operators that buy accuracy cost as much beside faster kernels, and the model should get no worse.
 """
@@ -202,7 +202,7 @@ class Planner:
         return max(budget, _MIN_BUDGET * self.time.costs.operator(1))
 
     def _beyond_default(self, problem: Problem, options: _Options, start: Choice, choice: Choice) -> Choice:
-        """A more accurate choice, if the default budget leaves the model near the floor or misses 10 dB."""
+        """A more accurate choice, if some time beyond the default budget gains much."""
         settings, cost, in_float = self._context.settings, problem.cost(start), self.time.in_float
         if settings.mode != "auto" or settings.recipe.HasField("max_overhead") or not 0 < cost < in_float:
             return choice
@@ -221,8 +221,8 @@ class Planner:
         ):
             return bargain
         stretch = min(_USUAL_SPEED * in_float / cost, _MAX_STRETCH)
-        is_short = problem.error(choice) > _AMPLE_ERROR and self._context.decoder is None
-        return with_budget(stretch) if is_short and stretch > 1 else choice
+        better = with_budget(stretch) if stretch > 1 and self._context.decoder is None else choice
+        return better if problem.error(better) < _STRETCHED_ERROR * problem.error(choice) else choice
 
     def _dominant(self, plan: Plan) -> int | None:
         errors, size = self.errors(plan), sum(entry.group.size for entry in self.table)

@@ -85,8 +85,9 @@ class Sensitivities:
                 noises = [probe.disturbances for probe in probes.values()]
                 noisy = NoisyModel(self._model, self._samples, noises, self._floor, self._provider)
                 # Every probe runs on the same samples, since some samples are far more sensitive than others.
-                most = _MAX_SAMPLES if noisy.count_outputs() < _MANY_OUTPUTS else _ENOUGH_SAMPLES
-                count = min(max(self._runs // len(probes), 1), most, len(self._samples))
+                is_narrow = noisy.count_outputs() < _MANY_OUTPUTS
+                runs, most = (2 * self._runs, _MAX_SAMPLES) if is_narrow else (self._runs, _ENOUGH_SAMPLES)
+                count = min(max(runs // len(probes), 1), most, len(self._samples))
                 trials = max(self._runs // count, _MIN_TRIALS)
 
                 def error(batch: Batch) -> float:
