@@ -20,6 +20,6 @@ def speeds(monkeypatch, tmp_path_factory):
     table = Speeds()
     table.CopyFrom(INTEGERS_WIN)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-    monkeypatch.setattr("graphq.quantizer.onnx.MeasuredCosts", lambda *_: EstimatedCosts(table))
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: None)
+    monkeypatch.setattr("graphq.quantizer.stages.MeasuredCosts", lambda *_: EstimatedCosts(table))
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", lambda *_, **__: None)
     return table

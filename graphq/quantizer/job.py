@@ -21,7 +21,7 @@ from graphq.ir import Model
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.npu import NpuJob, fit_to_npu
-from graphq.quantizer.onnx import quantize_onnx
+from graphq.quantizer.stages import run_stages
 from graphq.quantizer.report import Result
 from graphq.quantizer.tflite import LiteJob, fit_to_litert, require_floats, require_lite_mode
 from graphq.recipe import DEFAULT_TARGET, RecipeSource, load_recipe
@@ -117,7 +117,7 @@ def quantize(
         if data is not None:
             floor, data = _merge_floors(floor, wanted), merge_preprocessing(data, original, wanted)
         floor = floor.for_mode(Recipe.Mode.Name(wanted.mode).lower())
-        result = quantize_onnx(
+        result = run_stages(
             original,
             data,
             wanted,

@@ -112,7 +112,7 @@ def test_a_result_that_does_not_run_is_refused_without_samples(monkeypatch):
         "(float[N,32] x) => (float[N,10] y) { s = Shape(W)  r = Flatten<axis=0>(x)  y = Reshape(r, s) }",
         W=(7, 10),
     )
-    monkeypatch.setattr("graphq.quantizer.onnx.Job._build", lambda *_: graphq.load(broken))
+    monkeypatch.setattr("graphq.quantizer.stages.Job._build", lambda *_: graphq.load(broken))
     with pytest.raises(graphq.GraphqError, match="faulty"):
         graphq.quantize(mlp())
 

@@ -53,7 +53,7 @@ def test_a_result_that_turns_out_slower_is_planned_again(monkeypatch, speeds):
 
     speeds.float_product, speeds.integer_product = 10, 5
     assert set(schemes(graphq.quantize(mlp(), samples(mlp()))).values()) != {"weights"}
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", measured)
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", measured)
     result = graphq.quantize(mlp(), samples(mlp()))
     assert set(schemes(result).values()) == {"weights"} and result.report.latency.ratio == 1
 
@@ -63,8 +63,8 @@ def test_a_result_that_turns_out_slower_is_planned_again(monkeypatch, speeds):
 )
 def test_timings_are_remembered_and_a_saved_recipe_needs_none(proto, data, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("graphq.quantizer.onnx.MeasuredCosts", MeasuredCosts)
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", speed.measure_latency)
+    monkeypatch.setattr("graphq.quantizer.stages.MeasuredCosts", MeasuredCosts)
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", speed.measure_latency)
     first = graphq.quantize(proto, data)
     assert first.report.latency.seconds > 0
     monkeypatch.setattr("graphq.runtime.timing._alternate", None)
@@ -109,7 +109,7 @@ def test_a_large_constant_that_stays_float_is_listed():
 @pytest.mark.parametrize("ratio", [0.9, 1.0])
 def test_fusions_are_kept_only_if_they_time_faster_and_the_recipe_repeats_them(ratio, monkeypatch):
     proto, data = encoder(), sentences()
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: Latency(1, ratio, ratio))
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", lambda *_, **__: Latency(1, ratio, ratio))
     result = graphq.quantize(proto, data)
     running = kernels(result.model)
     assert running["MatMulIntegerToFloat"] == (3 if ratio < 1 else 5) and not running["Attention"]
@@ -118,13 +118,13 @@ def test_fusions_are_kept_only_if_they_time_faster_and_the_recipe_repeats_them(r
     assert len(layers) == 1 + running["MatMulIntegerToFloat"] and min(x.own_sqnr_db for x in layers) > 30
     assert ("merge-products" in result.report.recipe) == (ratio < 1)
     assert sqnr(proto, result.model, sentences(seed=1)) > 30
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", None)
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", None)
     assert to_bytes(graphq.quantize(proto, data, recipe=result.report.recipe).model) == to_bytes(result.model)
 
 
 def test_attention_is_fused_where_no_input_can_be_empty(monkeypatch):
     proto = set_shapes(encoder(), dims={"N": 8, "T": 8})
-    monkeypatch.setattr("graphq.quantizer.onnx.measure_latency", lambda *_, **__: Latency(1, 0.9, 0.9))
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", lambda *_, **__: Latency(1, 0.9, 0.9))
     model = graphq.quantize(proto, sentences()).model
     assert kernels(model)["Attention"] == 1 and sqnr(proto, model, sentences(seed=1)) > 30
 

@@ -1,4 +1,4 @@
-"""The whole job for an ONNX model: prepare, observe, plan, emit, lower and check."""
+"""The stages of a job on an ONNX or TensorFlow Lite model: prepare, observe, plan, emit, lower and check."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ _MARGINS = (1.1, 1.4, 2, 100)
 _TRACING_SAMPLES = 4
 
 
-def quantize_onnx(
+def run_stages(
     original: Model,
     data: SampleSource | None,
     recipe: Recipe,
@@ -107,7 +107,7 @@ def _split(samples: Sequence[Feed], settings: Settings, floor: Floor, statistics
 
 
 class Job:
-    """Another format that has layers, schemes and a target changes a few of these steps."""
+    """The stages for an ONNX model. Subclasses change a few of them, for TensorFlow Lite and for NPUs."""
 
     emitter_type = Emitter
 
