@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphq.ir import Model
 from graphq.layers import Conv
 from graphq.plan.logarithms import nodes_before_logarithms
-from graphq.plan.npu import Stretches
+from graphq.plan.npu import Followers
 from graphq.plan.raw_features import raw_values, safe_schemes
 from graphq.plan.selection import allowed_schemes
 from graphq.progress import progress
@@ -46,7 +46,7 @@ def propose(model: Model, groups: Sequence[Group], context: Context) -> list[Ent
     # Their ranges differ too much from channel to channel to be trusted unchecked.
     is_fragile = not context.samples and any(isinstance(x, Conv) and x.is_depthwise for x in layers)
     is_npu, entries = context.settings.target.is_npu, []
-    stretches = Stretches(model, (x.node for x in layers), context) if is_npu else None
+    followers = Followers(model, (x.node for x in layers), context) if is_npu else None
     for group in progress(groups, "Estimating each layer's error"):
         survey = Survey(group, context)
         allowed = allowed_schemes([layer.node for layer in group.layers], context.settings)
@@ -62,7 +62,7 @@ def propose(model: Model, groups: Sequence[Group], context: Context) -> list[Ent
         for scheme, step in sorted(allowed.items(), key=lambda item: item[1]):
             for proposal in scheme.propose(survey):
                 if isinstance(proposal, Candidate) and (is_pinned or _is_safe(proposal, survey)):
-                    steps[stretches.with_operators(proposal) if stretches else proposal] = step
+                    steps[followers.with_operators(proposal) if followers else proposal] = step
                 elif isinstance(proposal, Candidate):
                     refusal = refusal or Reason.UNSAFE
                 elif refusal is None or not scheme.computes_in_integers:

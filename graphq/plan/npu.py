@@ -69,7 +69,7 @@ def _range_source(value: Value) -> Value:
     return value if after_activation(reshaped) is reshaped else after_activation(reshaped)
 
 
-class Stretches:
+class Followers:
     """For each layer, the operators that run at its width."""
 
     def __init__(self, model: Model, layers: Iterable[Node], context: Context) -> None:
@@ -184,19 +184,19 @@ class Stretches:
 class NpuEmitter(Emitter):
     def __init__(self, model: Model, context: Context) -> None:
         super().__init__(model, context)
-        self._stretches = Stretches(
+        self._followers = Followers(
             model, (x.node for x in select_layers(model, context.settings).layers), context
         )
 
     def tensors(self, candidates: Iterable[Candidate]) -> dict[str, QParams]:
-        return self._stretches.placement(candidates).results
+        return self._followers.placement(candidates).results
 
     def operators(self, candidates: Iterable[Candidate]) -> dict[str, Candidate]:
         """The nodes that each candidate quantizes, by name."""
-        return {node.label: x for x in candidates for node in self._stretches.types(x)}
+        return {node.label: x for x in candidates for node in self._followers.types(x)}
 
     def emit(self, candidates: Sequence[Candidate], model: Model) -> Model:
-        operands = self._stretches.placement(candidates).operands
+        operands = self._followers.placement(candidates).operands
         super().emit(candidates, model)
         nodes = {node.label: node for node in model.graph.nodes}
         for (label, index), qparams in operands.items():
@@ -206,7 +206,7 @@ class NpuEmitter(Emitter):
             if (value := node.input(index)).const is None:
                 values = b.Q(value, qparams)
             else:
-                values = b.constant(qparams.quantize(value.numpy()), hint=f"{value.name}/codes")
+                values = b.constant(qparams.quantize(value.numpy()), hint=f"{value.name}/quantized")
             set_operand(b, node, index, b.DQ(values, qparams))
         for layer in find_layers(model):
             if not is_plain_operator(layer.node, self._context.settings) and dequantizer_of(layer.input):

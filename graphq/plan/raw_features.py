@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from graphq.algorithms.evening import has_unlike_inputs
+from graphq.algorithms.input_scales import has_unlike_inputs
 from graphq.ir import Model, Node, Value
 from graphq.layers import Conv, Layer, Lookup, layer_of
 from graphq.schemes import Reason, Scheme, Survey

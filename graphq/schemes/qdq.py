@@ -88,7 +88,7 @@ def _quantize_constants(
     if (bias := layer.node.optional_input(2)) is not None and not target.spec.float_bias:
         scale = reading.scale * weight.scale.numpy()
         qparams = QParams(scale, np.zeros(scale.shape, np.int32), 0 if scale.ndim else None)
-        values = b.constant(qparams.quantize(bias.numpy()), hint=f"{bias.name}/codes")
+        values = b.constant(qparams.quantize(bias.numpy()), hint=f"{bias.name}/quantized")
         set_operand(b, layer.node, 2, b.DequantizeLinear(values, scale, axis=qparams.axis))
 
 

@@ -26,7 +26,7 @@ class StoredWeight:
         self.weight, self._original, self._target, self._made_by = weight, original, target, made_by
         self._floats, self._axis = weight.scale.dtype, weight.channel_axis
         graph, name = original.graph, original.name
-        self.values = graph.constant(weight.values, f"{name}/codes")
+        self.values = graph.constant(weight.values, f"{name}/quantized")
         self._scale = graph.constant(weight.scale, f"{name}/scale")
         has_zero_point = weight.zero_point.numpy().any()
         self._zero_point = graph.constant(weight.zero_point, f"{name}/zero_point") if has_zero_point else None

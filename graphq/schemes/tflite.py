@@ -46,7 +46,7 @@ class _Lite(IntegerScheme):
         for layer in group.layers:
             own, view, node = fitted[layer.name], layer.weight, layer.node
             if own.weight not in stored:
-                values = node.graph.constant(own.weight.values, f"{view.stored.name}/codes")
+                values = node.graph.constant(own.weight.values, f"{view.stored.name}/quantized")
                 stored[own.weight] = set_qparams(values, own.weight.qparams(view.channel_axis))
             b, operands = Builder(node, self.name), dict(enumerate(node.inputs))
             operands[view.index] = stored[own.weight]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphq.algorithms.evening import input_scale
+from graphq.algorithms.input_scales import input_scale
 from graphq.algorithms.noise import storage_dtype
 from graphq.ir import Array, Model
 from graphq.layers import Conv, Layer, Linear, Lookup, Product, WeightView, find_layers, layer_of
@@ -55,8 +55,8 @@ class EightBitWeights(Scheme):
             return
 
         def rounded(matrix: Array) -> Array:
-            evening = _evening(group.layers[0].weight, matrix.T, group.layers[0])
-            scale = np.float32(1) if evening is None else evening[:, None]
+            factors = _input_scale(group.layers[0].weight, matrix.T, group.layers[0])
+            scale = np.float32(1) if factors is None else factors[:, None]
             return weight_qparams(matrix / scale, 1, wanted).snap(matrix / scale) * scale
 
         error = survey.weight_error(rounded)
@@ -91,8 +91,8 @@ class EightBitWeights(Scheme):
         """`layer` is the one among the weight's `readers` that sees it as `view`."""
         wanted = context.settings.shared_by(reader.node for reader in readers).weights
         weight = view.numpy()
-        evening = _evening(view, weight.T if view.channel_axis else weight, layer)
-        weight = weight if evening is None else weight / np.expand_dims(evening, view.channel_axis)
+        factors = _input_scale(view, weight.T if view.channel_axis else weight, layer)
+        weight = weight if factors is None else weight / np.expand_dims(factors, view.channel_axis)
         qparams = in_floats(weight_qparams(weight, view.channel_axis, wanted), layer, context)
         is_alone = sum(not isinstance(reader, Lookup) for reader in readers) == 1
         rows = (
@@ -100,7 +100,7 @@ class EightBitWeights(Scheme):
             if is_alone and qparams.scale.dtype == np.float32
             else None
         )
-        rows = rows if rows is None or evening is None else rows * evening
+        rows = rows if rows is None or factors is None else rows * factors
         values, used_gptq = round_weight(layer, weight, qparams, wanted, rows)
         takes_bias = layer.bias or (isinstance(layer, Conv) and layer.node.optional_input(2) is None)
         is_plain = view.operand.dtype == np.float32 and not {"alpha", "beta"} & layer.node.attrs.keys()
@@ -109,7 +109,7 @@ class EightBitWeights(Scheme):
                 layer, weight - qparams.dequantize(values), rows
             )
         quantized = QuantizedWeight.of(view, values, qparams, context.spool)
-        return replace(quantized, input_scale=evening, used_gptq=used_gptq)
+        return replace(quantized, input_scale=factors, used_gptq=used_gptq)
 
     def emit(self, group: Group, fitted: FittedWeights, context: Context) -> None:
         target = context.settings.target
@@ -189,7 +189,7 @@ def in_floats(qparams: QParams, layer: Layer, context: Context) -> QParams:
     return replace(qparams, scale=np.asarray(np.copysign(size, scale)))
 
 
-def _evening(view: WeightView, by_channel: Array, layer: Layer) -> Array | None:
+def _input_scale(view: WeightView, by_channel: Array, layer: Layer) -> Array | None:
     """A factor for each input of a matrix. In float16 it might not fit."""
     if len(view.shape) != 2 or view.operand.dtype == np.float16:
         return None

@@ -25,7 +25,7 @@ _SAME_FACTOR = 0.02
 
 
 def is_made_by_graphq(model: Model) -> bool:
-    return any("/codes" in value.name for value in model.graph.constants)
+    return any("/quantized" in value.name for value in model.graph.constants)
 
 
 def is_quantized(node: Node) -> bool:

@@ -201,7 +201,7 @@ def test_names_that_collide_repeat_or_are_missing():
     for node in proto.graph.node[4:]:
         node.name = ""
     proto.graph.initializer[0].name = proto.graph.node[0].input[1] = "same/scale"
-    proto.graph.initializer[1].name = proto.graph.node[0].input[2] = "W2/codes"
+    proto.graph.initializer[1].name = proto.graph.node[0].input[2] = "W2/quantized"
     result = graphq.quantize(proto, samples(proto))
     assert len(result.report.layers) == 5
     assert sqnr(residual_network(), result.model, samples(proto, seed=1)) > 25
