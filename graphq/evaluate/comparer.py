@@ -18,7 +18,7 @@ from graphq.evaluate.language import TOKENS, LanguageMeter
 from graphq.evaluate.scores import SCORE_OPS, ScoreMeter
 from graphq.evaluate.signals import SignalMeter, find_parts
 from graphq.evaluate.states import StateMeter, find_caches
-from graphq.evaluate.tracing import maker_of, moving_values
+from graphq.evaluate.tracing import is_attention_map, maker_of, moving_values
 from graphq.formats.samples.language import Language
 from graphq.ir import Array, Model, Value
 from graphq.runtime.inputs import rows_indexed_by
@@ -113,7 +113,7 @@ class Comparer:
             return partial(LanguageMeter, name, self.floor, find_parts(value), maker, self._vocabularies)
         if value in self._moving:
             return partial(AlignedMeter, name, self.floor)
-        if maker in SCORE_OPS:
+        if maker in SCORE_OPS and not is_attention_map(value):
             return partial(ScoreMeter, name, self.floor, find_parts(value), maker, self._vocabularies)
         return partial(SignalMeter, name, self.floor, find_parts(value))
 

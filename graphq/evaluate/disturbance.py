@@ -13,6 +13,7 @@ from graphq.evaluate.draws import pin_draws
 from graphq.evaluate.floor import Floor
 from graphq.evaluate.runner import Runner
 from graphq.evaluate.split import feedback_of
+from graphq.evaluate.tracing import is_attention_map
 from graphq.ir import Array, Graph, Model, Op, Port, Type, Value
 from graphq.runtime import Feed
 
@@ -112,8 +113,10 @@ def _scaled_noise(graph: Graph, value: Value, noise: Disturbance, seed: int, swi
 def _with_logits(model: Model) -> Model:
     """Confident probabilities hide a small error on most samples, and magnify it on a few."""
     model = model.copy()
-    outputs = model.graph.outputs
-    logits = [softmax.input(0) if (softmax := x.made_by("LogSoftmax", "Softmax")) else x for x in outputs]
+    logits = [
+        softmax.input(0) if (softmax := x.made_by("LogSoftmax", "Softmax")) and not is_attention_map(x) else x
+        for x in model.graph.outputs
+    ]
     if len({*logits}) == len(logits):
         model.graph.set_outputs(logits, model.graph.ports)
     return model

@@ -6,6 +6,7 @@ from graphq.ir import Model, Node, Value
 LINEAR_OPS = ("Conv", "Conv2D", "Gemm", "MatMul", "MatMulNBits")
 
 _KEEP_THE_MEANING = ("Cast", "DequantizeLinear", "GlobalAveragePool", "QuantizeLinear", "ZipMap")
+_MIXING = ("BatchMatMul", "BatchMatMulV2", "Einsum", "MatMul")
 _READ_ONLY_THE_SHAPE = ("Shape", "Size")
 
 _SIZE_OPERANDS = {
@@ -37,6 +38,19 @@ def maker_of(value: Value) -> str:
     """The operator that computes a value's source."""
     node = source_of(value).producer
     return "" if node is None else standard_name(node.op)
+
+
+def is_attention_map(value: Value) -> bool:
+    """Whether these probabilities weight a sum of computed values, so that none of them is chosen."""
+    source = source_of(value)
+    pending = [source] if maker_of(source) == "Softmax" else []
+    while pending:
+        for user in pending.pop().users:
+            if standard_name(user.op) in _MIXING and len(variable_operands(user)) > 1:
+                return True
+            if has_trait(user.op, Trait.MOVES_DATA) or user.is_op("Cast", "Dropout"):
+                pending += user.outputs[:1]
+    return False
 
 
 def moving_values(model: Model) -> set[Value]:

@@ -35,7 +35,9 @@ class Recurrent(Layer):
         """DynamicQuantizeLSTM takes its weights transposed, and qparams for each direction."""
         operands, scales = [self.node.optional_input(index) for index in range(_LSTM_OPERANDS)], list[Array]()
         for view, (values, qparams) in zip(self.weights, weights, strict=True):
-            operands[view.index] = b.constant(values.swapaxes(1, 2).copy(), hint=f"{view.stored.name}/quantized")
+            operands[view.index] = b.constant(
+                values.swapaxes(1, 2).copy(), hint=f"{view.stored.name}/quantized"
+            )
             scales += (np.stack([part] * len(values)) for part in (qparams.scale, qparams.zero_point))
         attrs = {name: attr for name, attr in self.node.attrs.items() if name != "layout"}
         attrs["hidden_size"] = self.weights[1].shape[2]

@@ -21,8 +21,8 @@ from graphq.ir import Model
 from graphq.protos.recipe_pb2 import Recipe
 from graphq.quantizer.graphdef import quantize_graphdef
 from graphq.quantizer.npu import NpuJob, fit_to_npu
-from graphq.quantizer.stages import run_stages
 from graphq.quantizer.report import Result
+from graphq.quantizer.stages import run_stages
 from graphq.quantizer.tflite import LiteJob, fit_to_litert, require_floats, require_lite_mode
 from graphq.recipe import DEFAULT_TARGET, RecipeSource, load_recipe
 from graphq.runtime.blame import blaming_invalid_model

@@ -8,9 +8,9 @@ from graphq.plan import Plan
 from graphq.plan.npu import NpuEmitter, data_operators
 from graphq.plan.npu_rules import data_operands
 from graphq.protos.recipe_pb2 import Recipe
-from graphq.quantizer.stages import Job
 from graphq.quantizer.preparation import prepared_for_npu
 from graphq.quantizer.report import Decision, Result
+from graphq.quantizer.stages import Job
 from graphq.runtime.timing import Latency
 
 

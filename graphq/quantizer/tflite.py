@@ -10,9 +10,9 @@ from graphq.plan.costs import EstimatedCosts
 from graphq.plan.tflite_emitter import LiteEmitter
 from graphq.plan.tflite_regions import float_operators
 from graphq.protos.recipe_pb2 import INT8, INT16, Recipe
-from graphq.quantizer.stages import Job
 from graphq.quantizer.preparation import prepared_for_litert
 from graphq.quantizer.report import Result
+from graphq.quantizer.stages import Job
 from graphq.recipe import Settings
 from graphq.runtime.timing import Latency, TimingCache
 

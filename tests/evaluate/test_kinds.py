@@ -83,6 +83,22 @@ def test_probabilities_are_compared_along_their_own_axis():
     assert found.top1_agreement == pytest.approx(np.mean(clean.argmax(2) == noisy.argmax(2)))
 
 
+@pytest.mark.parametrize(
+    ("reader", "kind"),
+    [
+        ("z = MatMul(y, x)", "signal"),
+        ('d = Dropout(y)  z = Einsum<equation="nqk,nkd->nqd">(d, x)', "signal"),
+        ("z = MatMul(y, W)", "scores"),
+    ],
+)
+def test_an_attention_map_chooses_nothing(reader, kind):
+    text = f"""(float[N,8,8] x) => (float[N,8,8] y, float[N,8,K] z)
+        {{ s = MatMul(x, x)  y = Softmax(s)  {reader} }}"""
+    clean = normal(4, 16, 8, 8) / 100  # so flat that any error changes the largest
+    found = compare(comparer(text), softmax(clean), softmax(clean + normal(*clean.shape, seed=1) / 100))
+    assert (found["y"].kind, found.shortfall is None) == (kind, kind == "signal")
+
+
 @pytest.mark.parametrize("shape", [(4, 9, 10), (4, 1, 9, 10)])
 def test_an_offset_that_a_row_shares_does_not_flatter_it(shape):
     clean = normal(*shape) / 10 + 50

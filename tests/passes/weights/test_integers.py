@@ -243,7 +243,9 @@ def test_the_weights_that_hurt_the_output_most_keep_eight_bits(count, share, eig
     text = f"(float[n, 16] x) => (float[n, 8] y) {{ {body} y = Sum({terms}) }}"
     model = model_of(text, **gains, **{f"w{i}": normal(16, 8, seed=i) for i in range(count)})
     result = shrunk(model, Weights4([{"x": normal(64, 16)}], eight_bit_share=share))
-    assert [x.name.removesuffix("/quantized") for x in result.graph.constants if x.dtype == np.int8] == eight_bits
+    assert [
+        x.name.removesuffix("/quantized") for x in result.graph.constants if x.dtype == np.int8
+    ] == eight_bits
 
 
 @pytest.mark.parametrize("options", [{"block_size": 8}, {"block_size": 48}, {"eight_bit_share": 2}])
