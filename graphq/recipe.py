@@ -116,7 +116,7 @@ class Settings:
         return not override.name or any(self._is_named(node, pattern) for pattern in override.name)
 
     def _is_named(self, node: Node, pattern: str) -> bool:
-        """A result lends its node its name, unless that is a layer's: decisions are saved under those."""
+        """A pattern also matches a node's output name, unless a layer has that name."""
         results = (x.name for x in node.outputs if self._ops.get(x.name) not in (*LAYER_OPS, "Gather"))
         return any(x == pattern or fnmatch.fnmatchcase(x, pattern) for x in (node.name, *results) if x)
 

@@ -69,6 +69,11 @@ class Comparison:
         return min((output.sqnr_db for output in counted or self.outputs), default=math.inf)
 
     @property
+    def is_too_inexact(self) -> bool:
+        """Whether it misses the floor in a way that more precision could mend. An empty output is not."""
+        return bool(self.shortfall) and all(output.kind != "empty" for output in self.outputs)
+
+    @property
     def worst(self) -> OutputError | None:
         """The output with the least headroom."""
         return min(self.outputs, key=lambda output: output.headroom_db, default=None)

@@ -63,10 +63,8 @@ class NoisyModel:
 
     def _run(self, probes: Collection[int], sample: int) -> dict[str, Array]:
         switches = {name: np.array(index in probes) for index, name in enumerate(self._switches)}
-        outputs, language = (
-            self._runner.run({**self._samples[sample], **switches}),
-            self._comparers[0].language,
-        )
+        outputs = self._runner.run({**self._samples[sample], **switches})
+        language = self._comparers[0].language
         caches = set(language.presents.values() if language else ())
         return {name: x for name, x in outputs.items() if name not in caches}
 
@@ -131,12 +129,8 @@ def _branch(value: Value, noise: Disturbance | None = None, seed: int = 0) -> Gr
             graph, "RandomUniformLike", value, low=-noise.amplitude, high=noise.amplitude, seed=float(seed)
         )
         if noise.relative:
-            drawn = _add(
-                graph,
-                "Mul",
-                drawn,
-                _add(graph, "Sqrt", _add(graph, "ReduceMean", _add(graph, "Mul", value, value))),
-            )
+            power = _add(graph, "ReduceMean", _add(graph, "Mul", value, value))
+            drawn = _add(graph, "Mul", drawn, _add(graph, "Sqrt", power))
         if noise.keeps_zeros:
             drawn = _add(graph, "Mul", drawn, _add(graph, "Sign", value))
         result = _add(graph, "Add", value, drawn)

@@ -91,17 +91,14 @@ def _worthwhile(steps: dict[Candidate, int]) -> dict[Candidate, int]:
     """Among those that run the same kernel, each that adds operators must gain enough by them."""
 
     def level_db(candidate: Candidate) -> float:
-        return 10 * math.log10(candidate.local_error + _GOOD_ENOUGH) + _MIN_GAIN_DB * len(
-            candidate.extra_operators
-        )
+        penalty_db = _MIN_GAIN_DB * len(candidate.extra_operators)
+        return 10 * math.log10(candidate.local_error + _GOOD_ENOUGH) + penalty_db
 
     best: dict[object, Candidate] = {}
     kept = {}
     for candidate in sorted(steps, key=lambda x: (sum(x.extra_operators), x.local_error)):
         kind = candidate.timed_as, candidate.bits, steps[candidate]
         rival = best.get(kind)
-        if rival is None or (
-            candidate.local_error < rival.local_error and level_db(candidate) < level_db(rival)
-        ):
+        if not rival or (candidate.local_error < rival.local_error and level_db(candidate) < level_db(rival)):
             best[kind], kept[candidate] = candidate, steps[candidate]
     return kept

@@ -90,11 +90,10 @@ class MeasuredCosts(EstimatedCosts):
         recipe.target = self._target.name
         context = Context(Settings(recipe))
         context.settings.target = self._target  # with the domains that the whole model has brought
-        for group in [Group(tuple(find_layers(model)))]:
-            for proposal in schemes()[kind].propose(Survey(group, context)):
-                if isinstance(proposal, Candidate):
-                    Emitter(model, context).emit([proposal], model)
-                    return PassManager(self._target.lowering()).run(model)
+        for proposal in schemes()[kind].propose(Survey(Group(tuple(find_layers(model))), context)):
+            if isinstance(proposal, Candidate):
+                Emitter(model, context).emit([proposal], model)
+                return PassManager(self._target.lowering()).run(model)
         raise CannotRun(f"the scheme {kind} does not take the layer alone")
 
 
@@ -140,7 +139,6 @@ def _alone(layer: Layer, shape: tuple[int, ...]) -> Model:
 
 
 def _time_operators() -> list[float]:
-
     seconds = []
     for size in _TIMED_SIZES:
         graph, x = Graph(GraphContext({"": 17}), "operator"), np.ones((size // _ROW, _ROW), np.float32)

@@ -184,9 +184,8 @@ class Followers:
 class NpuEmitter(Emitter):
     def __init__(self, model: Model, context: Context) -> None:
         super().__init__(model, context)
-        self._followers = Followers(
-            model, (x.node for x in select_layers(model, context.settings).layers), context
-        )
+        layers = select_layers(model, context.settings).layers
+        self._followers = Followers(model, (layer.node for layer in layers), context)
 
     def tensors(self, candidates: Iterable[Candidate]) -> dict[str, QParams]:
         return self._followers.placement(candidates).results

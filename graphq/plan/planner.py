@@ -80,6 +80,10 @@ class Planner:
     def has_choices(self) -> bool:
         return any(len(entry.steps) > 1 for entry in self.table)
 
+    def first_plan(self) -> Plan:
+        """The plan to try before any fallback."""
+        return self.with_overhead(self.cheapest())
+
     def cheapest(self, max_error: float = math.inf) -> Plan:
         """The fastest or smallest plan within this error. Without a limit, no group falls back."""
         options = [entry.at_steps(min(entry.steps.values())) for entry in self.table]
@@ -172,10 +176,7 @@ class Planner:
         return Sensitivities(self._model, self.table, self._context, self._floor, self._provider)
 
     def _problem(self, options: _Options, *, weighted: bool = True, penalized: bool = False) -> Problem:
-        """The solver's problem.
-
-        Unless it is `weighted`, it has local errors, for which nothing needs to be run.
-        """
+        """The solver's problem. Unless it is `weighted` it has local errors, which need no runs."""
         if all(len(each) == 1 for each in options):
             return Problem([[Row(0, 0)] for _ in options])
         rows, size = [], sum(entry.group.size for entry in self.table)
@@ -215,14 +216,12 @@ class Planner:
         def integers(some: Choice) -> int:
             return sum(candidate.timed_as != "float" for candidate in _chosen(options, some))
 
-        bargain = with_budget(_BARGAIN_BUDGET)
-        if integers(bargain) >= integers(choice) and problem.error(bargain) < _BARGAIN_ERROR * problem.error(
-            choice
-        ):
+        bargain, error = with_budget(_BARGAIN_BUDGET), problem.error(choice)
+        if integers(bargain) >= integers(choice) and problem.error(bargain) < _BARGAIN_ERROR * error:
             return bargain
         stretch = min(_USUAL_SPEED * in_float / cost, _MAX_STRETCH)
         better = with_budget(stretch) if stretch > 1 and self._context.decoder is None else choice
-        return better if problem.error(better) < _STRETCHED_ERROR * problem.error(choice) else choice
+        return better if problem.error(better) < _STRETCHED_ERROR * error else choice
 
     def _dominant(self, plan: Plan) -> int | None:
         errors, size = self.errors(plan), sum(entry.group.size for entry in self.table)

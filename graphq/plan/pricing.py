@@ -88,15 +88,12 @@ def _boundary_costs(
             continue
         index, layer = places[node]
         sources[node.output], shape = (index,), input_shape(layer, context)
-        reading, writing = (
-            operator(math.prod(shape)),
-            operator(layer.positions(shape) * layer.weight.channels),
-        )
+        reading = operator(math.prod(shape))
+        writing = operator(layer.positions(shape) * layer.weight.channels)
         users = after_activation(node.output).users
-        stays = all(x in places or after_activation(x.output) in region for x in users) and users
-        own[groups[index]] += _ENTERING * reading * (layer.input not in region) + _LEAVING * writing * (
-            not stays
-        )
+        enters = layer.input not in region
+        leaves = not (users and all(x in places or after_activation(x.output) in region for x in users))
+        own[groups[index]] += _ENTERING * reading * enters + _LEAVING * writing * leaves
         for other in (other for other in before if other != index and region):
             links[tuple(sorted((other, index)))] += _CHANGING_LAYOUT * reading / len(before)
     return own, [Link(first, second, cost) for (first, second), cost in links.items()]

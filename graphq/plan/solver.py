@@ -139,10 +139,8 @@ class Problem:
             near = self._neighbours[group]
             ends = sum(x if self._rows[i][choice[i]].in_region == old.in_region else -x for i, x in near)
             for index, new in enumerate(rows):
-                cost, error = (
-                    new.cost - old.cost + ends * (new.in_region != old.in_region),
-                    new.error - old.error,
-                )
+                cost = new.cost - old.cost + ends * (new.in_region != old.in_region)
+                error = new.error - old.error
                 gain, taken = (-cost, error) if goal == "cost" else (-error, cost)
                 if gain > max(min_gain * taken, 0) and taken <= room:
                     moves.append((gain / taken if taken > 0 else math.inf, gain, group, index))

@@ -42,18 +42,11 @@ class Fallback:
         self._planner, self._search, self._confirmation, self._tracer = planner, search, confirmation, tracer
         self.build = lru_cache(2)(build)
 
-    def first_plan(self) -> Plan:
-        return self._planner.with_overhead(self._planner.cheapest())
-
     def best_plan(self) -> Plan:
         """The first plan that is confirmed, or else the one with any quantized layer that came closest."""
-        first = self.first_plan()
+        first = self._planner.first_plan()
         comparison = self._confirmation.compare(self.build(first.candidates))
-        if (
-            not comparison.shortfall
-            or not self._planner.has_choices
-            or any(x.kind == "empty" for x in comparison)
-        ):
+        if not (comparison.is_too_inexact and self._planner.has_choices):
             return first
         self._planner.refine()
         failed, margin_db = _Trial(first, comparison.headroom_db), 0.0

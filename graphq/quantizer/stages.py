@@ -166,11 +166,12 @@ class Job:
         is_timed = self._is_timed(planner, costs)
         if cache and costs and is_timed and self._may_tune:
             settings.recipe.tuning = choose_tuning(
-                self._build(fallback.first_plan().candidates),
+                self._build(planner.first_plan().candidates),
                 partial(measure_latency, samples=self._samples, cache=cache),
             )
-        for planner.time.margin in _MARGINS:
-            plan = fallback.best_plan() if settings.recipe.repair else fallback.first_plan()
+        for margin in _MARGINS:
+            planner.time.margin = margin
+            plan = fallback.best_plan() if settings.recipe.repair else planner.first_plan()
             model = fallback.build(plan.candidates)
             latency = (
                 measure_latency(self._original, model, self._samples, cache) if cache and is_timed else None
@@ -178,8 +179,9 @@ class Job:
             if not (costs and is_slower(latency) and planner.could_run_in_float(plan)):
                 break
         may_stay_float = self._floor.is_default and settings.recipe.repair and not self._changes_interface
-        if may_stay_float and self._misses_floor(model) and not planner.in_float().quantized:
-            return planner.in_float(), self._original, None
+        misses_floor = may_stay_float and self._confirmation.compare(model).is_too_inexact
+        if misses_floor and not (last := planner.in_float()).quantized:
+            return last, self._original, None
         return plan, model, latency
 
     def finish(self, plan: Plan, model: Model, latency: Latency | None) -> Result:
@@ -238,10 +240,6 @@ class Job:
         if integer_io:
             run_pass(IntegerIO(), model)
         return tuned(model, self._settings.recipe.tuning)
-
-    def _misses_floor(self, model: Model) -> bool:
-        comparison = self._confirmation.compare(model)
-        return bool(comparison.shortfall) and not any(output.kind == "empty" for output in comparison)
 
     def _evaluator(self, samples: Sequence[Feed], floor: Floor, **options: int) -> Evaluator:
         fused = not samples or self._original.format == "tflite" or runs_fused(self._settings.target.spec)

@@ -15,10 +15,7 @@ _MAX_RATIO_WITH_ATTENTION = 0.98
 
 def choose_tuning(model: Model, time: Callable[[Model, Model], Latency | None]) -> str:
     """A pipeline that makes the model faster, or none. `time` compares its second model with its first."""
-    fusions = {
-        "merge-products": "Split",
-        "fuse-biases": "MatMulInteger",
-    }  # each with the operator that it adds
+    fusions = {"merge-products": "Split", "fuse-biases": "MatMulInteger"}  # with the operator that each adds
     if _may_fuse_attention(model):
         fusions = {f"upgrade-opset(version={min(ATTENTION_OPSETS)}),fuse-attention": "Attention"} | fusions
     steps, result = list[str](), model

@@ -35,20 +35,15 @@ class Dynamic(IntegerScheme):
             is_possible = isinstance(shared.layers[0], Conv) and not context.settings.target.keeps_qdq
             option = Option(InputTransform(tokens=TokenScale()), plain_error(shared))
             return [option] if is_possible and (is_chosen or wanted.scheme) else []
-        per_tensor = wanted.activations.HasField("granularity") and (
-            wanted.activations.granularity == Activations.PER_TENSOR
-        )
+        activations = wanted.activations
+        per_tensor = activations.HasField("granularity") and activations.granularity == Activations.PER_TENSOR
         if per_tensor or not may_transform(shared):
-            needless = has_range(shared.value, wanted.activations, context) and not wanted.scheme
-            return (
-                []
-                if needless or context.settings.target.keeps_qdq
-                else [Option(InputTransform(), plain_error(shared))]
-            )
+            is_needless = has_range(shared.value, activations, context) and not wanted.scheme
+            if is_needless or context.settings.target.keeps_qdq:
+                return []
+            return [Option(InputTransform(), plain_error(shared))]
         options = searched_options(shared, survey, per_token=True) or []
-        if (
-            shared.value.name in context.observations.statistics.growing
-        ):  # a fixed floor or centre would not fit
+        if shared.value.name in context.observations.statistics.growing:  # no fixed floor or centre would fit
             options = [x for x in options if x.transform.tokens == TokenScale() and x.transform.shift is None]
         return options or [Option(InputTransform(tokens=TokenScale()), plain_error(shared))]
 

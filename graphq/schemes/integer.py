@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from graphq.protos.recipe_pb2 import UINT8, Activations, Override, Weights
 from graphq.recipe import Settings
 from graphq.schemes.base import Candidate, Context, Group, Reason, Scheme
 from graphq.schemes.qdq import FittedLayer, emit_between_quantizers
-from graphq.schemes.ranges import input_qparams
 from graphq.schemes.rounding import QuantizedWeight, bias_correction, round_weight, weight_qparams
 from graphq.schemes.survey import SharedInput, Survey, input_shape
 from graphq.schemes.transforms import operator_widths, shift_of_bias
@@ -34,12 +33,6 @@ _USUAL_ERROR = 10 ** (-36 / 10)
 _CORRECTION_ROWS = 1024
 
 
-@dataclass(frozen=True)
-class _InputOptions:
-    shared: SharedInput
-    options: Sequence[Option]
-
-
 class IntegerScheme(Scheme):
     """A candidate's options are an `InputTransform` for each of its layers."""
 
@@ -50,18 +43,17 @@ class IntegerScheme(Scheme):
         """The transforms worth trying, each with its local error."""
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
-        offers = []
+        offers = {}
         for shared in survey.inputs:
             options = _skip_reason(shared, survey.context) or self.input_options(shared, survey)
             if isinstance(options, Reason):
                 yield options
             if isinstance(options, Reason) or not options:
                 return
-            offers.append(_InputOptions(shared, sorted(options, key=lambda x: -x.noise)))
+            offers[shared] = sorted(options, key=lambda x: -x.noise)
         # Where one weight serves several inputs, these get more accurate together.
-        for rank in range(max((len(offer.options) for offer in offers), default=0)):
-            chosen = {offer.shared: offer.options[min(rank, len(offer.options) - 1)] for offer in offers}
-            yield self.candidate(survey, chosen)
+        for rank in range(max(map(len, offers.values()), default=0)):
+            yield self.candidate(survey, {x: each[min(rank, len(each) - 1)] for x, each in offers.items()})
 
     def candidate(self, survey: Survey, chosen: Mapping[SharedInput, Option]) -> Candidate:
         operators: list[float] = []
@@ -94,10 +86,11 @@ class IntegerScheme(Scheme):
         fitted = (_fit_weight(layers, transforms, inputs, context) for layers in readers.values())
         return {name: layer for some in fitted for name, layer in some.items()}
 
+    @abstractmethod
     def input_qparams(
         self, layer: Layer, transform: InputTransform, context: Context, tensors: Mapping[str, QParams]
     ) -> QParams | None:
-        return input_qparams(layer, transform, context)
+        """The qparams of what the layer reads. None if its range is found as the model runs."""
 
     def emit(self, group: Group, fitted: Mapping[str, FittedLayer], context: Context) -> None:
         emit_between_quantizers(group, fitted, context.settings.target, self.name)
@@ -212,12 +205,8 @@ def _fit_weight(
     weight = layer.weight.numpy()
     if (scale := transform.weight_scale) is not None:
         weight = scaled_inputs(layer, weight, scale)
-    if (
-        layer in inputs
-        and layer.input_index
-        and storage_dtype(wanted) == np.int8
-        and UINT8 in target.spec.types
-    ):
+    is_on_left = layer in inputs and layer.input_index
+    if is_on_left and storage_dtype(wanted) == np.int8 and UINT8 in target.spec.types:
         wanted.type, wanted.symmetric = UINT8, False  # kernels take no signed left operand
     saturates = target.spec.saturates and storage_dtype(wanted) == np.int8 and layer.can_saturate
     axis = layer.weight.channel_axis if layer.has_channel_scales else None
@@ -239,10 +228,8 @@ def _fit_weight(
     fitted = {x.name: FittedLayer(transforms.get(x.name, transform), inputs.get(x), stored) for x in readers}
     # The error's mean is no constant once it is multiplied by each token's scale.
     if window and wanted.correct_bias and not (transform.tokens or token_scaled(layer.input)):
-        if (
-            rows is None
-            and (likely := context.observations.likely_rows(window, _CORRECTION_ROWS)) is not None
-        ):
+        likely = context.observations.likely_rows(window, _CORRECTION_ROWS) if rows is None else None
+        if likely is not None:
             rows = transform.apply(likely)
         if rows is not None:
             correction = bias_correction(layer, weight - qparams.dequantize(values), rows)

@@ -10,12 +10,10 @@ from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.layers import Layer
 from graphq.layers.editing import edit_weight, scaled_inputs
-from graphq.passes.quantize import normalize_layers
-from graphq.passes.quantize.planning import plan_model, upgrade_for
-from graphq.pipeline import Pass, register, run_pass
+from graphq.passes.quantize.planning import normalize_for_static, plan_model
+from graphq.pipeline import Pass, register
 from graphq.plan.equalization import equalize
 from graphq.plan.selection import select_layers
-from graphq.protos.recipe_pb2 import Recipe
 from graphq.recipe import RecipeSource, Settings, load_recipe
 from graphq.runtime.samples import read_samples
 from graphq.schemes.integer import IntegerScheme
@@ -30,11 +28,7 @@ class _Transform(Pass):
     def apply(self, model: Model) -> bool:
         if model.format != "onnx":
             return False
-        recipe = load_recipe(self.recipe)
-        recipe.mode = Recipe.STATIC
-        settings = Settings(recipe)
-        changed = upgrade_for(model, settings) | run_pass(normalize_layers(), model)
-        model.make_names_unique()
+        settings, changed = normalize_for_static(model, load_recipe(self.recipe))
         return self._transform(model, settings) or changed
 
     @abstractmethod

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.numerics import LOSSY
-from graphq.passes.quantize.normal_form import normalize_layers
-from graphq.passes.quantize.planning import plan_model, upgrade_for
-from graphq.pipeline import Pass, register, run_pass
-from graphq.protos.recipe_pb2 import Activations, Recipe
-from graphq.recipe import RecipeSource, Settings, load_recipe
+from graphq.passes.quantize.planning import apply_plan, normalize_for_static
+from graphq.pipeline import Pass, register
+from graphq.protos.recipe_pb2 import Activations
+from graphq.recipe import RecipeSource, load_recipe
 
 
 @register
@@ -30,14 +29,8 @@ class InsertQuantizers(Pass):
         if model.format != "onnx":
             return False
         recipe = load_recipe(self.recipe)
-        recipe.mode = Recipe.STATIC
         recipe.layers.add(
             activations=Activations(granularity="PER_TENSOR", move_outliers=False, centre=False)
         )
-        settings = Settings(recipe)
-        changed = upgrade_for(model, settings) | run_pass(normalize_layers(), model)
-        model.make_names_unique()
-        plan, emitter = plan_model(model, self.data, settings)
-        if plan.quantized:
-            emitter.emit(plan.candidates, model)
-        return changed or bool(plan.quantized)
+        settings, changed = normalize_for_static(model, recipe)
+        return apply_plan(model, self.data, settings) or changed

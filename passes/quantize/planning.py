@@ -5,11 +5,13 @@ from graphq.calibrate.observations import Observations
 from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.passes.prepare import UpgradeOpset
+from graphq.passes.quantize.normal_form import normalize_layers
 from graphq.pipeline import run_pass
 from graphq.plan import Emitter, Plan, Planner
 from graphq.plan.npu import NpuEmitter
 from graphq.plan.observing import watch_for
 from graphq.plan.selection import schemes_in_play, select_layers
+from graphq.protos.recipe_pb2 import Recipe
 from graphq.recipe import Settings
 from graphq.runtime.padding import without_padding
 from graphq.runtime.samples import read_samples
@@ -23,6 +25,23 @@ def upgrade_for(model: Model, settings: Settings) -> bool:
     return changed
 
 
+def normalize_for_static(model: Model, recipe: Recipe) -> tuple[Settings, bool]:
+    """Ready the model for the static mode. Returns that mode's settings, and whether the model changed."""
+    recipe.mode = Recipe.STATIC
+    settings = Settings(recipe)
+    changed = upgrade_for(model, settings) | run_pass(normalize_layers(), model)
+    model.make_names_unique()
+    return settings, changed
+
+
+def apply_plan(model: Model, data: SampleSource | None, settings: Settings) -> bool:
+    """Quantize the model by the mode's first plan, and say whether that changed it."""
+    plan, emitter = plan_model(model, data, settings)
+    if plan.quantized:
+        emitter.emit(plan.candidates, model)
+    return bool(plan.quantized)
+
+
 def plan_model(model: Model, data: SampleSource | None, settings: Settings) -> tuple[Plan, Emitter]:
     """The mode's first plan: with no check, nothing falls back."""
     selection = select_layers(model, settings)
@@ -30,6 +49,5 @@ def plan_model(model: Model, data: SampleSource | None, settings: Settings) -> t
     watch = watch_for(model, selection.layers, settings, len(samples))
     context = Context(settings, observe(model, samples, watch) if samples else Observations(), samples)
     planner = Planner(model, selection.groups, context)
-    return planner.with_overhead(planner.cheapest()), (NpuEmitter if settings.target.is_npu else Emitter)(
-        model, context
-    )
+    emitter_type = NpuEmitter if settings.target.is_npu else Emitter
+    return planner.first_plan(), emitter_type(model, context)

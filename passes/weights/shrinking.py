@@ -7,7 +7,7 @@ from graphq.formats.samples import SampleSource
 from graphq.ir import Model
 from graphq.layers import find_layers
 from graphq.numerics import LOSSY
-from graphq.passes.quantize.planning import plan_model, upgrade_for
+from graphq.passes.quantize.planning import apply_plan, upgrade_for
 from graphq.pipeline import Pass, register
 from graphq.protos import recipe_pb2
 from graphq.protos.recipe_pb2 import Override, Recipe
@@ -99,7 +99,4 @@ def _shrink(model: Model, data: SampleSource | None, settings: Settings) -> bool
     if model.format != "onnx" or not find_layers(model):
         return False
     changed = upgrade_for(model, settings)
-    plan, emitter = plan_model(model, data, settings)
-    if plan.quantized:
-        emitter.emit(plan.candidates, model)
-    return changed or bool(plan.quantized)
+    return apply_plan(model, data, settings) or changed
