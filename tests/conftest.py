@@ -1,5 +1,7 @@
 """Tests draw the same examples on every machine, go by no clock, and leave nothing behind."""
 
+import math
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -22,4 +24,5 @@ def speeds(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setattr("graphq.quantizer.stages.MeasuredCosts", lambda *_: EstimatedCosts(table))
     monkeypatch.setattr("graphq.quantizer.stages.measure_latency", lambda *_, **__: None)
+    monkeypatch.setattr("graphq.runtime.timing._MAX_WAIT", math.inf)
     return table

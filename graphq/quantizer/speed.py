@@ -72,4 +72,8 @@ def is_slower(found: Latency | None) -> bool:
 
 
 def _structure(model: Model) -> list[object]:
-    return [(node.op, [x.const for x in node.inputs if x and x.const]) for node in model.graph.all_nodes()]
+    """The operators, their attributes and their constants' shapes."""
+    return [
+        (x.op, [] if x.subgraphs else sorted(x.attrs.items()), [y and y.const for y in x.inputs])
+        for x in model.graph.all_nodes()
+    ]

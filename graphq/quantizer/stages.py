@@ -129,7 +129,7 @@ class Job:
         if (recipe := settings.recipe).integer_io and recipe.repair:
             uneven = self._search.outputs_needing_floats()
             recipe.float_outputs.extend([name for name in uneven if name not in recipe.float_outputs])
-        self._rewrites = rewrites
+        self._rewrites, self._timings = rewrites, timing_cache(settings.target)
         self._model = self._prepare()
         unfused = self._model
         if fuses(self._model, settings):
@@ -157,7 +157,7 @@ class Job:
         self._emitter = self.emitter_type(model, self._context)
 
     def plan(self) -> tuple[Plan, Model, Latency | None]:
-        settings, cache = self._settings, timing_cache(self._settings.target)
+        settings, cache = self._settings, self._timings
         costs = self._costs(cache) if cache and settings.mode == "auto" else None
         planner = Planner(
             self._model, self._selection.groups, self._context, costs, self._floor, self._provider
@@ -188,6 +188,8 @@ class Job:
         settings, calibration = self._settings, self._split.calibration
         report = describe(self._model, self._selection, plan, self._emitter, settings, self._equalized)
         report.latency = latency
+        if self._timings and self._timings.was_busy and settings.mode == "auto":
+            report.notes.append("The machine was busy. Run again when it is idle, for better timings.")
         if self._samples and isinstance(self._samples[0], Step):
             pairs = ", ".join(f"{name} as {x}" for name, x in (feedback_of(self._samples) or {}).items())
             report.notes.append(f"The samples ran as streams, feeding back {pairs}.")

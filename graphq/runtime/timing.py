@@ -27,6 +27,9 @@ _CACHE_FILE = "timings-1.sqlite"
 _MIN_RUNS, _MAX_RUNS = 3, 300
 _KERNEL_SECONDS, _MODEL_SECONDS = 0.03, 0.3
 
+_MAX_WAIT, _SPIN_SECONDS = 0.15, 0.05
+"""Work that waits for more than this share of its own time may have had to share its core."""
+
 _CONVERSIONS = ("DequantizeLinear", "QuantizeLinear", "ReorderInput", "ReorderOutput", "Transpose")
 """What a layer needs at its ends when it runs alone, and may not need in a model."""
 
@@ -62,12 +65,17 @@ class DecodingLatency(Latency):
 
 
 class TimingCache:
-    """Figures by what was timed. Where the user's cache folder cannot be written, they last for one job."""
+    """Figures by what was timed.
+
+    They last for only one job if the machine was busy, or the user's cache folder cannot be written.
+    """
 
     def __init__(self, model_format: str = "onnx") -> None:
         version = _runtime_version(model_format)
         self._path = platformdirs.user_cache_path("graphq") / _CACHE_FILE
         self._known: dict[str, list[float]] = {}
+        self.was_busy = False
+        """Whether other programs disturbed some timing."""
         cpu = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
         described = {line for line in cpu if line.startswith(("model name", "flags", "Features", "CPU part"))}
         self._machine = repr((platform.machine(), sorted(described) or platform.node(), version))
@@ -76,8 +84,16 @@ class TimingCache:
         """What is stored under the key, after measuring it if need be."""
         key = hashlib.sha256(f"{self._machine}{key}".encode()).hexdigest()
         if key not in self._known:
-            self._known[key] = self._stored(key) or self._stored(key, new := list(measure())) or new
+            self._known[key] = self._stored(key) or self._measured(key, measure)
         return self._known[key]
+
+    def _measured(self, key: str, measure: Callable[[], Sequence[float]]) -> list[float]:
+        new: list[float] = []
+        # Measuring also waits for the disk, which a spin does not.
+        if _waits(lambda: new.extend(measure())) and _waits(_spin):
+            self.was_busy = True
+            return new
+        return self._stored(key, new) or new
 
     def _stored(self, key: str, new: list[float] | None = None) -> list[float]:
         """Store new figures, and return those that are stored.
@@ -142,6 +158,18 @@ def _alternate(
         times.append(list(map(timed, sessions, feeds[len(times) % len(feeds)])))
         spent += sum(times[-1])
     return times
+
+
+def _waits(work: Callable[[], object]) -> bool:
+    start, cpu_start = time.perf_counter(), time.thread_time()
+    work()
+    return time.perf_counter() - start > (1 + _MAX_WAIT) * (time.thread_time() - cpu_start)
+
+
+def _spin() -> None:
+    end = time.perf_counter() + _SPIN_SECONDS
+    while time.perf_counter() < end:
+        pass
 
 
 def _runtime_version(model_format: str) -> str:

@@ -83,6 +83,25 @@ def test_a_damaged_cache_only_costs_time(monkeypatch, tmp_path):
     assert TimingCache().get("key", lambda: [3.0]) == [3]
 
 
+@pytest.mark.parametrize(("waits", "kept"), [([False], 1), ([True, False], 1), ([True, True, False], 2)])
+def test_timings_from_a_busy_machine_last_for_one_job(waits, kept, monkeypatch, tmp_path):
+    answers = iter(waits)  # for the measurement, and then for a spin, which tells a slow disk from load
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("graphq.runtime.timing._waits", lambda work: work() or next(answers))
+    cache = TimingCache()
+    assert cache.get("key", lambda: [1.0]) == cache.get("key", lambda: [3.0]) == [1]
+    assert (TimingCache().get("key", lambda: [2.0]), cache.was_busy) == ([kept], kept == 2)
+
+
+def test_models_that_differ_only_in_a_stride_are_timed_apart(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for stride in (1, 4):
+        text = f"(float[1,4,8] x) => (float[1,4,L] y) {{ y = Conv<strides=[{stride}]>(x, W) }}"
+        model, expected = graphq.load(build(text, W=(4, 4, 1))), Latency(1 / stride, 1 / stride, 1)
+        monkeypatch.setattr(speed, "latency", lambda *_, found=expected: found)
+        assert speed.measure_latency(model, model, (), TimingCache()) == expected
+
+
 def test_a_target_with_speeds_is_planned_by_them(tmp_path):
     for name, rate in (("slow", 1000), ("fast", 0.001)):
         text = f'base: "tensorrt" speeds {{ float_product: 1000 integer_product: {rate} }}'
