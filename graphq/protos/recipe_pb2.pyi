@@ -19,7 +19,7 @@ UINT16: Type
 INT16: Type
 
 class Recipe(_message.Message):
-    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs", "tuning", "eight_bit_share", "fuse", "int8_cache", "preprocessing")
+    __slots__ = ("version", "mode", "target", "activations", "weights", "layers", "hold_out_every", "repair", "integer_io", "max_overhead", "min_sqnr", "min_agreement", "ignore_outputs", "float_outputs", "tuning", "rewrite_layers", "eight_bit_share", "fuse", "int8_cache", "preprocessing")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATIC: _ClassVar[Recipe.Mode]
@@ -49,6 +49,7 @@ class Recipe(_message.Message):
     IGNORE_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     FLOAT_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     TUNING_FIELD_NUMBER: _ClassVar[int]
+    REWRITE_LAYERS_FIELD_NUMBER: _ClassVar[int]
     EIGHT_BIT_SHARE_FIELD_NUMBER: _ClassVar[int]
     FUSE_FIELD_NUMBER: _ClassVar[int]
     INT8_CACHE_FIELD_NUMBER: _ClassVar[int]
@@ -68,11 +69,12 @@ class Recipe(_message.Message):
     ignore_outputs: _containers.RepeatedScalarFieldContainer[str]
     float_outputs: _containers.RepeatedScalarFieldContainer[str]
     tuning: str
+    rewrite_layers: bool
     eight_bit_share: float
     fuse: bool
     int8_cache: bool
     preprocessing: Preprocessing
-    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ..., tuning: _Optional[str] = ..., eight_bit_share: _Optional[float] = ..., fuse: bool = ..., int8_cache: bool = ..., preprocessing: _Optional[_Union[Preprocessing, _Mapping]] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., mode: _Optional[_Union[Recipe.Mode, str]] = ..., target: _Optional[str] = ..., activations: _Optional[_Union[Activations, _Mapping]] = ..., weights: _Optional[_Union[Weights, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., hold_out_every: _Optional[int] = ..., repair: bool = ..., integer_io: bool = ..., max_overhead: _Optional[float] = ..., min_sqnr: _Optional[float] = ..., min_agreement: _Optional[float] = ..., ignore_outputs: _Optional[_Iterable[str]] = ..., float_outputs: _Optional[_Iterable[str]] = ..., tuning: _Optional[str] = ..., rewrite_layers: bool = ..., eight_bit_share: _Optional[float] = ..., fuse: bool = ..., int8_cache: bool = ..., preprocessing: _Optional[_Union[Preprocessing, _Mapping]] = ...) -> None: ...
 
 class Preprocessing(_message.Message):
     __slots__ = ("max_samples", "processor", "mean", "std", "size", "resize", "interpolation", "bgr", "layout", "sample_rate", "columns", "decimal", "tokenizer", "max_tokens", "encoder", "state")

@@ -63,9 +63,8 @@ def prepared(
     if for_integers:
         _restore_names(ready, layer_names)
         excluded = {x.node for x in find_layers(ready) if settings and settings[x.node].exclude}
-        changed = run_pass(StandardizeLayers(excluded), ready)
-        for rewrite in rewrites:
-            changed |= run_pass(rewrite, ready)
+        may_rewrite = settings is None or settings.recipe.rewrite_layers
+        changed = may_rewrite and PassManager([StandardizeLayers(excluded), *rewrites]).apply(ready)
         PassManager([*([optimize()] if changed else []), normalize_layers()]).apply(ready)
     _restore_names(ready, layer_names)
     ready.make_names_unique()

@@ -20,8 +20,11 @@ _TIMED_SAMPLES = 3
 _MAX_TIMED_BYTES, _MAX_UNASKED_BYTES = 2 << 30, 256 << 20
 """The largest float model that is timed, with samples and without. Both models are in memory at once."""
 
-_SAME_RATIO, _SAME_SECONDS = 1.02, 15e-6
-"""Differences that timing cannot tell from none."""
+_SAME_RATIO = 1.02
+"""Timing cannot tell a smaller difference from none."""
+
+_MIN_LOSS_SECONDS = 15e-6
+"""A smaller loss is not worth reporting."""
 
 
 def timing_cache(target: Target) -> TimingCache | None:
@@ -62,13 +65,11 @@ def measure_latency(
     return None
 
 
-def is_slower(found: Latency | None) -> bool:
+def is_slower(found: Latency | None, min_seconds: float = _MIN_LOSS_SECONDS) -> bool:
     found = found.of_both() if isinstance(found, DecodingLatency) else found
-    return (
-        found is not None
-        and found.ratio > _SAME_RATIO
-        and found.seconds > found.float_seconds + _SAME_SECONDS
-    )
+    if found is None:
+        return False
+    return found.ratio > _SAME_RATIO and found.seconds - found.float_seconds > min_seconds
 
 
 def _structure(model: Model) -> list[object]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphq.calibrate import Statistics
 from graphq.calibrate.collection import observe
@@ -35,7 +35,7 @@ from graphq.quantizer.preparation import prepared
 from graphq.quantizer.report import Result
 from graphq.quantizer.speed import is_slower, measure_latency, timing_cache
 from graphq.quantizer.tuning import choose_tuning, tuned
-from graphq.recipe import Settings
+from graphq.recipe import Settings, load_recipe
 from graphq.runtime import Feed
 from graphq.runtime.decoding import with_steps
 from graphq.runtime.padding import without_padding
@@ -47,6 +47,12 @@ _MARGINS = (1.1, 1.4, 2, 100)
 """How much faster than float a kernel must seem. Each next one is tried if the whole model is slower."""
 
 _TRACING_SAMPLES = 4
+
+
+class Outcome(NamedTuple):
+    plan: Plan
+    model: Model
+    latency: Latency | None
 
 
 def run_stages(
@@ -72,9 +78,26 @@ def run_stages(
     # Statistics are of the layers as they are.
     rewrites = [] if statistics is not None else _convolution_rewrites(original, settings, bool(samples))
     split = _split(samples, settings, floor, statistics)
-    job = (job_type or Job)(original, settings, split, floor, provider, rewrites)
+    as_they_are, job_type = _without_rewrites(settings, original), job_type or Job
+    job = job_type(original, settings, split, floor, provider, rewrites)
     job.observe(statistics, client)
-    return job.finish(*job.plan())
+    outcome = job.plan()
+    if as_they_are and is_slower(outcome.latency, 0):
+        other = job_type(original, as_they_are, split, floor, provider, ())
+        if other.layer_forms != job.layer_forms:
+            other.observe(statistics, client)
+            job, outcome = other, other.plan()
+    return job.finish(*outcome)
+
+
+def _without_rewrites(settings: Settings, original: Model) -> Settings | None:
+    """The settings that keep each layer's operator. None if the user may rely on an integer kernel."""
+    recipe = load_recipe(settings.recipe)
+    is_pinned = any(x.scheme or x.HasField("activations") for x in recipe.layers)
+    if settings.mode != "auto" or is_pinned or any(map(recipe.HasField, ("activations", "rewrite_layers"))):
+        return None
+    recipe.rewrite_layers = False
+    return Settings(recipe, original)
 
 
 def _convolution_rewrites(model: Model, settings: Settings, has_samples: bool) -> list[Pass]:
@@ -139,6 +162,11 @@ class Job:
         self._selection = select_layers(self._model, settings)
         self._cache = Int8Cache(self._model, self._samples, provider) if recipe.int8_cache else None
 
+    @property
+    def layer_forms(self) -> list[object]:
+        """Each layer's operator and the layout of its weight."""
+        return [(x.node.op, x.weight.index, x.weight.shape) for x in self._selection.layers]
+
     def observe(self, statistics: Statistics | None, client: Any) -> None:
         model, settings, samples = self._model, self._settings, self._split.calibration
         observations, self._equalized = Observations(statistics or Statistics()), list[str]()
@@ -156,7 +184,7 @@ class Job:
         self._context = Context(settings, observations, self._samples, decoder=decoder)
         self._emitter = self.emitter_type(model, self._context)
 
-    def plan(self) -> tuple[Plan, Model, Latency | None]:
+    def plan(self) -> Outcome:
         settings, cache = self._settings, self._timings
         costs = self._costs(cache) if cache and settings.mode == "auto" else None
         planner = Planner(
@@ -176,13 +204,13 @@ class Job:
             latency = (
                 measure_latency(self._original, model, self._samples, cache) if cache and is_timed else None
             )
-            if not (costs and is_slower(latency) and planner.could_run_in_float(plan)):
+            if not (costs and is_slower(latency, 0) and planner.could_run_in_float(plan)):
                 break
         may_stay_float = self._floor.is_default and settings.recipe.repair and not self._changes_interface
         misses_floor = may_stay_float and self._confirmation.compare(model).is_too_inexact
         if misses_floor and not (last := planner.in_float()).quantized:
-            return last, self._original, None
-        return plan, model, latency
+            return Outcome(last, self._original, None)
+        return Outcome(plan, model, latency)
 
     def finish(self, plan: Plan, model: Model, latency: Latency | None) -> Result:
         settings, calibration = self._settings, self._split.calibration

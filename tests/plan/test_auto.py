@@ -16,6 +16,7 @@ from tests.quantizer.models import (
     encoder,
     kernels,
     mlp,
+    ops,
     residual_network,
     run,
     samples,
@@ -56,6 +57,38 @@ def test_a_result_that_turns_out_slower_is_planned_again(monkeypatch, speeds):
     monkeypatch.setattr("graphq.quantizer.stages.measure_latency", measured)
     result = graphq.quantize(mlp(), samples(mlp()))
     assert set(schemes(result).values()) == {"weights"} and result.report.latency.ratio == 1
+
+
+def test_a_loss_of_microseconds_is_planned_again_too(monkeypatch, speeds):
+    def measured(original, result, *_, **__):
+        ratio = 1.2 if ops(result)["QuantizeLinear"] else 1
+        return Latency(1e-5, 1e-5 * ratio, ratio)
+
+    speeds.float_product, speeds.integer_product = 10, 5
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", measured)
+    assert set(schemes(graphq.quantize(mlp(), samples(mlp()))).values()) == {"weights"}
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("(float[1,64,4,4] x) => (float[1,8,H,W] y) { y = ConvTranspose<strides=[2,2]>(x, K) }", (64, 8, 4, 4)),
+        ("(float[N,32,64] x) => (float[N,48,64] y) { y = MatMul(K, x) }", (48, 32)),
+    ],
+)  # fmt: skip
+def test_a_layer_keeps_its_form_if_the_one_for_integers_is_slower(text, shape, monkeypatch, speeds):
+    def measured(original, result, *_, **__):
+        ratio = 1.2 if ops(result)["Transpose"] else 1
+        return Latency(1, ratio, ratio)
+
+    proto, speeds.float_product = build(text, K=shape), speeds.integer_product
+    assert ops(graphq.quantize(proto, samples(proto)).model)["Transpose"]
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", measured)
+    result = graphq.quantize(proto, samples(proto))
+    assert kernels(result.model) == kernels(graphq.load(proto)) and result.report.latency.ratio == 1
+    assert set(schemes(result).values()) == {"weights"} and sqnr(proto, result.model, samples(proto)) > 40
+    again = graphq.quantize(proto, samples(proto), recipe=result.report.recipe)
+    assert to_bytes(again.model) == to_bytes(result.model)
 
 
 @pytest.mark.parametrize(
