@@ -51,11 +51,11 @@ class FoldTrainableBatchNorm(Pass):
             if not (product.label.startswith(self.prefix) and is_layer(product, parameters)):
                 continue
             layer = _Layer.at(product)
-            if (fixed := _FixedNorm.of(layer.result)) and all(x in parameters for x in fixed.operands):
+            if (fixed := _FixedNorm.of(layer.normalized)) and all(x in parameters for x in fixed.operands):
                 if layer.folds(fixed.last) and not any(map(model.graph.is_used, fixed.last.outputs[1:])):
                     layer.fold(fixed.last, *fixed.factor_and_bias(layer.scope, layer.bias))
                     changed = True
-            elif (norm := BatchNorm.of(layer.result)) and layer.folds(norm.last):
+            elif (norm := BatchNorm.of(layer.normalized)) and layer.folds(norm.last):
                 self._fold_moving(layer, norm, counter)
                 changed = True
         counter.finish()
@@ -69,7 +69,8 @@ class FoldTrainableBatchNorm(Pass):
         else:
             frozen = counter.has_reached(scope, delay, USE_MOVING)
         unfolded, channels_first = layer.unfolded(inner), layer.layout == "NCHW"
-        moments = norm.moments(inner, unfolded, [0, 2, 3] if channels_first else [0, 1, 2])
+        axes = [0] if layer.view else [0, 2, 3] if channels_first else [0, 1, 2]
+        moments = norm.moments(inner, unfolded, axes)
         moving = norm.moving_statistics(inner, None if delay is None else frozen)
         mean, variance = (_add(scope, "Select", frozen, *pair) for pair in zip(moving, moments, strict=True))
 
@@ -118,6 +119,8 @@ class _Layer:
     """The product, and what only moves its result."""
     adder: Node | None = None
     bias: Value | None = None
+    view: Node | None = None
+    """A fused batch norm takes four axes, so a dense layer's result is reshaped for it, and back after it."""
 
     @staticmethod
     def at(product: Node) -> "_Layer":
@@ -126,8 +129,8 @@ class _Layer:
             nodes.append(node)
         is_add = is_one_of(node, "BiasAdd", *ADDS)
         if node and is_add and (bias := other_operand(node, nodes[-1].output)).rank == 1:
-            return _Layer(nodes, node, bias)
-        return _Layer(nodes)
+            return _Layer(nodes, node, bias, _view(product, node.output))
+        return _Layer(nodes, view=_view(product, nodes[-1].output))
 
     @property
     def product(self) -> Node:
@@ -136,6 +139,11 @@ class _Layer:
     @property
     def result(self) -> Value:
         return (self.adder or self.nodes[-1]).output
+
+    @property
+    def normalized(self) -> Value:
+        """What a batch norm would read."""
+        return self.view.output if self.view else self.result
 
     @property
     def layout(self) -> str:
@@ -149,7 +157,17 @@ class _Layer:
         weight = self.product.input(1)
         if self._factor_shape() is None or is_quantized(weight) or not is_float32(weight):
             return False
-        return not norm.controls and self.layout == (attribute(norm, "data_format") or "NHWC")
+        if norm.controls:
+            return False
+        layout = attribute(norm, "data_format") or "NHWC"
+        if not self.view:
+            return layout == self.layout
+        sizes, back = dict(zip(layout, _sizes(self.view), strict=True)), norm.output.sole_user
+        if not back or not is_one_of(back, "Reshape") or (sizes["H"], sizes["W"]) != (1, 1):
+            return False
+        shape = back.input(1).made_by("Shape", domain=DOMAIN)
+        is_as_before = shape.input(0) is self.result if shape else _sizes(back)[1:] == [sizes["C"]]
+        return is_as_before and (weight.shape or [None] * 2)[0 if self._is_transposed else 1] == sizes["C"]
 
     def unfolded(self, scope: Scope) -> Value:
         """Move the readers of the product to a copy of it, which keeps the float weights."""
@@ -170,17 +188,32 @@ class _Layer:
             result = scope.add("Mul", result, correction, name=CORRECTION)
         if bias is not None:
             result = scope.add("BiasAdd", result, bias, name="add_fold", data_format=self.layout)
-        scope.graph.replace(norm.output, result)
-        scope.graph.sweep(
-            [norm.output], lambda node: not node.is_op("VariableV2", "VarHandleOp", domain=DOMAIN)
-        )
+        last = (norm.output.users[0] if self.view else norm).output
+        scope.graph.replace(last, result)
+        scope.graph.sweep([last], lambda node: not node.is_op("VariableV2", "VarHandleOp", domain=DOMAIN))
+
+    @property
+    def _is_transposed(self) -> bool:
+        return bool(attribute(self.product, "transpose_b"))
 
     def _factor_shape(self) -> list[int] | None:
         """How the factors of the output channels lie along the weight's last axes."""
         if self.product.is_op("DepthwiseConv2dNative", domain=DOMAIN):
             multiplier = (self.product.input(1).shape or [None])[-1]
             return [-1, multiplier] if isinstance(multiplier, int) else None
-        return [-1, 1] if attribute(self.product, "transpose_b") else [-1]
+        return [-1, 1] if self._is_transposed else [-1]
+
+
+def _view(product: Node, result: Value) -> Node | None:
+    """The Reshape to four axes that alone reads a dense layer's result."""
+    readers = [node for node in result.users if not is_one_of(node, "Shape")]
+    is_view = len(readers) == 1 and is_one_of(readers[0], "Reshape") and len(_sizes(readers[0])) == 4
+    return readers[0] if is_view and is_one_of(product, "MatMul") and not result.is_output else None
+
+
+def _sizes(reshape: Node) -> list[int]:
+    """Empty if they are computed."""
+    return [] if reshape.input(1).const is None else [*map(int, reshape.input(1).numpy())]
 
 
 @dataclass(frozen=True)

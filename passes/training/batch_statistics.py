@@ -8,7 +8,7 @@ import numpy as np
 
 from graphq.dialects import attribute
 from graphq.ir import Node, Value
-from graphq.passes.training.layers import ADDS, FUSED_BATCH_NORMS, is_normalizing, other_operand
+from graphq.passes.training.layers import ADDS, FUSED_BATCH_NORMS, before_reads, is_normalizing, other_operand
 from graphq.passes.training.quantizers import is_one_of
 from graphq.passes.training.scopes import Input, Scope
 
@@ -97,7 +97,8 @@ def _spelt_out(scaling: Node, scale: Value) -> BatchNorm | None:
         means = _operands(means[0], "Neg")
     if len(means) != 1 or scale not in _operands(centre, "Mul"):
         return None
-    updates = _updates(means[0], variance, last)
+    # Where the updates are forced, the batch norm reads copies of the moments that wait for them.
+    updates = _updates(before_reads(means[0]), before_reads(variance), last)
     return updates and BatchNorm(last, gain, offset, epsilon, means[0], variance, updates)
 
 

@@ -15,12 +15,21 @@ DECAY = 0.9
 
 
 def batch_norm(tf, x, form, training):
+    if form == "reshaped":
+        y = batch_norm(tf, tf.reshape(x, [-1, 1, 1, x.shape[-1]]), "fused", training)
+        return tf.reshape(y, tf.shape(x))
     channels, is_plain = x.shape[-1], form == "plain"
     gain, offset, mean, variance = (
         tf.get_variable(name, initializer=tf.fill([channels], start), trainable=name in ("gain", "offset"))
         for name, start in {"gain": 1.0, "offset": 0.0, "mean": 0.0, "variance": 1.0}.items()
     )
-    if form in ("spelt", "plain"):
+    if form == "forced" and training:
+        moments = tf.nn.moments(x, [0, 1, 2])
+        pairs = zip((mean, variance), moments, strict=True)
+        with tf.control_dependencies([tf.assign_sub(old, (old - new) * (1 - DECAY)) for old, new in pairs]):
+            moments = list(map(tf.identity, moments))
+        return tf.nn.batch_normalization(x, *moments, offset, gain, 1e-3)
+    if form in ("spelt", "plain", "forced"):
         moments = tf.nn.moments(x, list(range(x.shape.rank - 1))) if training else (mean, variance)
         y = tf.nn.batch_normalization(x, *moments, *((None, None) if is_plain else (offset, gain)), 1e-3)
     else:
@@ -72,6 +81,8 @@ def steps(tf, network, graph_def, count):
         ("depthwise", "averaging", True),
         ("dilated", "spelt", True),
         ("dense", "plain", False),
+        ("dense", "reshaped", True),
+        ("conv", "forced", False),
     ],
 )
 def test_the_folded_graph_trains_as_the_original_until_it_is_frozen(tf, product, form, use_resource):

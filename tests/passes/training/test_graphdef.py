@@ -230,6 +230,30 @@ def test_batch_statistics_are_used_and_tracked_until_the_freeze(layout):
         np.testing.assert_allclose(moving, [mean.ravel(), product.var(axes, ddof=1)], atol=1e-4)
 
 
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize(("layout", "sizes"), [("NHWC", [-1, 1, 1, 3]), ("NCHW", [-1, 3, 1, 1])])
+def test_a_fused_batch_norm_is_folded_into_a_dense_layer_through_its_reshapes(layout, sizes, is_training):
+    net, x, weight = Net(), floats(5, 2), floats(2, 3)
+    y = net.add("MatMul", "layer/product", net.input(), net.parameter("w", weight))
+    view = net.add("Reshape", "view", y, net.constant("sizes", sizes, np.int32))
+    operands = [net.parameter(name, np.full(3, 2)) for name in ("gain", "offset", "mean", "variance")]
+    net.add(
+        "FusedBatchNorm", "norm", view, *operands, epsilon=0.1, data_format=layout, is_training=is_training
+    )
+    for index, name in enumerate(["mean", "variance"] if is_training else (), 1):
+        net.add("Assign", f"{name}/update", name, f"norm:{index}")
+    net.add("Relu", "y", net.add("Reshape", "back", "norm", net.add("Shape", "shape", y)))
+
+    mean, variance = ((x @ weight).mean(0), (x @ weight).var(0)) if is_training else (2, 2)
+    expected = np.maximum(2 * (x @ weight - mean) / np.sqrt(variance + 0.1) + 2, 0)
+    [found] = in_graphq(rewritten(net, FoldTrainableBatchNorm()))("y", x=x)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert quantizers(rewritten(net)) == {
+        "layer/weights_quant": "layer/mul_fold",
+        "layer/act_quant": "y/unquantized",
+    }
+
+
 @pytest.mark.parametrize("storage", STORAGES)
 def test_a_frozen_training_graph_is_the_evaluation_graph_with_the_learned_ranges(tmp_path, storage):
     net, x = Net(storage), floats(9, 2)
