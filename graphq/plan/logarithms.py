@@ -3,7 +3,7 @@
 Quantizing adds noise in proportion to the largest values, and the logarithm makes the smallest count as much.
 """
 
-from graphq.dialects import Trait, has_trait
+from graphq.dialects import Trait, has_trait, standard_name
 from graphq.ir import Model, Node
 from graphq.layers import layer_of
 
@@ -24,7 +24,7 @@ def nodes_before_logarithms(model: Model) -> set[Node]:
             continue
         if has_trait(node.op, Trait.MOVES_DATA):
             pending.append(node.input(0))
-        elif node.is_op(*_KEEPING_RANGE) or layer_of(node) is not None:
+        elif standard_name(node.op) in _KEEPING_RANGE or layer_of(node) is not None:
             pending += filter(None, node.inputs)
         found.add(node)
     return found
@@ -32,7 +32,7 @@ def nodes_before_logarithms(model: Model) -> set[Node]:
 
 def _is_like_a_logarithm(node: Node) -> bool:
     """A low power, as in power-law compression, is too."""
-    if node.is_op("Pow") and node.input(1).const is not None:
+    if standard_name(node.op) == "Pow" and node.input(1).const is not None:
         exponent = node.input(1).numpy()
         return bool(((exponent > 0) & (exponent < 0.5)).all())
-    return node.is_op("Log")
+    return standard_name(node.op) == "Log"

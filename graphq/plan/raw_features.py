@@ -42,8 +42,8 @@ def safe_schemes(
         safe, reason = {"float"}, Reason.LOGARITHM
     elif any(map(_has_offset, layers)) or any(len(layer.weight.shape) != 2 for layer in uneven):
         safe = {"float"}
-    elif uneven:
-        safe = {"float", "weights"}  # the last evens out a matrix's inputs
+    elif uneven:  # ONNX's weights scheme evens out a matrix's inputs
+        safe = {"float", "weights"} if survey.context.settings.target.format == "onnx" else {"float"}
     else:
         return allowed, None
     return {scheme: step for scheme, step in allowed.items() if scheme.name in safe}, reason
@@ -54,7 +54,8 @@ def _has_unlike_inputs(layer: Layer) -> bool:
     weight = layer.weight.numpy()
     parts, axes = [weight], {*range(weight.ndim)} - {layer.weight.channel_axis}
     if isinstance(layer, Conv):
-        parts, axes = np.split(weight, layer.groups), {1}
+        inputs = layer.window.channels // layer.groups
+        parts, axes = [x.T.reshape(x.shape[1], inputs, -1) for x in layer.to_matrices(weight)], {1}
     elif layer.input_axis is not None:
         axes = {layer.input_axis}
     matrices = (np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) for x in parts for axis in axes)
