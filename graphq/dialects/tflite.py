@@ -13,7 +13,7 @@ import numpy as np
 
 from graphq.dialects.traits import TRAITS, Trait, add_traits
 from graphq.errors import needing_extra
-from graphq.ir import Node, Op, Type, Value
+from graphq.ir import Graph, Node, Op, Type, Value
 from graphq.numerics import QParams
 
 DOMAIN = "tfl"
@@ -22,6 +22,9 @@ CUSTOM = "tfl.custom"
 
 OPAQUE = Op(DOMAIN, "OPAQUE_TENSOR")
 """Stands for a tensor that is neither computed nor a plain array: a variable, or sparse or packed data."""
+
+SUBGRAPH = Op(DOMAIN, "SUBGRAPH")
+"""Holds, as `body`, the file's subgraph number `index`: a loop's part, a branch or another signature."""
 
 QUANTIZE, DEQUANTIZE = Op(DOMAIN, "QUANTIZE"), Op(DOMAIN, "DEQUANTIZE")
 
@@ -46,33 +49,46 @@ add_traits(
             HASHTABLE HASHTABLE_FIND HASHTABLE_SIZE MULTINOMIAL OPAQUE_TENSOR RANDOM_STANDARD_NORMAL
             RANDOM_UNIFORM READ_VARIABLE VAR_HANDLE
         """,
-        Trait.HAS_EFFECT: "ASSIGN_VARIABLE CALL_ONCE HASHTABLE_IMPORT IF WHILE",
+        Trait.HAS_EFFECT: "ASSIGN_VARIABLE CALL_ONCE HASHTABLE_IMPORT IF SUBGRAPH WHILE",
     },
 )
 
 STANDARD_NAMES = {
+    "ABS": "Abs",
     "ADD": "Add",
     "AVERAGE_POOL_2D": "AveragePool",
     "BATCH_MATMUL": "MatMul",
     "CAST": "Cast",
+    "COMPLEX_ABS": "Abs",
     "CONCATENATION": "Concat",
     "CONV_2D": "Conv",
     "DEPTHWISE_CONV_2D": "Conv",
     "DEQUANTIZE": "DequantizeLinear",
+    "DIV": "Div",
     "FULLY_CONNECTED": "Gemm",
     "LEAKY_RELU": "LeakyRelu",
+    "LOG": "Log",
     "LOG_SOFTMAX": "LogSoftmax",
     "LOGISTIC": "Sigmoid",
     "MAX_POOL_2D": "MaxPool",
+    "MAXIMUM": "Max",
+    "MEAN": "ReduceMean",
     "MINIMUM": "Min",
     "MUL": "Mul",
+    "PAD": "Pad",
+    "POW": "Pow",
     "QUANTIZE": "QuantizeLinear",
     "RELU": "Relu",
+    "RESHAPE": "Reshape",
+    "RFFT2D": "DFT",
     "SELECT": "Where",
     "SELECT_V2": "Where",
     "SHAPE": "Shape",
     "SOFTMAX": "Softmax",
+    "SQRT": "Sqrt",
     "SUB": "Sub",
+    "SUM": "ReduceSum",
+    "TRANSPOSE": "Transpose",
     "TRANSPOSE_CONV": "ConvTranspose",
 }
 """The ONNX operator that plays the same part, whatever its layout and attributes."""
@@ -121,6 +137,20 @@ def set_qparams(value: Value, qparams: QParams | None, shape: Any = None) -> Val
 def activation(node: Node) -> str:
     """The one that is fused into the node."""
     return str(node.attrs.get("fused_activation_function", "NONE"))
+
+
+def subgraphs(main: Graph) -> dict[int, Graph]:
+    """By their places in the file."""
+    return {0: main} | {x.attrs["index"]: x.attrs["body"] for x in main.nodes if x.op == SUBGRAPH}
+
+
+def graphs_run_by(main: Graph) -> list[Graph]:
+    """The first subgraph and those that it calls, at any depth. Samples reach no others."""
+    known, reached = subgraphs(main), [main]
+    for graph in reached:
+        indices = (x for node in graph.nodes for name, x in node.attrs.items() if "subgraph_index" in name)
+        reached += [known[x] for x in dict.fromkeys(indices) if x in known and known[x] not in reached]
+    return reached
 
 
 def schema() -> Any:

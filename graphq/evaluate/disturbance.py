@@ -80,6 +80,8 @@ def _add_probes(model: Model, probes: Sequence[Sequence[Disturbance]]) -> list[s
     for seed, (switch, noise) in enumerate(sorted(noises, key=lambda x: not x[1].readers), 1):
         value, readers = values[noise.value], [nodes[name] for name in noise.readers]
         graph, earlier = readers[0].graph if readers else value.graph, value.users
+        if model.format == "tflite" and not graph.is_main:
+            continue  # such a subgraph cannot read the switch
         noisy = switched(graph, value, noise, seed, switch)
         for reader in readers:
             graph.set_inputs(reader, [noisy if x is value else x for x in reader.inputs])

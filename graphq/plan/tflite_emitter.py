@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from graphq.dialects.tflite import DEQUANTIZE, QUANTIZE, set_qparams, tensor_qparams
+from graphq.dialects.tflite import DEQUANTIZE, DOMAIN, QUANTIZE, set_qparams, tensor_qparams
 from graphq.ir import Graph, Model, Node, Op, Port, Value
 from graphq.layers import Layer, find_layers
 from graphq.numerics import QParams
@@ -12,6 +12,7 @@ from graphq.numerics.metrics import MASK_MAGNITUDE
 from graphq.plan.emitter import Emitter
 from graphq.plan.tflite_regions import floats, integer_nodes, quantized_values
 from graphq.protos.recipe_pb2 import Recipe
+from graphq.rewrite import Builder
 from graphq.schemes import Candidate, Group
 from graphq.schemes.ranges import is_mask
 from graphq.targets.litert import fixed_qparams, keeps_scale
@@ -46,6 +47,9 @@ class LiteEmitter(Emitter):
         for candidate in candidates:
             group = Group(tuple(layers[layer.name] for layer in candidate.group.layers))
             candidate.scheme.emit(group, fitted[candidate], self._context)
+        for node in model.graph.nodes:
+            if node.is_op("ADD", "SUB", domain=DOMAIN) and _is_int16(tensors.get(node.output.name)):
+                _allow_any_scales(node)
         values, nodes = model.values(), {node.label: node for node in model.graph.nodes}
         lowering = _Lowering(model.graph, {values[name]: qparams for name, qparams in tensors.items()})
         lowering.run([nodes[node.label] for node in planned], self._context.settings.recipe)
@@ -56,6 +60,16 @@ def _in_regions(candidates: Iterable[Candidate]) -> list[Layer]:
     return [
         layer for each in candidates if each.in_region for layers in each.group.by_input for layer in layers
     ]
+
+
+def _is_int16(qparams: QParams | None) -> bool:
+    return qparams is not None and qparams.dtype == np.int16
+
+
+def _allow_any_scales(node: Node) -> None:
+    """By default, 16-bit scales that happen to be near powers of two select a kernel that may refuse them."""
+    b, attrs = Builder(node, "static"), {**node.attrs, "pot_scale_int16": False}
+    b.replace([node.output], [b[DOMAIN].node(node.op.name, *node.inputs, **attrs).output])
 
 
 def _float_operands(node: Node) -> list[Value]:

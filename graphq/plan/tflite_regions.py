@@ -53,7 +53,7 @@ def quantized_values(model: Model, layers: Sequence[Layer], settings: Settings) 
 
 def float_operators(model: Model) -> list[Node]:
     """The nodes that compute with floats, other than to convert them."""
-    nodes = (node for node in model.graph.nodes if node.op not in (QUANTIZE, DEQUANTIZE, OPAQUE))
+    nodes = (node for node in model.graph.all_nodes() if node.op not in (QUANTIZE, DEQUANTIZE, OPAQUE))
     return [node for node in nodes if floats((*node.inputs, *node.outputs))]
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from graphq.dialects.tflite import tensor_qparams
 from graphq.errors import InputError
+from graphq.formats.tflite import other_signatures
 from graphq.ir import Model
 from graphq.plan import Plan, Planner
 from graphq.plan.costs import EstimatedCosts
@@ -65,11 +66,9 @@ class LiteJob(Job):
         if left and self._settings.mode == "static":
             warnings.append(
                 "The model is not all-integer. These operators stay in float, as they are excluded, have "
-                f"no integer kernel or meet a mask: {', '.join(f'{op} ({n})' for op, n in left.items())}."
+                "no integer kernel, meet a mask or lie outside the first subgraph: "
+                f"{', '.join(f'{op} ({n})' for op, n in left.items())}."
             )
-        if others := len(model.source.message.subgraphs) - 1:
-            warnings.append(
-                f"Only the first subgraph is quantized. The other {others}, which hold loops, branches "
-                "or further signatures, keep their weights as they are."
-            )
+        if others := other_signatures(model):
+            warnings.append(f"Only the first signature was run, and not {', '.join(map(repr, others))}.")
         return result

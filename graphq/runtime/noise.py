@@ -62,7 +62,8 @@ class NoisyModel:
         self._model = model.copy()
         self._domain = {"onnx": "", "graphdef": "tf", "tflite": "tfl"}[model.format]
         self._noises: list[tuple[Value, float, float]] = []
-        nodes = self._model.graph.all_nodes()
+        # A TensorFlow Lite subgraph cannot read the noise, which is an input of the model.
+        nodes = self._model.graph.nodes if model.format == "tflite" else self._model.graph.all_nodes()
         masks = _masks(self._model)
         inexact = (node for node in nodes if masks.isdisjoint(node.outputs))
         rounded = dict.fromkeys(x for node in inexact for x in _rounded_by(node) if x not in masks)

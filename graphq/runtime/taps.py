@@ -38,7 +38,8 @@ def open_taps(
     """
     tapped = model.copy()
     wanted = _find(tapped, names)
-    taps = _hand_outwards(tapped.graph, wanted)
+    reachable = {name: x for name, x in wanted.items() if x.graph.is_main or model.format != "tflite"}
+    taps = _hand_outwards(tapped.graph, reachable)
     if values := list(dict.fromkeys(taps.values())):
         results = list(tapped.graph.outputs)
         ports = [_untyped_port(x) if model.format == "onnx" else Port(x.name) for x in values]

@@ -51,6 +51,9 @@ class Reason(StrEnum):
     NO_RANGE = "integers need a calibrated range for its input; give --data"
     FEW_ROWS = "the samples give it too few different rows to fix a range"
     GROWING = "its range grows with a dynamic axis"
+    COARSE = "its input is too wide for its result, as with raw features; normalize them"
+    SUBGRAPH = "it is in a loop, a branch or another signature, where graphq cannot measure ranges"
+    SIGNATURE = "it belongs to another signature, which the samples do not check"
     NO_BLOCKS = "the target has no 4-bit kernel for it"
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphq.algorithms.smoothquant import InputTransform, Option
-from graphq.dialects.tflite import DEQUANTIZE, DOMAIN, set_qparams
+from graphq.dialects.tflite import DEQUANTIZE, DOMAIN, graphs_run_by, set_qparams
 from graphq.ir import Model, Value
 from graphq.layers import Layer, Lookup
 from graphq.layers.tflite import BatchMatMul, Conv2D, FullyConnected, Gather
@@ -23,6 +23,9 @@ from graphq.schemes.rounding import QuantizedWeight, weight_qparams
 from graphq.schemes.static import rounding_noises
 from graphq.schemes.survey import SharedInput, Survey, input_shape
 from graphq.schemes.weights import skip_reason
+
+_MAX_REQUANTIZATION = 64
+"""The result's steps in one step of the input times one of the weight. XNNPACK refuses 256."""
 
 
 class _Lite(IntegerScheme):
@@ -91,6 +94,9 @@ class LiteStatic(_Lite):
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
         context, inputs = survey.context, survey.inputs
+        if not survey.group.layers[0].node.graph.is_main:
+            yield Reason.SUBGRAPH
+            return
         for layer in (layer for shared in inputs for layer in shared.layers):
             if layer.node.optional_input(layer.bias_index) and not layer.bias:
                 yield Reason.NO_KERNEL
@@ -99,6 +105,9 @@ class LiteStatic(_Lite):
                 if not has_range(value, survey.wanted.activations, context) or is_mask(value, context):
                     yield Reason.MASK if is_mask(value, context) else Reason.NO_RANGE
                     return
+            if _is_too_coarse(layer, context):
+                yield Reason.COARSE
+                return
         error = float(np.mean([plain_error(shared) for shared in inputs] or [_weight_error(survey)]))
         candidate = replace(self._candidate(survey, error), timed_as="static", in_region=True)
         if inputs and all(shared.rows and shared.distribution for shared in inputs):
@@ -126,6 +135,8 @@ class LiteDynamic(_Lite):
             yield reason
         elif not all(map(_has_hybrid_kernel, layers)):
             yield Reason.NO_KERNEL
+        elif survey.context.samples and not _is_run(survey.group.layers[0]):
+            yield Reason.SIGNATURE
         elif layers:
             # A row's own range is narrower than the calibrated one, and the result is not rounded.
             error = max(sum(map(plain_error, survey.inputs)) / len(survey.inputs) / 2, _weight_error(survey))
@@ -143,13 +154,14 @@ class LiteWeights(_Lite):
     """The layer computes in float, and reads its weight through DEQUANTIZE."""
 
     name = "weights"
-    steps = {"auto": 0, "dynamic": 1, "weights": 0}
+    steps = {"auto": 0, "static": 1, "dynamic": 1, "weights": 0}
     computes_in_integers = False
 
     def propose(self, survey: Survey) -> Iterator[Candidate | Reason]:
-        yield skip_reason(survey.group, survey.context.settings) or self._candidate(
-            survey, _weight_error(survey)
-        )
+        settings = survey.context.settings
+        # A device that has only integers runs the first signature. The others need not grow the file.
+        if settings.mode != "static" or survey.wanted.scheme or not _is_run(survey.group.layers[0]):
+            yield skip_reason(survey.group, settings) or self._candidate(survey, _weight_error(survey))
 
     def _run(self, b: Builder, layer: Layer, inputs: list[Value | None]) -> Value:
         inputs[layer.weight.index] = b.node(DEQUANTIZE, inputs[layer.weight.index]).output
@@ -162,6 +174,18 @@ class LiteFloat(Float):
 
     format = "tflite"
     steps = dict.fromkeys(("auto", "dynamic", "weights"), 3)
+
+
+def _is_run(layer: Layer) -> bool:
+    holder = layer.node.graph.owner
+    return holder is None or layer.node.graph in graphs_run_by(holder.graph)
+
+
+def _is_too_coarse(layer: Layer, context: Context) -> bool:
+    seen = (context.observations.statistics.get(x.name) for x in (layer.input, layer.node.output))
+    spans = [max(x.high, 0) - min(x.low, 0) for x in seen if x is not None and not x.empty]
+    step = float(np.abs(layer.weight.numpy()).max()) / np.iinfo(np.int8).max
+    return len(spans) == 2 and spans[0] * step > _MAX_REQUANTIZATION * spans[1] > 0
 
 
 def _has_hybrid_kernel(layer: Layer) -> bool:

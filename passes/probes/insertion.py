@@ -104,7 +104,7 @@ def _tensor_name(probe: Probe) -> str:
 def recorded_probes(model: Model) -> list[RecordedProbe]:
     """The probes that a debug model records. Any other model has none."""
     if model.format == "tflite":
-        places = tensor_places(model)
+        places = tensor_places(model.graph)
         return [_verified(node, qparams, places[node.input(0)]) for node, qparams in verifiers(model).items()]
     entries = model.source.metadata_props if model.format == "onnx" and model.source is not None else ()
     text = next((entry.value for entry in entries if entry.key == _METADATA_KEY), None)

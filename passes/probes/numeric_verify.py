@@ -15,7 +15,7 @@ def insert_numeric_verify(model: Model, reference: Model | None, kind: Reference
     from flatbuffers import flexbuffers
 
     graph, changed = model.graph, False
-    places = tensor_places(model)
+    places = tensor_places(graph)
     attrs = {"options": bytes(flexbuffers.Dumps({"log_if_failed": False, "tolerance": 5.0}))}
     for probe in LiteReferences(model, reference).attach([kind]):
         result, float_reference = probe.layer.node.output, probe.pairs[kind][1]

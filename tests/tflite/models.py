@@ -95,6 +95,26 @@ def convolutional(spread=1, activation=RELU):
     return net.content(y)
 
 
+def branching():
+    """The first signature chooses between two dense layers. A second signature has the first one's weight."""
+    net, first = Net(), floats(64, 64) / 8
+    x = net.input("x", [1, 64])
+    total = net.add("SUM", "total", x, np.int32([0, 1]), shape=[], options=schema.ReducerOptionsT())
+    condition = net.add("GREATER", "condition", total, np.zeros((), np.float32), dtype="bool")
+    net.graph.outputs = [net.add("IF", "y", condition, x, shape=[1, 64], options=schema.IfOptionsT(1, 2))]
+    for weight in (first, floats(64, 64, seed=1) / 8, first):
+        net.subgraph()
+        net.graph.outputs = [net.dense("y", net.input("x", [1, 64]), weight)]
+    net.model.signatureDefs = [
+        schema.SignatureDefT(
+            [schema.TensorMapT("x", 0)], [schema.TensorMapT("y", graph.outputs[0])], key, index
+        )
+        for key, index in (("main", 0), ("other", 3))
+        for graph in [net.model.subgraphs[index]]
+    ]
+    return net.content(*net.graph.outputs)
+
+
 IMAGES = floats(48, 8, 8, 3)
 
 

@@ -6,12 +6,14 @@ from graphq.errors import InputError
 from graphq.formats import to_bytes
 from graphq.ir.verifier import verify
 from graphq.quantizer import BudgetError
+from graphq.runtime.samples import read_samples
 from graphq.targets import litert
 from tests.tflite.models import (
     IMAGES,
     RELU6,
     Interpreter,
     Net,
+    branching,
     convolutional,
     floats,
     operators,
@@ -69,6 +71,41 @@ def test_dynamic_range_and_weights_need_no_data():
     assert min(sqnr(original, x, UNSEEN) for x in (dynamic, weights)) > 30
 
 
+@pytest.mark.parametrize("mode", ["auto", "dynamic", "weights"])
+def test_without_data_a_layer_that_reads_raw_features_stays_in_float(mode):
+    net, units = Net(), np.geomspace(0.1, 5e4, 12, dtype=np.float32)
+    y = net.dense("first", net.input("x", [1, 12]), floats(64, 12) / units)
+    original = net.content(net.dense("second", y, floats(32, 64)))
+    content, report = quantized(original, mode=mode)
+    assert list(report.layers) == ["second"] and sqnr(original, content, floats(8, 12) * units) > 30
+
+
+def test_without_data_a_layer_before_a_logarithm_stays_in_float():
+    net = Net()
+    y = net.dense("mel", net.input("x", [1, 32]), abs(floats(16, 32)), bias=False)
+    y = net.add("LOG", "log", net.add("MAXIMUM", "floor", y, np.float32([1e-6])))
+    assert list(quantized(net.content(net.dense("head", y, floats(32, 16))))[1].layers) == ["head"]
+
+
+def test_without_data_a_depthwise_convolution_may_come_first():
+    net = Net()
+    original = net.content(net.depthwise("y", net.input("x", [1, 8, 8, 3]), floats(1, 3, 3, 6)))
+    assert sqnr(original, quantized(original)[0], UNSEEN) > 30
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "given", "fault"), [(1, 255, "values near"), (255, 1, "may take 0 to 255")]
+)
+def test_pixels_on_the_wrong_scale_are_noticed(trained_on, given, fault, recwarn):
+    net, pixels = Net(), np.random.default_rng(0).random((8, 8, 8, 3), np.float32)
+    y = net.add("MUL", "scaled", net.input("x", [1, 8, 8, 3]), np.float32([1 / trained_on]))
+    model = graphq.load(net.content(net.conv("y", y, floats(16, 3, 3, 3) / 3, RELU6)))
+    read_samples(pixels * trained_on, model)
+    assert not recwarn
+    with pytest.warns(UserWarning, match=fault):
+        read_samples(pixels * given, model)
+
+
 def test_auto_falls_back_to_meet_the_floor_and_static_refuses(tmp_path):
     (target := tmp_path / "fast.txtpb").write_text('version: 2 base: "litert" speeds { float_product: 1000 }')
     original, options = convolutional(), {"target": target, "min_agreement": 0}
@@ -86,6 +123,54 @@ def test_what_stays_in_float_is_named():
     content, report = quantized(convolutional(), IMAGES, mode="static", recipe=recipe, **ANY)
     assert {*with_floats(content)} == {"QUANTIZE", "DEQUANTIZE", "DEPTHWISE_CONV_2D", "SOFTMAX"}
     assert "DEPTHWISE_CONV_2D (1), SOFTMAX (1)" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("mode", "has_samples", "schemes"),
+    [
+        ("dynamic", False, ["dynamic", "dynamic", "dynamic"]),
+        ("dynamic", True, ["dynamic", "dynamic", "weights"]),
+        ("weights", True, ["weights"] * 3),
+        ("auto", True, None),
+    ],
+)
+def test_branches_and_other_signatures_are_quantized(mode, has_samples, schemes):
+    original, rows = branching(), floats(16, 64)
+    content, report = quantized(
+        original, rows if has_samples else None, mode=mode, min_sqnr=30 * has_samples or None
+    )
+    assert len(report.layers) == 3 and schemes in (None, [x.scheme for x in report.decisions.values()])
+    assert len(content) < 3 * 64 * 64 + 2000, "the weight that two subgraphs share is stored once"
+    assert 30 < sqnr(original, content, rows) < 60
+    other = (Interpreter(model_content=x).get_signature_runner("other") for x in (original, content))
+    np.testing.assert_allclose(*(x(x=rows[:1])["y"] for x in other), atol=0.05)
+    assert report.warnings == ["Only the first signature was run, and not 'other'."]
+
+
+def test_the_static_mode_says_why_a_branch_stays_in_float():
+    _, report = quantized(branching(), floats(16, 64), mode="static")
+    assert [x.scheme for x in report.decisions.values()] == ["float", "float", "weights"]
+    assert all("a branch" in x for x in report.float_layers.values())
+
+
+@pytest.mark.parametrize("op", ["ADD", "SUB"])
+def test_16_bit_scales_may_be_powers_of_two(op):
+    net, rows = Net(), np.random.default_rng(0).uniform(0, 2, (16, 32)).astype(np.float32)
+    rows[:, :2] = 0, 2
+    options = getattr(schema, f"{op.title()}OptionsT")()
+    y = net.add(
+        op, "centred", net.input("x", [1, 32]), np.float32([1 if op == "SUB" else -1]), options=options
+    )
+    original = net.content(net.dense("y", y, floats(8, 32)))
+    assert sqnr(original, quantized(original, rows, mode="static", target="litert-int16")[0], rows) > 35
+
+
+def test_a_layer_whose_scales_no_kernel_takes_stays_in_float():
+    net, units = Net(), np.geomspace(0.1, 5e4, 12, dtype=np.float32)
+    y = net.dense("first", net.input("x", [1, 12]), floats(64, 12) / units)
+    original, rows = net.content(net.dense("second", y, floats(32, 64))), floats(32, 12) * units
+    content, report = quantized(original, rows, mode="static")
+    assert "raw features" in report.float_layers["first"] and sqnr(original, content, rows) > 20
 
 
 def test_a_mask_is_not_quantized():

@@ -14,6 +14,12 @@ def input_aliases(model: Model) -> dict[str, str]:
     return {x.name: key.decode(errors="replace") for x, key in zip(model.graph.inputs, keys, strict=True)}
 
 
+def other_signatures(model: Model) -> list[str]:
+    """The keys of the signatures that graphq does not run: all but that of the first subgraph."""
+    signatures = model.source.message.signatureDefs or ()
+    return [(x.signatureKey or b"").decode(errors="replace") for x in signatures if x.subgraphIndex]
+
+
 def with_interface_of(model: Model, reference: Model) -> Model:
     """The model under the reference's names: paired by signature, else by name, else by position."""
     if not model.format == reference.format == "tflite":

@@ -1,4 +1,4 @@
-"""From a flatbuffer to the IR. The first subgraph becomes the graph, and all else is kept as it is."""
+"""From a flatbuffer to the IR. The first subgraph becomes the graph, and a node in it holds each other."""
 
 import io
 import math
@@ -16,6 +16,7 @@ from graphq.dialects.tflite import (
     CUSTOM,
     DOMAIN,
     OPAQUE,
+    SUBGRAPH,
     TensorInfo,
     members,
     option_values,
@@ -34,7 +35,7 @@ _TENSORS_FOR_EACH_NODE = 4
 
 @dataclass(frozen=True)
 class Container:
-    """What a file holds around its first subgraph."""
+    """What a file holds around its subgraphs."""
 
     message: Any
     """The schema's ModelT."""
@@ -62,12 +63,19 @@ def parse(content: bytes) -> Model:
         _check_counts(packed.GetRootAs(content), len(content))
         message = flatbuffer_utils.convert_bytearray_to_object(content)
         _normalize(message, content)
-        graph = _Reader(message).graph
+        graph = read_subgraph(message, 0, Context(infer=infer_types))
+        for index in range(1, len(message.subgraphs)):
+            attrs = {"index": index, "body": read_subgraph(message, index, graph.context)}
+            graph.insert(Node(graph, SUBGRAPH, (), attrs, (), graph.context.fresh_name(f"subgraph{index}")))
     except InputError:
         raise
     except (struct.error, AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise InputError(_DAMAGED) from error
     return Model(graph, "tflite", source=Container(message, _attachments(content)))
+
+
+def read_subgraph(message: Any, index: int, context: Context) -> Graph:
+    return _Reader(message, message.subgraphs[index], context).graph
 
 
 def _check_counts(packed: Any, size: int) -> None:
@@ -143,9 +151,9 @@ def _text(stored: bytes | None) -> str:
 
 
 class _Reader:
-    def __init__(self, message: Any) -> None:
-        self._message, self._subgraph = message, (subgraph := message.subgraphs[0])
-        self.graph = graph = Graph(Context(infer=infer_types), _text(subgraph.name))
+    def __init__(self, message: Any, subgraph: Any, context: Context) -> None:
+        self._message, self._subgraph = message, subgraph
+        self.graph = graph = Graph(context, _text(subgraph.name))
         self._computed = {index for operator in subgraph.operators for index in operator.outputs}
         # Names may repeat or be empty. Those that callers use are given out first.
         order = dict.fromkeys([*subgraph.inputs, *subgraph.outputs, *range(len(subgraph.tensors))])
@@ -198,7 +206,8 @@ class _Reader:
     def _node_name(self, result: str) -> str:
         """Converters join the names of all that they have fused, and the first is usually enough."""
         first = result.partition(";")[0]
-        return first if first and self._first_parts[first] == 1 else result
+        is_free = first not in self.graph.context.names
+        return first if first and is_free and self._first_parts[first] == 1 else result
 
     def _add_node(self, index: int, operator: Any) -> None:
         code = self._message.operatorCodes[operator.opcodeIndex]

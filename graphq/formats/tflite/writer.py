@@ -1,9 +1,10 @@
 """From the IR to a flatbuffer. Tensors and operators keep their places in the file, as far as they can."""
 
+import hashlib
 import io
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -16,19 +17,21 @@ from graphq.dialects.tflite import (
     DOMAIN,
     ENUMS,
     OPAQUE,
+    SUBGRAPH,
     TensorInfo,
     attribute_name,
     members,
     options_name,
     schema,
+    subgraphs,
     tensor_qparams,
 )
 from graphq.errors import InputError, suggest
 from graphq.files import replacing
-from graphq.formats.tflite.reader import IDENTIFIER, OperatorInfo
-from graphq.formats.tflite.types import is_plain, qparams_message, type_code, type_of
+from graphq.formats.tflite.reader import IDENTIFIER, OperatorInfo, read_subgraph
+from graphq.formats.tflite.types import infer_types, is_plain, qparams_message, type_code, type_of
 from graphq.formats.tflite.versions import min_version
-from graphq.ir import Model, Node, Op, Type, Value
+from graphq.ir import Context, Graph, Model, Node, Op, Type, Value
 
 _ALIGNMENT = 16
 """Buffers start at multiples of this, because microcontrollers read weights in place."""
@@ -60,9 +63,13 @@ def to_bytes(model: Model) -> bytes:
     return file.getvalue()
 
 
-def tensor_places(model: Model) -> dict[Value, int]:
-    """The index that each value's tensor has in the file."""
-    return {value: index for index, value in enumerate(sorted(model.graph.all_values(), key=_place))}
+def tensor_places(graph: Graph) -> dict[Value, int]:
+    """The index that each value's tensor has in its subgraph of the file."""
+    if outer := next((x for x in graph.captures if x.const is None), None):
+        raise InputError(f"a TensorFlow Lite subgraph cannot read {outer.name!r}, which is another's")
+    results = (x for node in graph.nodes for x in node.outputs)
+    values = sorted([*graph.inputs, *graph.constants, *graph.captures, *results], key=_place)
+    return {value: index for index, value in enumerate(values)}
 
 
 class _Buffer:
@@ -76,34 +83,44 @@ class _Buffer:
 
 class _Writer:
     def __init__(self, model: Model) -> None:
-        graph, self._original = model.graph, model.source.message
-        self.buffers, self._buffer_at = [_Buffer(())], dict[object, int]()
+        self._original = original = model.source.message
+        self.buffers, self._buffer_at = [_Buffer(())], dict[bytes, int]()
         self._codes: dict[tuple[Op, int], int] = {}
-        values = self._index = tensor_places(model)
-        port_names = {value: name for name, value in reversed(graph.outputs_by_name().items())}
-        port_names |= {value: value.name for value in graph.inputs}
+        self._has_moved, graphs = False, subgraphs(model.graph)
 
-        self.message = message = copy(self._original)
-        self._main = main = copy(self._original.subgraphs[0])
-        main.tensors = [self._tensor(value, port_names.get(value, value.name)) for value in values]
-        nodes = [node for node in _in_file_order(model) if node.op != OPAQUE]
-        main.operators = [self._operator(node) for node in nodes]
-        main.inputs, main.outputs = ([self._index[x] for x in side] for side in (graph.inputs, graph.outputs))
-        message.subgraphs = [main, *map(self._kept_subgraph, self._original.subgraphs[1:])]
-        message.signatureDefs = [self._signature(x) for x in self._original.signatureDefs or ()] or None
-
-        has_moved = not (_are_in_place(values) and _are_in_place(nodes))
-        metadata = [x for x in message.metadata or () if not (has_moved and x.name in _METADATA_BY_INDEX)]
+        self.message = message = copy(original)
+        message.subgraphs = [
+            self._subgraph(graphs.get(index) or read_subgraph(original, index, Context(infer=infer_types)), x)
+            for index, x in enumerate(original.subgraphs)
+        ]
+        message.signatureDefs = [self._signature(x) for x in original.signatureDefs or ()] or None
+        outdated = _METADATA_BY_INDEX if self._has_moved else ()
+        metadata = [x for x in message.metadata or () if x.name not in outdated]
         message.metadata = [schema().MetadataT(x.name, self._kept_buffer(x.buffer)) for x in metadata] or None
         message.metadataBuffer = [self._kept_buffer(index) for index in message.metadataBuffer] or None
         message.buffers = self.buffers
         message.operatorCodes = [_operator_code(op, version) for op, version in self._codes]
 
+    def _subgraph(self, graph: Graph, original: Any) -> Any:
+        places, subgraph = tensor_places(graph), copy(original)
+        names: dict[Value, str | bytes] = {x: name for name, x in reversed(graph.outputs_by_name().items())}
+        names |= {x: x.name for x in graph.inputs}
+        if not graph.is_main:  # the reader has told its names apart from those of other subgraphs
+            names |= {x: stored.name for x in places if (stored := getattr(x.source, "message", None))}
+        subgraph.tensors = [self._tensor(x, names.get(x, x.name)) for x in places]
+        nodes = [node for node in _in_file_order(graph) if node.op not in (OPAQUE, SUBGRAPH)]
+        subgraph.operators = [self._operator(node, places, subgraph.tensors) for node in nodes]
+        subgraph.inputs, subgraph.outputs = (
+            [places[x] for x in side] for side in (graph.inputs, graph.outputs)
+        )
+        self._has_moved |= not (_are_in_place(places) and _are_in_place(nodes))
+        return subgraph
+
     def _buffer(self, data: Any) -> int:
-        """Tensors that share their bytes, in whichever subgraph, share a buffer."""
+        """Tensors with the same bytes, in whichever subgraph, share a buffer."""
         if data is None or not len(data):
             return 0
-        key = data.__array_interface__["data"][0], len(data)
+        key = hashlib.sha256(data).digest()
         if key not in self._buffer_at:
             self._buffer_at[key] = len(self.buffers)
             self.buffers.append(_Buffer(data))
@@ -117,18 +134,7 @@ class _Writer:
         tensor.buffer = self._kept_buffer(original.buffer)
         return tensor
 
-    def _kept_subgraph(self, original: Any) -> Any:
-        subgraph = copy(original)
-        subgraph.tensors = list(map(self._kept_tensor, original.tensors))
-        subgraph.operators = list(map(copy, original.operators))
-        for operator in subgraph.operators:
-            code = self._original.operatorCodes[operator.opcodeIndex]
-            name = members("BuiltinOperator")[max(code.builtinCode, code.deprecatedBuiltinCode)]
-            op = Op(CUSTOM, code.customCode.decode()) if name == "CUSTOM" else Op(DOMAIN, name)
-            operator.opcodeIndex = self._codes.setdefault((op, code.version), len(self._codes))
-        return subgraph
-
-    def _tensor(self, value: Value, name: str) -> Any:
+    def _tensor(self, value: Value, name: str | bytes) -> Any:
         if value.producer is not None and value.producer.op == OPAQUE:
             return self._kept_tensor(value.producer.source)
         original = value.source.message if isinstance(value.source, TensorInfo) else None
@@ -148,18 +154,18 @@ class _Writer:
             tensor.buffer = self._buffer(np.ascontiguousarray(value.numpy()).reshape(-1).view(np.uint8))
         return tensor
 
-    def _operator(self, node: Node) -> Any:
+    def _operator(self, node: Node, places: Mapping[Value, int], tensors: list[Any]) -> Any:
         info = node.source if isinstance(node.source, OperatorInfo) else None
         operator = copy(info.message) if info else schema().OperatorT()
         if node.op.domain not in (DOMAIN, CUSTOM):
             raise InputError(f"a TensorFlow Lite model cannot hold the operator {node.op} ({node.label!r})")
         version = max(info.version if info else 1, min_version(node))
         operator.opcodeIndex = self._codes.setdefault((node.op, version), len(self._codes))
-        operator.inputs = [-1 if x is None else self._index[x] for x in node.inputs]
-        operator.outputs = [self._index[x] for x in node.outputs]
+        operator.inputs = [-1 if x is None else places[x] for x in node.inputs]
+        operator.outputs = [places[x] for x in node.outputs]
         if info and info.intermediates:
-            operator.intermediates = [len(self._main.tensors) + i for i in range(len(info.intermediates))]
-            self._main.tensors += map(self._kept_tensor, info.intermediates)
+            operator.intermediates = [len(tensors) + i for i in range(len(info.intermediates))]
+            tensors += map(self._kept_tensor, info.intermediates)
         if node.op.domain == CUSTOM:
             operator.customOptions = np.frombuffer(node.attrs["options"], np.uint8) if node.attrs else None
         elif not info:  # a node's attributes never change, so those of a loaded one stand in its message
@@ -168,11 +174,10 @@ class _Writer:
 
     def _signature(self, original: Any) -> Any:
         """An entry follows its input's or output's position, and goes if the model has lost that."""
-        if original.subgraphIndex:
-            return original
-        signature, before = copy(original), self._original.subgraphs[0]
+        signature = copy(original)
+        before, after = (x.subgraphs[original.subgraphIndex] for x in (self._original, self.message))
         for side in ("inputs", "outputs"):
-            moved = dict(zip(getattr(before, side), getattr(self._main, side), strict=False))
+            moved = dict(zip(getattr(before, side), getattr(after, side), strict=False))
             entries = (x for x in getattr(original, side) if x.tensorIndex in moved)
             setattr(signature, side, [schema().TensorMapT(x.name, moved[x.tensorIndex]) for x in entries])
         return signature
@@ -187,11 +192,9 @@ def _are_in_place(items: Iterable[Node | Value]) -> bool:
     return all(_place(x) == index for index, x in enumerate(items))
 
 
-def _in_file_order(model: Model) -> list[Node]:
+def _in_file_order(graph: Graph) -> list[Node]:
     """A new node runs as soon as it can."""
-    keys = {
-        node: (_place(node) if _place(node) < math.inf else -1, i) for i, node in enumerate(model.graph.nodes)
-    }
+    keys = {node: (_place(node) if _place(node) < math.inf else -1, i) for i, node in enumerate(graph.nodes)}
     order: nx.DiGraph[Node] = nx.DiGraph()
     order.add_nodes_from(keys)
     for node in keys:
