@@ -56,12 +56,10 @@ class Product(Layer):
             return b.Cast(product, to=onnx.TensorProto.DOUBLE)
         if self.weight.index:
             return None
+        if node.is_op("MatMul") and x.rank == 1:
+            return b.MatMul(x, swapped(b, weight))
         if node.is_op("MatMul"):
-            return (
-                swapped(b, b.MatMul(swapped(b, x), swapped(b, weight)), x.rank)
-                if (x.rank or 0) >= 2
-                else None
-            )
+            return swapped(b, b.MatMul(swapped(b, x), swapped(b, weight)), x.rank) if x.rank else None
         flips = {"transA": int(not node.attrs.get("transB")), "transB": int(not node.attrs.get("transA"))}
         if (bias := node.optional_input(2)) is not None and bias.const is not None:
             bias = b.constant(np.atleast_2d(bias.numpy()).T.copy(), hint=bias.name)

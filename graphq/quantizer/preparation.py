@@ -14,7 +14,7 @@ from graphq.passes.simplify import optimize
 from graphq.passes.speed import HoistSlices
 from graphq.passes.tflite import prepare_for_litert
 from graphq.passes.weights import TieTables
-from graphq.pipeline import Pass, PassManager, run_pass
+from graphq.pipeline import Pass, PassManager
 from graphq.plan.regions import is_mostly_products
 from graphq.recipe import Settings
 from graphq.schemes import npu

@@ -72,7 +72,7 @@ def test_a_loss_of_microseconds_is_planned_again_too(monkeypatch, speeds):
 @pytest.mark.parametrize(
     ("text", "shape"),
     [
-        ("(float[1,64,4,4] x) => (float[1,8,H,W] y) { y = ConvTranspose<strides=[2,2]>(x, K) }", (64, 8, 4, 4)),
+        ("(float[1,64,4] x) => (float[1,8,L] y) { y = ConvTranspose<strides=[2]>(x, K) }", (64, 8, 4)),
         ("(float[N,32,64] x) => (float[N,48,64] y) { y = MatMul(K, x) }", (48, 32)),
     ],
 )  # fmt: skip

@@ -90,6 +90,7 @@ def test_every_mode_shrinks_the_weights_and_keeps_the_result(name, mode):
         layer("Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(W, x, B)", "5,16", 2, W=(16, 24), B=(5,)),
         layer("Gemm(W, x, c)", "16,5", 2, more=", float[24,5] c", W=(24, 16)),
         layer("MatMul(W, x)", "N,3,16,5", 4, W=(24, 16)),
+        layer("MatMul(W, x)", "16", 1, W=(24, 16)),
         layer("com.microsoft.FusedMatMul<transA=1>(x, W)", "N,16,5", 3, W=(16, 24)),
         layer(
             'com.microsoft.FusedGemm<transB=1, activation="LeakyRelu", activation_alpha=0.3>(x, W)',
