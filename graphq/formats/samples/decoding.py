@@ -14,10 +14,11 @@ from graphq.formats.samples.data import Data, flag
 from graphq.formats.samples.drawing import draw, walk, warn_of_draw
 from graphq.formats.samples.kind import Kind, Request
 from graphq.formats.samples.kinds import KINDS
-from graphq.formats.samples.unnamed import Record
+from graphq.formats.samples.unnamed import Record, is_label_file
 from graphq.progress import progress
 
 _BY_SUFFIX = {suffix: kind for kind in KINDS for suffix in kind.suffixes}
+_NUMPY = ".npy", ".npz"
 _MAX_FILES_NAMED = 10
 
 
@@ -27,7 +28,8 @@ class Inventory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.counts: Counter[Kind] = Counter()
-        if not (path.is_dir() and _holds_arrays(path)):
+        self.has_arrays = _holds_arrays(path) if path.is_dir() else path.suffix.lower() in _NUMPY
+        if not self.has_arrays:
             self.counts.update(filter(None, map(_kind_of, self._names())))
         self.kind = max(self.counts, key=lambda x: (not x.may_be_labels, self.counts[x]), default=None)
 
@@ -43,7 +45,7 @@ def check_settings(data: Data, kind: Kind | None) -> None:
     usable = "max_samples", "state", *(kind.settings if kind else ())
     if unused := [x for x in data.settings if x not in usable]:
         takers = " and ".join(x.name for x in KINDS if unused[0] in x.settings)
-        found = kind.name if kind else "arrays, which are fed as they are"
+        found = kind.name if kind else "arrays, which are fed as they are (and come first in a folder)"
         raise InputError(f"{data.path}: {flag(unused[0])} is for {takers}, and these samples are {found}")
 
 
@@ -85,6 +87,5 @@ def _holds_arrays(folder: Path) -> bool:
     """Arrays come first, since a folder may keep them beside the files that they were made from."""
     with naming(folder), os.scandir(folder) as entries:
         names = (x.name.lower() for x in entries if not x.name.startswith("."))
-        return any(
-            x.endswith((".npy", ".npz")) or x.startswith(("test_data_set_", "input_0.pb")) for x in names
-        )
+        names = (x for x in names if not is_label_file(Path(x)))
+        return any(x.endswith(_NUMPY) or x.startswith(("test_data_set_", "input_0.pb")) for x in names)

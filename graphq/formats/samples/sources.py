@@ -89,7 +89,8 @@ class _Reader:
         with naming(path):
             path.stat()
         inventory = Inventory(path)
-        check_settings(data, inventory.kind)
+        if inventory.kind or inventory.has_arrays:
+            check_settings(data, inventory.kind)
         if inventory.kind:
             request = Request(data, self._model, self._inputs, self._spool)
             yield from decode_files(inventory, inventory.kind, request)

@@ -143,6 +143,19 @@ def test_a_normalization_for_arrays_is_not_ignored(tmp_path):
         read_samples(Data(tmp_path, mean=0, std=1), RAW)
 
 
+def test_labels_beside_pictures_and_damaged_exif_data_are_passed_over(tmp_path):
+    np.save(tmp_path / "labels.npy", [3])
+    save(tmp_path / "a.png", exif=b"Exif\0\0not a header")
+    assert_feeds(read_samples(tmp_path, RAW), [{"x": PIXELS[None]}])
+
+
+@pytest.mark.parametrize("name", ["", "photos.zip"])
+def test_files_of_no_known_kind_are_not_called_arrays(name, tmp_path):
+    (tmp_path / "photos.zip").write_bytes(b"PK\3\4")
+    with pytest.raises(graphq.GraphqError, match="a folder of any of these"):
+        read_samples(Data(tmp_path / name, mean=0, std=1), RAW)
+
+
 def test_every_command_with_data_and_the_recipe_have_every_setting():
     settings = {x.name for x in dataclasses.fields(Data)} - {"path"}
     assert settings == set(Preprocessing.DESCRIPTOR.fields_by_name)

@@ -1,6 +1,7 @@
 import sys
 import wave
 
+import av
 import numpy as np
 import pytest
 
@@ -26,6 +27,17 @@ def test_a_recording_is_mixed_and_resampled(tmp_path):
     [feed] = read_samples(data, taking("float[N,1,T] x"))
     assert feed["x"].shape == (1, 1, 16000)
     np.testing.assert_allclose(feed["x"][0, 0, 50:-50], 0.4 * tone(16000)[50:-50], atol=1e-3)
+
+
+def test_padding_in_an_mp3_file_is_passed_over(tmp_path):
+    with av.open(path := tmp_path / "a.mp3", "w") as file:
+        stream = file.add_stream("mp3", rate=16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.float32([0.5 * tone(16000)]), "flt", "mono")
+        frame.sample_rate = 16000
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    path.write_bytes(path.read_bytes() + bytes(3000))
+    [feed] = read_samples(Data(path, sample_rate=16000), taking("float[1,T] x"))
+    np.testing.assert_allclose(feed["x"][0, 500:14000], 0.5 * tone(16000)[500:14000], atol=0.05)
 
 
 def test_a_fixed_length_cuts_long_recordings_and_pads_short_ones(tmp_path):

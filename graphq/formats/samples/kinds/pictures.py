@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -155,7 +156,8 @@ def _decode(path: Path, mode: str) -> Image:
         try:
             picture: Image.Image = Image.open(file, formats=list(formats))
             picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
+            with suppress(SyntaxError):  # viewers pass over damaged EXIF data too
+                ImageOps.exif_transpose(picture, in_place=True)
         except UnidentifiedImageError as error:
             kind = identify(path) or "not a picture that graphq reads; convert it to JPEG or PNG"
             raise InputError(f"this is {kind}") from error

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -108,13 +110,23 @@ def _decode(path: Path, rate: int) -> Iterator[Array]:
                 if not container.streams.audio:
                     raise InputError("the file holds no sound")
                 resampler = av.AudioResampler("flt", rate=rate)
-                for frame in itertools.chain(container.decode(audio=0), [None]):
+                for frame in itertools.chain(_frames(container), [None]):
                     for part in resampler.resample(frame):
                         yield part.to_ndarray().reshape(part.samples, -1).mean(axis=1)
     except InputError:
         raise
     except (av.FFmpegError, ValueError) as error:
         raise InputError("this is not a recording that graphq reads, or it is damaged") from error
+
+
+def _frames(container: Any) -> Iterator[Any]:
+    """MP3 files often have padding or tags among their frames, which players pass over."""
+    import av
+
+    ignored = (av.InvalidDataError,) if container.format.name == "mp3" else ()
+    for packet in container.demux(audio=0):
+        with suppress(*ignored):
+            yield from packet.decode()
 
 
 def _open(request: Request) -> FileReader:
