@@ -162,7 +162,7 @@ class _Layer:
         layout = attribute(norm, "data_format") or "NHWC"
         if not self.view:
             return layout == self.layout
-        sizes, back = dict(zip(layout, _sizes(self.view), strict=True)), norm.output.sole_user
+        sizes, back = dict(zip(layout, _sizes(self.view), strict=True)), _past_copies(norm)
         if not back or not is_one_of(back, "Reshape") or (sizes["H"], sizes["W"]) != (1, 1):
             return False
         shape = back.input(1).made_by("Shape", domain=DOMAIN)
@@ -188,9 +188,12 @@ class _Layer:
             result = scope.add("Mul", result, correction, name=CORRECTION)
         if bias is not None:
             result = scope.add("BiasAdd", result, bias, name="add_fold", data_format=self.layout)
-        last = (norm.output.users[0] if self.view else norm).output
-        scope.graph.replace(last, result)
-        scope.graph.sweep([last], lambda node: not node.is_op("VariableV2", "VarHandleOp", domain=DOMAIN))
+        unread = [norm.output]
+        if self.view and (back := _past_copies(norm)):
+            scope.graph.replace(back.output, back.input(0))
+            unread.append(back.output)
+        scope.graph.replace(norm.output, result)
+        scope.graph.sweep(unread, lambda node: not node.is_op("VariableV2", "VarHandleOp", domain=DOMAIN))
 
     @property
     def _is_transposed(self) -> bool:
@@ -209,6 +212,13 @@ def _view(product: Node, result: Value) -> Node | None:
     readers = [node for node in result.users if not is_one_of(node, "Shape")]
     is_view = len(readers) == 1 and is_one_of(readers[0], "Reshape") and len(_sizes(readers[0])) == 4
     return readers[0] if is_view and is_one_of(product, "MatMul") and not result.is_output else None
+
+
+def _past_copies(node: Node) -> Node | None:
+    """The one reader of its result, after any Identity, such as one that waits for the updates."""
+    while (reader := node.output.sole_user) and is_one_of(reader, "Identity"):
+        node = reader
+    return reader
 
 
 def _sizes(reshape: Node) -> list[int]:

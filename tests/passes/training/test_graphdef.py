@@ -242,7 +242,11 @@ def test_a_fused_batch_norm_is_folded_into_a_dense_layer_through_its_reshapes(la
     )
     for index, name in enumerate(["mean", "variance"] if is_training else (), 1):
         net.add("Assign", f"{name}/update", name, f"norm:{index}")
-    net.add("Relu", "y", net.add("Reshape", "back", "norm", net.add("Shape", "shape", y)))
+    net.add(
+        "Relu",
+        "y",
+        net.add("Reshape", "back", net.add("Identity", "copy", "norm"), net.add("Shape", "shape", y)),
+    )
 
     mean, variance = ((x @ weight).mean(0), (x @ weight).var(0)) if is_training else (2, 2)
     expected = np.maximum(2 * (x @ weight - mean) / np.sqrt(variance + 0.1) + 2, 0)
