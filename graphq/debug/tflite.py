@@ -11,7 +11,7 @@ from graphq.debug.meters import LayerMeter
 from graphq.dialects.tflite import tensor_qparams
 from graphq.ir import Array, Model, Node, Value
 from graphq.passes.probes.references import ReferenceKind
-from graphq.passes.probes.tflite import LiteReferences
+from graphq.passes.probes.tflite import LiteReferences, is_quantized
 from graphq.progress import progress
 from graphq.runtime import Feed
 from graphq.runtime.taps import open_taps
@@ -49,7 +49,9 @@ def survey_tflite(reference: Model, quantized: Model, samples: Sequence[Feed]) -
             for meter in meters:
                 meter.add(values)
     layers = [LayerFinding.of(meter, _kernel(meter.probe.layer.node)) for meter in meters]
-    return Survey(layers, [node.label for node in references.unpaired], meters)
+    # The values in other subgraphs cannot be read, so their layers are only named.
+    inner = [node for node in model.graph.all_nodes() if not node.graph.is_main and is_quantized(node)]
+    return Survey(layers, [node.label for node in (*references.unpaired, *inner)], meters)
 
 
 def _kernel(node: Node) -> Kernel:

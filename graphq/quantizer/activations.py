@@ -33,7 +33,7 @@ def calibrate_activations(
     loaded = load(model)
     if loaded.format != "onnx":
         raise InputError(
-            "statistics are for ONNX models; give a GraphDef's samples to `graphq quantize --data`"
+            "statistics are for ONNX models; give another model's samples to `graphq quantize --data`"
         )
     with ThreadPoolExecutor(1) as pool:  # hashing leaves the interpreter free
         identity = pool.submit(fingerprint, loaded.copy())

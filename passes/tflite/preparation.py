@@ -47,18 +47,21 @@ def look_up_by_gather(b: Builder, indices: Value, table: Value) -> Value | Skip:
     return b[DOMAIN].GATHER(table, indices) if _is_float(table) else _NOT_FLOAT
 
 
-_HYBRID = tfl.any_of("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_HYBRID = tfl.any_of("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_STORED = v.weight.constant() | tfl.DEQUANTIZE(v.weight.constant())
 
 
-@rule(
-    _HYBRID(v.x, v.weight.constant() | tfl.DEQUANTIZE(v.weight.constant()), v.bias.optional(), **v._),
-    keeps=LOSSY,
-)
-def dequantize_weight(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value | Skip:
+@rule(_HYBRID(v.first, _STORED, v.third.optional(), v.fourth.optional(), **v._), keeps=LOSSY)
+def dequantize_weight(
+    b: Builder, first: Value, weight: Value, third: Value | None, fourth: Value | None
+) -> Value | Skip:
     """A layer with float results and a quantized weight gets a float weight, to be quantized as a whole."""
-    if not _is_float(x) or (qparams := tensor_qparams(weight)) is None:
+    if not _is_float(b.root.output) or (qparams := tensor_qparams(weight)) is None:
         return Skip("it is all float or all integer")
-    return b.like(b.root, x, b.constant(qparams.dequantize(weight.numpy()), hint=weight.name), bias).output
+    if not b.root.graph.is_main:
+        return Skip("only the first subgraph can become all-integer")
+    floats = b.constant(qparams.dequantize(weight.numpy()), hint=weight.name)
+    return b.like(b.root, *[first, floats, third, fourth][: len(b.root.inputs)]).output
 
 
 def _is_float(value: Value) -> bool:

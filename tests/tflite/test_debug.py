@@ -12,7 +12,7 @@ from graphq.debug.advice import Advice, advise
 from graphq.debug.wording import count_kernels
 from graphq.errors import InputError
 from graphq.formats import to_bytes
-from tests.tflite.models import IMAGES, REAL, Net, convolutional, floats, operators, schema
+from tests.tflite.models import IMAGES, REAL, Net, branching, convolutional, floats, operators, schema
 
 ANY = {"min_sqnr": -99, "min_agreement": 0}
 CLIPPED = 'layers { name: "pointwise" result_range { min: -0.1 max: 0.1 } }'
@@ -77,6 +77,11 @@ def test_a_concatenation_of_uneven_parts_is_blamed():
     original = net.content(net.add("CONCATENATION", "y", boxes, scores, **joining))
     findings = diagnose(original, static(original, data=floats(32, 8)), floats(8, 8))
     assert [(x.kind, x.layers) for x in findings.causes] == [("concat", ("y",))]
+
+
+def test_the_layers_of_other_subgraphs_are_named():
+    findings = diagnose(branching(), graphq.quantize(branching(), mode="dynamic").model, floats(4, 64))
+    assert len(findings.unpaired) == 3 and not findings.layers
 
 
 def test_a_table_that_became_a_gather_is_paired():

@@ -281,6 +281,15 @@ def test_half_and_hybrid_weights_become_integers():
         assert not with_floats(content) and sqnr(half, content, floats(32, 8)[:3]) > 25
 
 
+def test_a_transposed_convolution_s_8_bit_weight_becomes_all_integer():
+    net, shape = Net(), [1, 16, 16, 4]
+    operands = np.int32(shape), floats(4, 3, 3, 3), net.input("x", [1, 8, 8, 3]), floats(4)
+    options = schema.TransposeConvOptionsT(0, 2, 2)
+    original = net.content(net.add("TRANSPOSE_CONV", "y", *operands, shape=shape, options=options))
+    content, _ = quantized(quantized(original, mode="weights")[0], IMAGES, integer_io=True)
+    assert not with_floats(content) and sqnr(original, content, UNSEEN) > 25
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
