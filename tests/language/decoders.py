@@ -50,17 +50,17 @@ class _Nodes(list):
         low, high = (self.Slice(x, [i], [i + HEAD // 2], [3]) for i in (0, HEAD // 2))
         return self.Add(self.Mul(x, cos), self.Mul(self.Concat(self.Neg(high), low, axis=-1), sin))
 
-    def attend(self, q, k, v, bias=None):
+    def attend(self, q, k, v, bias=None, scale=HEAD**-0.5):
         def repeated(x):
             copies = self.Expand(self.Unsqueeze(x, [2]), [1, 1, HEADS // GROUPS, 1, 1])
             return self.Reshape(copies, self.Concat([-1, HEADS], self.Shape(x, start=2), axis=0))
 
-        scores = self.Mul(self.MatMul(q, self.Transpose(repeated(k), perm=[0, 1, 3, 2])), HEAD**-0.5)
+        scores = self.Mul(self.MatMul(q, self.Transpose(repeated(k), perm=[0, 1, 3, 2])), scale)
         mixed = self.MatMul(self.Softmax(self.Add(scores, bias) if bias else scores), repeated(v))
         return self.Reshape(self.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, WIDTH])
 
 
-def _body(n, layers, *, past=True, cross=False, grouped=False):
+def _body(n, layers, *, past=True, cross=False, grouped=False, normed_heads=False):
     """Gives the outputs by name. `past` says whether it reads a cache."""
     table, outputs = n.weight("table", WORDS, WIDTH, size=0.1), {}
     x, total = n.Gather(table, "input_ids"), n.Gather(n.Shape("attention_mask"), 1)
@@ -95,7 +95,10 @@ def _body(n, layers, *, past=True, cross=False, grouped=False):
             k, v = n.rotated(n.heads(k, GROUPS), *tables), n.heads(v, GROUPS)
             if past:
                 k, v = (n.Concat(a, b, axis=2) for a, b in zip(pasts, (k, v), strict=True))
-            mixed = n.attend(n.rotated(n.heads(q, HEADS), *tables), k, v, bias)
+            q = n.rotated(n.heads(q, HEADS), *tables)
+            if normed_heads:
+                q = n.Div(q, n.ReduceL2(q, axes=[-1]))
+            mixed = n.attend(q, k, v, bias, scale=1.0 if normed_heads else HEAD**-0.5)
         outputs |= dict(zip(presents, (k, v), strict=True))
         x = n.Add(x, n.product(mixed, f"o{i}", WIDTH, WIDTH))
         if cross:
@@ -142,7 +145,7 @@ def _model(n, inputs, outputs):
     return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
 
-def decoder(layout="cache", *, layers=1, cross=False):
+def decoder(layout="cache", *, layers=1, cross=False, normed_heads=False):
     """`layout` is cache, merged or genai, or for the two files of an older export first or later."""
     n, names = _Nodes("", {}), ["input_ids", "attention_mask", *["position_ids"] * (layout != "genai")]
     if layout == "merged":
@@ -155,7 +158,14 @@ def decoder(layout="cache", *, layers=1, cross=False):
         outputs = {name: f"merged_{name}" for name in outputs}
         n.If("use_cache_branch", outputs=list(outputs.values()), **branches)
     else:
-        outputs = _body(n, layers, past=layout != "first", cross=cross, grouped=layout == "genai")
+        outputs = _body(
+            n,
+            layers,
+            past=layout != "first",
+            cross=cross,
+            grouped=layout == "genai",
+            normed_heads=normed_heads,
+        )
     names += ["encoder_hidden_states"] * (cross and layout != "later")
     names += [x.replace("present", "past_key_values") for x in list(outputs)[1:] if layout != "first"]
     names += ["use_cache_branch"] * (layout == "merged")
@@ -168,6 +178,20 @@ def encoder():
     x = n.product(n.Gather(n.weight("words", WORDS, WIDTH, size=1), "input_ids"), "w", WIDTH, WIDTH)
     kept = n.Cast(n.Unsqueeze("attention_mask", [2]), to=TensorProto.FLOAT)
     return _model(n, [_info("input_ids"), _info("attention_mask")], {"encoder_hidden_states": n.Mul(x, kept)})
+
+
+def attending_encoder(mask_type, *, additive=False):
+    """Unless its mask is `additive`, it makes penalties of ones and zeros as BERT does."""
+    n = _Nodes("", {})
+    x, bias = (
+        n.Gather(n.weight("words", WORDS, WIDTH, size=1), "input_ids"),
+        n.Unsqueeze("attention_mask", [1]),
+    )
+    if not additive:
+        bias = n.Mul(n.Sub(1.0, n.Cast(bias, to=TensorProto.FLOAT)), -1e4)
+    y = n.MatMul(n.Softmax(n.Add(n.MatMul(x, n.Transpose(x, perm=[0, 2, 1])), bias)), x)
+    mask = helper.make_tensor_value_info("attention_mask", mask_type, ["B", "S"])
+    return _model(n, [_info("input_ids"), mask], {"encoder_hidden_states": y})
 
 
 def write_tokenizer(path, size=WORDS):

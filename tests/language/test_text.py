@@ -5,12 +5,22 @@ import json
 import numpy as np
 import onnx
 import pytest
+from onnx import TensorProto
+from tokenizers import Tokenizer, models
 
 import graphq
 from graphq import Data
 from graphq.errors import InputError
 from graphq.runtime.samples import read_samples
-from tests.language.decoders import WORDS, decoder, encoder, session, write_folder, write_tokenizer
+from tests.language.decoders import (
+    WORDS,
+    attending_encoder,
+    decoder,
+    encoder,
+    session,
+    write_folder,
+    write_tokenizer,
+)
 
 
 def samples_of(model_path, data):
@@ -27,12 +37,31 @@ def test_a_decoder_gets_running_text_and_an_empty_cache(tmp_path, layout):
     assert session(onnx.load(model)).run(None, feeds[0])[0].shape == (1, 32, WORDS)
 
 
+def test_running_text_keeps_every_line_break_and_indent(tmp_path):
+    model, text = write_folder(tmp_path, decoder())
+    Tokenizer(models.BPE({"a": 0, " ": 1, "\n": 2}, [])).save(str(tmp_path / "tokenizer.json"))
+    text.write_bytes(b"aaaa\r\n\r\n     a")
+    feeds = samples_of(model, Data(text, max_tokens=4))
+    assert [x["input_ids"][0].tolist() for x in feeds] == [[0, 0, 0, 0], [2, 2, 1, 1], [1, 1, 1, 0]]
+
+
 def test_an_encoder_gets_one_line_a_sample(tmp_path):
     model, text = write_folder(tmp_path, encoder())
     text.write_bytes(b"\xef\xbb\xbfw3 w4\r\n\r\nw5 w6 w7")
     feeds = samples_of(model, text)
     assert [x["input_ids"].tolist() for x in feeds] == [[[3, 4]], [[5, 6, 7]]]
     assert feeds[1]["attention_mask"].tolist() == [[1, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("mask_type", "additive", "attended"),
+    [(TensorProto.INT64, False, 1), (TensorProto.FLOAT, False, 1), (TensorProto.FLOAT, True, 0)],
+)
+def test_a_mask_hides_no_token(tmp_path, mask_type, additive, attended):
+    model, text = write_folder(tmp_path, attending_encoder(mask_type, additive=additive))
+    text.write_text("w3 w4")
+    for data in (text, [{"input_ids": [[3, 4]]}]):
+        assert samples_of(model, data)[0]["attention_mask"].tolist() == [[attended] * 2]
 
 
 def test_a_fixed_length_is_padded_and_masked(tmp_path):

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from graphq.dialects.masks import is_additive_mask
+from graphq.dialects.masks import is_additive_mask, is_mask
 from graphq.errors import InputError
 from graphq.formats.samples.roles import DERIVED, Role, find_roles
 from graphq.formats.tflite import input_aliases
 from graphq.ir import Model, Shape, Type, Value
+from graphq.ir.types import is_float
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Input:
     shape: Shape | None
     optional: bool
     is_additive_mask: bool
+    """Whether it holds penalties, and not ones and zeros from which the model makes them."""
     role: Role | None = None
     alias: str | None = None
     """Its name in a .tflite file's signature, which is the one that the model's author gave it."""
@@ -56,7 +58,7 @@ def inputs_of(model: Model, states: Container[str] = ()) -> list[Input]:
             x.dtype,
             _shape(x),
             x.default is not None,
-            is_additive_mask(x),
+            is_float(x.dtype) and is_additive_mask(x) and not is_mask(x),
             roles.get(x.name),
             aliases.get(x.name),
             x.name in states,

@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 
@@ -41,9 +42,10 @@ class _TextReader:
         self._length = language.fixed_length or request.data.max_tokens or SAMPLE_TOKENS
         if request.data.max_tokens not in (None, self._length):
             raise InputError(f"--max-tokens does not apply: the model takes {self._length} tokens")
-        self._loaded: Any = None
 
     def __call__(self, path: Path, limit: int) -> list[dict[Input, AnyArray]]:
+        if self._request.data.columns is not None and _is_plain(path):
+            raise InputError("--columns names fields of JSON Lines, and this is plain text")
         is_running = bool(self._language.presents)
         if is_running and self._request.data.max_samples is None:
             limit = max(limit // _LINES_PER_WINDOW, 1)
@@ -61,34 +63,26 @@ class _TextReader:
         return list(draw(samples, len(samples), limit))
 
     def _passages(self, path: Path) -> Iterator[_Passage]:
-        is_json = path.suffix.lower() != ".txt"
-        if self._request.data.columns is not None and not is_json:
-            raise InputError("--columns names fields of JSON Lines, and this is plain text")
-        size = _MAX_LINE if is_json or not self._language.presents else self._length
-        with path.open(encoding="utf-8-sig") as file:
-            try:
-                for number, line in enumerate(iter(lambda: file.readline(size), ""), 1):
-                    if "\0" in line:
-                        raise InputError("this is not UTF-8 text")
-                    if len(line) == _MAX_LINE:
-                        raise InputError(f"line {number} is longer than {_MAX_LINE:,} characters")
-                    if line.strip():
-                        with naming(f"line {number}"):
-                            passage = _from_json(line, self._request.data.column_list) if is_json else [line]
-                        if any(not isinstance(x, str) or x.strip() for x in passage):
-                            yield passage
-            except UnicodeDecodeError:
-                raise InputError("this is not UTF-8 text") from None
+        for number, line in enumerate(_pieces(path, lambda file: file.readline(_MAX_LINE)), 1):
+            if len(line) == _MAX_LINE:
+                raise InputError(f"line {number} is longer than {_MAX_LINE:,} characters")
+            if line.strip():
+                with naming(f"line {number}"):
+                    passage = [line] if _is_plain(path) else _from_json(line, self._request.data.column_list)
+                if any(not isinstance(x, str) or x.strip() for x in passage):
+                    yield passage
 
     def _stretches(self, path: Path) -> Iterator[_Passage]:
-        """Running text, in parts that each fill a window or two."""
+        """Running text with its blank lines, in parts that each fill a window or two."""
         text, size = "", _MAX_CHARACTERS_PER_TOKEN * self._length
-        separator = "" if path.suffix.lower() == ".txt" else "\n"
+        if _is_plain(path):
+            yield from ([x] for x in _pieces(path, lambda file: file.read(size)) if x.strip())
+            return
         for passage in self._passages(path):
             if isinstance(passage[0], int):
                 yield passage
                 continue
-            text += "".join(f"{x}{separator}" for x in passage)
+            text += "".join(f"{x}\n" for x in passage)
             whole = len(text) - len(text) % size
             yield from ([text[start : start + size]] for start in range(0, whole, size))
             text = text[whole:]
@@ -118,14 +112,28 @@ class _TextReader:
                 {x: (a - 1) * 1e4 if x.is_additive_mask else a for x, a in arrays.items()}
             )
 
-    @property
+    @cached_property
     def _tokenizer(self) -> Any:
         """The tokenizer, loaded on first use. It is not needed for a file of token ids."""
-        if self._loaded is None:
-            self._loaded = _load_tokenizer(self._request, self._language.vocabulary)
-            self._loaded.no_padding()
-            self._loaded.enable_truncation(self._length)
-        return self._loaded
+        tokenizer = _load_tokenizer(self._request, self._language.vocabulary)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self._length)
+        return tokenizer
+
+
+def _is_plain(path: Path) -> bool:
+    return path.suffix.lower() == ".txt"
+
+
+def _pieces(path: Path, read: Callable[[TextIO], str]) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        try:
+            while piece := read(file):
+                if "\0" in piece:
+                    raise InputError("this is not UTF-8 text")
+                yield piece
+        except UnicodeDecodeError:
+            raise InputError("this is not UTF-8 text") from None
 
 
 def _load_tokenizer(request: Request, rows: int | None) -> Any:
