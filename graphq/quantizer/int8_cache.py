@@ -12,6 +12,7 @@ from graphq.formats.samples.roles import Role
 from graphq.ir import Array, Model, Node, Op, Value
 from graphq.numerics import QParams
 from graphq.passes.fuse.columns import pairing
+from graphq.passes.fuse.sizes import SWAP_HEADS
 from graphq.passes.prepare import MergeCommonSubexpressions
 from graphq.pipeline import run_pass
 from graphq.progress import progress
@@ -70,9 +71,12 @@ class Int8Cache:
             operands[_SCALES : _SCALES + 2] = (b.constant(self._scales[x.name]) for x in _pasts(node))
             attrs = {**attrs, "kv_cache_bit_width": 8}
             attrs |= dict.fromkeys(("k_quant_type", "v_quant_type"), "PER_CHANNEL")
-            results = b.node(_GROUPED, *operands, outputs=3, **attrs).outputs
-            b.replace(node.outputs, results)
-            presents.update(results[1:])
+            mixed, *extended = b.node(_GROUPED, *operands, outputs=3, **attrs).outputs
+            if node.input(0).rank == 4:
+                split = np.array([0, 0, attrs["num_heads"], -1], np.int64)
+                mixed = b.Transpose(b.Reshape(mixed, split), perm=SWAP_HEADS)
+            b.replace(node.outputs, [mixed, *extended])
+            presents.update(extended)
         for value in (*caches, *presents):
             value.declared = value.type._replace(dtype=np.dtype(np.int8))
             value.forget_type()
@@ -101,7 +105,19 @@ def _reader(cache: Value) -> Node | None:
     if not node.is_op("Attention") or node.attrs.keys() - known or node.optional_input(3) is None:
         return None
     keys, values = (x.shape or () for x in _pasts(node))
-    return node if keys[1::2] == values[1::2] and node.input(3).rank == 4 else None
+    has_fixed_heads = all(isinstance(x, int) for x in _heads(node).values())
+    return node if has_fixed_heads and keys[1::2] == values[1::2] and node.input(3).rank == 4 else None
+
+
+def _heads(attention: Node) -> dict[str, object]:
+    """The numbers of heads, by GroupQueryAttention's names for them."""
+    q, k = (attention.input(index).shape or () for index in (0, 1))
+    if len(q) == len(k) == 4:
+        return {"num_heads": q[1], "kv_num_heads": k[1]}
+    return {
+        "num_heads": attention.attrs.get("q_num_heads"),
+        "kv_num_heads": attention.attrs.get("kv_num_heads"),
+    }
 
 
 def _pasts(node: Node) -> tuple[Value, Value]:
@@ -132,13 +148,12 @@ def _grouped(b: Builder, node: Node) -> tuple[list[Value | None], dict[str, obje
     Every row is given the full length and the mask says the rest, so padding may be on either side.
     """
     q, k, v, mask, *pasts = map(node.input, range(6))
-    if q.rank != 3:
-        raise InputError(f"the cache {pasts[0].name!r} cannot be int8: its heads are split outside attention")
+    if q.rank == 4:
+        q, k, v = (b.Reshape(b.Transpose(x, perm=SWAP_HEADS), [0, 0, -1]) for x in (q, k, v))
     bias = b.Where(mask, np.float32(0), _MASKED) if mask.dtype == bool else b.Max(mask, _MASKED)
     rows = b.Shape(mask, start=2, end=3)
     batch, total = b.Shape(pasts[0], end=1), b.Shape(mask, start=3)
     last, new = (b.Cast(b.Expand(x, batch), to=onnx.TensorProto.INT32) for x in (b.Sub(total, 1), rows))
     total = b.Cast(b.Squeeze(total), to=onnx.TensorProto.INT32)
     operands: list[Value | None] = [q, k, v, *pasts, last, total, None, None, None, bias, *[None] * 5, new]
-    attrs = {name: node.attrs.get(name) for name in ("kv_num_heads", "scale", "softcap")}
-    return operands, attrs | {"num_heads": node.attrs["q_num_heads"]}
+    return operands, _heads(node) | {name: node.attrs.get(name) for name in ("scale", "softcap")}

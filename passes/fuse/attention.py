@@ -84,7 +84,7 @@ def fuse_attention(
     if rank == 3 and width(values) < 2:  # a width of 1 becomes unknown where the batch is expanded
         return Skip("ONNX would infer an empty result from values of three axes and an unknown width")
     softcap = cap.numpy().item() if cap else None
-    scale = math.prod(_factor(x) for x in scalings.values() if x) * (softcap or 1)
+    scale = math.prod(_factor(x) for x in scalings.values() if x) * (softcap or 1.0)
     if not np.finfo(np.float32).tiny < scale < float(np.finfo(np.float32).max):
         return Skip("the scale does not fit a float32")
     mask = bias and as_mask(b, bias, q, k)

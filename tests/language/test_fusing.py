@@ -25,8 +25,8 @@ def operators(model):
     return [node.op.name for node in model.graph.all_nodes()]
 
 
-def sqnr_db(model, ids=IDS, mask=MASK, stops=(7, 10, 11, 12)):
-    expected, actual = (logits_in_pieces(x, ids, mask, stops) for x in (decoder(layers=2), model))
+def sqnr_db(model, ids=IDS, mask=MASK, stops=(7, 10, 11, 12), **options):
+    expected, actual = (logits_in_pieces(x, ids, mask, stops) for x in (decoder(layers=2, **options), model))
     error, signal = (np.square(x[mask == 1]).sum(-1) for x in (actual - expected, expected))
     return float(10 * np.log10(signal / error).min())
 
@@ -53,6 +53,14 @@ def test_the_scales_of_keys_hold_at_positions_that_the_samples_do_not_reach():
     np.testing.assert_array_equal(scale[..., :8], scale[..., 8:])
     ids = np.random.default_rng(2).integers(0, WORDS, (1, 300))
     assert sqnr_db(model, ids, np.ones_like(ids), (299, 300)) > 25
+
+
+@HAS_INT8_CACHE
+def test_unscaled_attention_on_split_heads_gets_an_int8_cache():
+    original = decoder(layers=2, normed_heads=True)
+    model = graphq.quantize(original, SAMPLES, mode="weights", target=CONTRIB, int8_cache=True).model
+    assert operators(model).count("GroupQueryAttention") == 2
+    assert sqnr_db(model, normed_heads=True) > 20
 
 
 def test_a_genai_model_gets_an_int8_cache():
