@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from graphq.dialects.ancestry import ancestors
 from graphq.dialects.onnx import schema
 from graphq.formats.onnx.messages import onnx_dtype
 from graphq.ir import LazyTensor, Model, Node, Value
 from graphq.layers import Layer, find_layers
 from graphq.recipe import Settings
 from graphq.rewrite import Builder
+from graphq.rewrite.editing import set_operand
 from graphq.runtime import Feed
 from graphq.schemes.base import Candidate, Context, Group, Scheme, register_scheme
 from graphq.schemes.overflow import fits_float16, wide_values
@@ -20,6 +22,9 @@ from graphq.schemes.survey import Survey
 _FIRST_OPSET_WITH_NUMERIC_CAST = 6
 _WIDE_FLOATS = (np.float32, np.float64)
 _NEVER_CONVERTED = ("Bernoulli", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear")
+_MERGED = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
+"""ONNX Runtime may turn a run of these into one Transpose."""
+
 _MIN_LARGE_CONSTANT_SIZE = 1024
 """From this size on, a constant is stored as float16 even if its readers compute in float32."""
 
@@ -93,6 +98,22 @@ def convert_to_float16(model: Model, samples: Sequence[Feed] | None, excluded: C
         is_wide = value.dtype == np.float32 or (value.dtype == np.float64 and value in weights)
         if is_wide and value not in kept and not value.is_output:
             converter.store_in_half(value)
+    for node in model.graph.all_nodes():
+        if node.is_op("MatMul") and node.output.dtype == np.float16:
+            _hide_batch_transpose(node)
+
+
+def _hide_batch_transpose(product: Node) -> None:
+    """ONNX Runtime crashes as it fuses a Transpose of a batch axis into a float16 product.
+
+    A Sum of one operand is a copy that it does not see through.
+    """
+    for index, value in enumerate(product.inputs):
+        sources = ancestors([value], lambda node: node.is_op(*_MERGED)) if value and value.rank != 2 else ()
+        perms = (node.attrs.get("perm", ()) for x in sources if (node := x.made_by("Transpose")))
+        if any(len(perm) > 2 and perm[0] for perm in perms):
+            b = Builder(product, HalfPrecision.name)
+            set_operand(b, product, index, b.Sum(value))
 
 
 class _Conversion(NamedTuple):
@@ -145,6 +166,7 @@ class _Converter:
             self._halves[outputs[index]] = half
         named = [(old, new) for old, new in zip(node.outputs, outputs, strict=True) if old.name]
         b.replace([old for old, _ in named], [new for _, new in named])
+        b.graph.sweep(outputs, lambda unread: unread.is_op("Cast"))
 
     def store_in_half(self, constant: Value) -> None:
         """Store a constant as float16, for the readers that still compute in the constant's own type."""

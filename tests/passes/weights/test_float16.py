@@ -113,3 +113,31 @@ def test_branches_fixed_operands_and_sequences_stay_valid():
 def test_an_epsilon_among_larger_numbers_does_not_vanish():
     model = model_of("(float[2] x) => (float[2] y) <float[2] e = {1e-12, 1}> { s = Add(x, e) y = Log(s) }")
     assert "Add float32" in computed_in(shrunk(model, Float16()))
+
+
+def test_a_batch_first_lstm_loads_in_onnx_runtime():
+    """The runtime would crash on the Transpose before the last product."""
+    model = model_of(
+        """(float[5, n, 8] x) => (float[n, 5, 32] y) <int64[3] rows = {0, 0, -1}> {
+            s, h, c = LSTM<hidden_size=8>(x, w, r)  u = Transpose<perm=[0, 2, 1, 3]>(s)  f = Reshape(u, rows)
+            t = Transpose<perm=[1, 0, 2]>(f)  y = MatMul(t, a)
+        }""",
+        w=normal(1, 32, 8) / 3, r=normal(1, 32, 8, seed=1) / 3, a=normal(8, 32),
+    )  # fmt: skip
+    result, feed = graphq.quantize(model, mode="float16").model, {"x": normal(5, 2, 8)}
+    assert sum(node.is_op("Cast") for node in result.graph.nodes) == 2
+    assert graphq.compare(model, result, [feed]).sqnr_db > 50 and fidelity(model, result, feed) > 50
+
+
+def test_attention_with_the_sequence_first_loads_in_onnx_runtime():
+    """The runtime makes one Transpose of v's rearrangements, and would crash on that."""
+    model = model_of(
+        """(float[8, 1, 32] x) => (float[1, 4, 8, 8] y)
+        <int64[3] heads = {8, 4, 8}, int64[4] batch = {1, 4, 8, 8}> {
+            h = MatMul(x, a)  s = Reshape(h, heads)  t = Transpose<perm=[1, 0, 2]>(s)  v = Reshape(t, batch)
+            p = Softmax(v)  y = MatMul(p, v)
+        }""",
+        a=normal(32, 32) / 6,
+    )
+    feed = {"x": normal(8, 1, 32)}
+    assert fidelity(model, graphq.quantize(model, [feed], mode="float16").model, feed) > 50
