@@ -18,6 +18,7 @@ from graphq.errors import InputError
 from graphq.evaluate import Comparison
 from graphq.formats import ModelSource, load
 from graphq.formats.samples import SampleSource
+from graphq.formats.samples.recipes import preprocessing_text
 from graphq.formats.tflite import with_interface_of
 from graphq.ir import Model
 from graphq.quantizer.speed import is_slower
@@ -50,6 +51,7 @@ class Findings:
     causes: tuple[Cause, ...]
     _tensors: dict[str, list[TensorMeter]] = field(repr=False, compare=False)
     _advise: Callable[[], Advice] = field(repr=False, compare=False)
+    _preprocessing: str = field(default="", repr=False)
 
     @property
     def ranked(self) -> list[LayerFinding]:
@@ -69,7 +71,7 @@ class Findings:
     @property
     def recipe(self) -> str:
         """The advice, as a recipe with which to quantize the float model."""
-        return self.advice.recipe
+        return self.advice.recipe + self._preprocessing
 
 
 def diagnose(
@@ -114,6 +116,7 @@ def diagnose(
         tuple(find_causes(survey, reference)),
         {meter.probe.name: meter.tensors for meter in survey.meters},
         partial(advise, original, model, treatments, samples, target, provider),
+        "" if data is None else preprocessing_text(data, original),
     )
 
 

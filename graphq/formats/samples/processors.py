@@ -36,7 +36,7 @@ class Processor:
         if source == _BESIDE_MODEL and not (source := file_beside(request.model, _CONFIG)):
             raise InputError(f"there is no {_CONFIG} beside the model; give --processor")
         self.name, self._inputs = os.path.expanduser(source), request.inputs  # noqa: PTH111
-        for name in sorted(request.data.settings.keys() - {"processor", "max_samples"}):
+        for name in sorted(request.data.settings.keys() - {"processor", "max_samples", "state"}):
             raise InputError(
                 f"{flag(name)} does not apply, since the processor {self.name} prepares the files"
             )

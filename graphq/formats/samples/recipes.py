@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from google.protobuf import text_format
+
 from graphq.formats.samples.data import Data, listed
 from graphq.formats.samples.decoding import Inventory
 from graphq.formats.samples.feeds import SampleSource
@@ -29,6 +31,12 @@ def merge_preprocessing(data: SampleSource, model: Model, recipe: Recipe) -> Sam
     if data.settings:
         recipe.preprocessing.CopyFrom(_message(data))
     return data
+
+
+def preprocessing_text(data: SampleSource, model: Model) -> str:
+    """The lines of a recipe that record how the data is preprocessed."""
+    merge_preprocessing(data, model, recipe := Recipe())
+    return text_format.MessageToString(recipe, as_utf8=True)
 
 
 def _message(data: Data) -> Preprocessing:

@@ -9,7 +9,9 @@ from PIL import Image
 import graphq
 from graphq import Data
 from graphq.cli import main
+from graphq.debug import diagnose
 from graphq.protos.recipe_pb2 import Preprocessing
+from graphq.recipe import load_recipe
 from graphq.runtime.samples import read_samples
 from tests.formats.samples.helpers import assert_feeds, taking
 
@@ -154,6 +156,12 @@ def test_files_of_no_known_kind_are_not_called_arrays(name, tmp_path):
     (tmp_path / "photos.zip").write_bytes(b"PK\3\4")
     with pytest.raises(graphq.GraphqError, match="a folder of any of these"):
         read_samples(Data(tmp_path / name, mean=0, std=1), RAW)
+
+
+def test_the_debugger_s_recipe_records_the_preprocessing(tmp_path):
+    model = taking("float[1,3,4,6] x")
+    findings = diagnose(model, model, Data(save(tmp_path / "a.png"), mean=0.5, std=0.25, bgr=True))
+    assert load_recipe(findings.recipe).preprocessing == Preprocessing(mean=[0.5], std=[0.25], bgr=True)
 
 
 def test_every_command_with_data_and_the_recipe_have_every_setting():

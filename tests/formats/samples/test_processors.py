@@ -37,7 +37,7 @@ def test_the_processor_beside_the_model_prepares_pictures(shape, axes, tmp_path)
 
 def test_a_processor_sets_the_rate_and_makes_the_features(transformers, tmp_path):
     (extractor := transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000)).save_pretrained(tmp_path)
-    data = Data(save(tmp_path / "a.wav", 16000, tone(16000) / 4), processor=tmp_path)
+    data = Data(save(tmp_path / "a.wav", 16000, tone(16000) / 4), processor=tmp_path, state="none")
     [feed] = read_samples(data, taking("float[N,T] x, int64[N,T] attention_mask"))
     [expected] = extractor(tone(8000), sampling_rate=8000).input_values
     np.testing.assert_allclose(feed["x"][0, 50:-50], expected[50:-50], atol=5e-3)
