@@ -40,7 +40,7 @@ from graphq.runtime import Feed
 from graphq.runtime.decoding import with_steps
 from graphq.runtime.padding import without_padding
 from graphq.runtime.samples import read_samples
-from graphq.runtime.timing import Latency, TimingCache
+from graphq.runtime.timing import BUSY_MINUTES, Latency, TimingCache
 from graphq.schemes import Candidate, Context
 
 _MARGINS = (1.1, 1.4, 2, 100)
@@ -217,7 +217,7 @@ class Job:
         report = describe(self._model, self._selection, plan, self._emitter, settings, self._equalized)
         report.latency = latency
         if self._timings and self._timings.was_busy and settings.mode == "auto":
-            report.notes.append("The machine was busy. Run again when it is idle, for better timings.")
+            report.notes.append(f"The machine was busy, so these timings expire in {BUSY_MINUTES} minutes.")
         if self._samples and isinstance(self._samples[0], Step):
             pairs = ", ".join(f"{name} as {x}" for name, x in (feedback_of(self._samples) or {}).items())
             report.notes.append(f"The samples ran as streams, feeding back {pairs}.")

@@ -21,11 +21,14 @@ from graphq.ir import Model
 from graphq.runtime import Feed, Session, open_session
 from graphq.runtime.decoding import ANSWER_SHARE, decoding_runs
 
-_CACHE_FILE = "timings-1.sqlite"
+_CACHE_FILE = "timings-2.sqlite"
 """The number is the version of the format. The file only saves time, and may be deleted."""
 
 _MIN_RUNS, _MAX_RUNS = 3, 300
 _KERNEL_SECONDS, _MODEL_SECONDS = 0.03, 0.3
+
+BUSY_MINUTES = 10
+"""How long a busy machine's figures are kept: a rerun repeats its choices, and a later run times again."""
 
 _MAX_WAIT, _SPIN_SECONDS = 0.15, 0.05
 """Work that waits for more than this share of its own time may have had to share its core."""
@@ -65,17 +68,14 @@ class DecodingLatency(Latency):
 
 
 class TimingCache:
-    """Figures by what was timed.
-
-    They last for only one job if the machine was busy, or the user's cache folder cannot be written.
-    """
+    """Figures by what was timed. Where the user's cache folder cannot be written, they last for one job."""
 
     def __init__(self, model_format: str = "onnx") -> None:
         version = _runtime_version(model_format)
         self._path = platformdirs.user_cache_path("graphq") / _CACHE_FILE
         self._known: dict[str, list[float]] = {}
         self.was_busy = False
-        """Whether other programs disturbed some timing."""
+        """Whether other programs disturbed some figure that was used."""
         cpu = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
         described = {line for line in cpu if line.startswith(("model name", "flags", "Features", "CPU part"))}
         self._machine = repr((platform.machine(), sorted(described) or platform.node(), version))
@@ -90,12 +90,10 @@ class TimingCache:
     def _measured(self, key: str, measure: Callable[[], Sequence[float]]) -> list[float]:
         new: list[float] = []
         # Measuring also waits for the disk, which a spin does not.
-        if _waits(lambda: new.extend(measure())) and _waits(_spin):
-            self.was_busy = True
-            return new
-        return self._stored(key, new) or new
+        is_busy = _waits(lambda: new.extend(measure())) and _waits(_spin)
+        return self._stored(key, new, time.time() + 60 * BUSY_MINUTES if is_busy else None) or new
 
-    def _stored(self, key: str, new: list[float] | None = None) -> list[float]:
+    def _stored(self, key: str, new: list[float] | None = None, expiry: float | None = None) -> list[float]:
         """Store new figures, and return those that are stored.
 
         If another process has stored its figures first, they win.
@@ -103,11 +101,15 @@ class TimingCache:
         with suppress(OSError, sqlite3.Error):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self._path)) as table, table:
-                table.execute("CREATE TABLE IF NOT EXISTS timings (key TEXT PRIMARY KEY, seconds TEXT)")
+                table.execute("CREATE TABLE IF NOT EXISTS timings (key TEXT PRIMARY KEY, seconds, expiry)")
                 if new is not None:
-                    table.execute("INSERT OR IGNORE INTO timings VALUES (?, ?)", (key, json.dumps(new)))
-                for (text,) in table.execute("SELECT seconds FROM timings WHERE key = ?", (key,)):
-                    return list(json.loads(text))
+                    table.execute("DELETE FROM timings WHERE expiry < ?", (time.time(),))
+                    row = key, json.dumps(new), expiry
+                    table.execute("INSERT OR IGNORE INTO timings VALUES (?, ?, ?)", row)
+                for text, end in table.execute("SELECT seconds, expiry FROM timings WHERE key = ?", (key,)):
+                    if end is None or time.time() <= end:
+                        self.was_busy |= end is not None
+                        return list(json.loads(text))
         return []
 
 

@@ -1,6 +1,7 @@
 """The default mode, on supplied timings."""
 
 import sqlite3
+import time
 
 import pytest
 
@@ -117,13 +118,15 @@ def test_a_damaged_cache_only_costs_time(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(("waits", "kept"), [([False], 1), ([True, False], 1), ([True, True, False], 2)])
-def test_timings_from_a_busy_machine_last_for_one_job(waits, kept, monkeypatch, tmp_path):
+def test_timings_from_a_busy_machine_expire(waits, kept, monkeypatch, tmp_path):
     answers = iter(waits)  # for the measurement, and then for a spin, which tells a slow disk from load
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("graphq.runtime.timing._waits", lambda work: work() or next(answers))
-    cache = TimingCache()
-    assert cache.get("key", lambda: [1.0]) == cache.get("key", lambda: [3.0]) == [1]
-    assert (TimingCache().get("key", lambda: [2.0]), cache.was_busy) == ([kept], kept == 2)
+    rerun, tomorrow = TimingCache(), time.time() + 24 * 3600
+    assert TimingCache().get("key", lambda: [1.0]) == rerun.get("key", lambda: [3.0]) == [1]
+    assert rerun.was_busy == (kept == 2)
+    monkeypatch.setattr("time.time", lambda: tomorrow)
+    assert TimingCache().get("key", lambda: [2.0]) == TimingCache().get("key", lambda: [4.0]) == [kept]
 
 
 def test_models_that_differ_only_in_a_stride_are_timed_apart(monkeypatch, tmp_path):
