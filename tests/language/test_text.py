@@ -82,6 +82,7 @@ def test_a_fixed_length_is_padded_and_masked(tmp_path):
         ({"sentence": "w3 w4", "label": 1}, None),
         ({"input_ids": [3, 4]}, None),
         ({"messages": [{"role": "user", "content": "w3"}, {"role": "assistant", "content": "w4"}]}, None),
+        ({"messages": [{"content": [{"type": "text", "text": "w3 w4"}]}, {"content": None}]}, None),
         ({"a": "w3", "b": "w4", "c": "w5"}, "a,b"),
     ],
 )

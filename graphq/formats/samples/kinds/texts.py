@@ -180,8 +180,15 @@ def _passage(item: Any) -> _Passage:
     if isinstance(item, list) and all(type(x) is int and 0 <= x < 1 << 31 for x in item):
         return item
     if isinstance(item, list) and all(isinstance(x, dict) and "content" in x for x in item):
-        return ["\n".join(str(message["content"]) for message in item)]
+        return ["\n".join(text for message in item for text in _texts(message["content"]))]
     raise InputError("expected text, a list of token ids, or a list of messages")
+
+
+def _texts(content: Any) -> list[str]:
+    """A message holds a text, a list of parts of which some are texts, or nothing if it calls a tool."""
+    parts = content if isinstance(content, list) else [content]
+    texts = (x.get("text") if isinstance(x, dict) else x for x in parts)
+    return [x for x in texts if isinstance(x, str)]
 
 
 KIND = Kind(
