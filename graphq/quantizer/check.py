@@ -24,6 +24,9 @@ _GENERATED_BATCHES = 3
 _SUSPECT_DB = 10
 """Generated inputs are unlike real ones, so only an SQNR this far below the floor is worth a warning."""
 
+_MAX_PERPLEXITY = 1000
+"""A small model gets about 100 on real text, and about 10,000 on the ids of another tokenizer."""
+
 _SAMPLE_KINDS = {
     True: "not calibrated on",
     False: "also calibrated on",
@@ -85,7 +88,12 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
 def _describe(report: Report, comparison: Comparison, held_out: bool | None) -> None:
     report.comparison, count = comparison, comparison.samples
     report.check = f"checked on {count} batch{'es' if count > 1 else ''}, {_SAMPLE_KINDS[held_out]}"
-    if count == 1 and report.mode in ("auto", "static") and held_out is not None:
+    perplexity = max(x.float_perplexity or 0 for x in comparison)
+    if perplexity > _MAX_PERPLEXITY:
+        report.warnings.append(
+            f"The float model's perplexity is {perplexity:,.0f}, so the tokenizer may be another model's."
+        )
+    if count == 1 and (perplexity or report.mode in ("auto", "static")) and held_out is not None:
         report.warnings.append(
             "So few samples give poor ranges and an uncertain check. Give a hundred or so."
         )

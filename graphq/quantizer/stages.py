@@ -216,6 +216,8 @@ class Job:
         settings, calibration = self._settings, self._split.calibration
         report = describe(self._model, self._selection, plan, self._emitter, settings, self._equalized)
         report.latency = latency
+        if settings.mode == "weights4" and is_slower(latency):
+            report.notes.append("4-bit weights are slower than float here. The default mode aims at speed.")
         if self._timings and self._timings.was_busy and settings.mode == "auto":
             report.notes.append(f"The machine was busy, so these timings expire in {BUSY_MINUTES} minutes.")
         if self._samples and isinstance(self._samples[0], Step):

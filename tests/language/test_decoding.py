@@ -30,6 +30,16 @@ def test_perplexity_is_that_of_one_run_on_the_whole_sample():
     assert logits.float_perplexity == pytest.approx(np.exp(-log_p[np.arange(19), IDS[0, 1:]].mean()), 1e-4)
 
 
+@pytest.mark.parametrize(("gain", "is_surprised"), [(1, False), (10, True)])
+def test_few_or_unlikely_tokens_are_warned_of(gain, is_surprised):
+    model = decoder()
+    [last] = [x for x in model.graph.initializer if x.name == "last_gain"]
+    last.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(last) * gain, last.name))
+    warnings = " ".join(graphq.quantize(model, [IDS], mode="weights").report.warnings)
+    assert "So few samples" in warnings
+    assert ("the tokenizer may be another model's" in warnings) == is_surprised
+
+
 def test_a_wrong_cache_shows_in_the_logits():
     swapped = decoder()
     keys, values = swapped.graph.node[-2:]
