@@ -66,7 +66,7 @@ def check(result: Result, original: Model, evaluator: Evaluator, *, held_out: bo
             if report.float_layers
             else "it has no layer that this mode can quantize"
         )
-        report.warnings.append(f"Nothing was quantized, and the model is as it was: {cause}.")
+        report.warnings.append(f"Nothing was quantized, and the layers are as they were: {cause}.")
     try:
         comparison = evaluator.compare(result.model)
     except CannotRun as refusal:

@@ -123,6 +123,12 @@ def test_a_bad_text_is_refused(tmp_path, name, content, message):
         graphq.quantize(model, tmp_path / name)
 
 
+def test_a_text_with_another_suffix_is_told_the_known_ones(tmp_path):
+    model, text = write_folder(tmp_path, decoder())
+    with pytest.raises(InputError, match=r"The suffix tells which: .*\.txt \.jsonl"):
+        graphq.quantize(model, text.rename(tmp_path / "corpus.md"))
+
+
 def test_a_missing_or_unfit_tokenizer_is_refused(tmp_path):
     model, text = write_folder(tmp_path, decoder())
     write_tokenizer(tmp_path / "large.json", 100)

@@ -60,6 +60,13 @@ def test_a_result_that_turns_out_slower_is_planned_again(monkeypatch, speeds):
     assert set(schemes(result).values()) == {"weights"} and result.report.latency.ratio == 1
 
 
+@pytest.mark.parametrize("ratio", [0.5, 2])
+def test_four_bits_say_when_they_are_slower_than_float(ratio, monkeypatch):
+    monkeypatch.setattr("graphq.quantizer.stages.measure_latency", lambda *_: Latency(1, ratio, ratio))
+    report = graphq.quantize(mlp(), samples(mlp()), mode="weights4").report
+    assert any("slower than float" in note for note in report.notes) == (ratio > 1)
+
+
 def test_a_loss_of_microseconds_is_planned_again_too(monkeypatch, speeds):
     def measured(original, result, *_, **__):
         ratio = 1.2 if ops(result)["QuantizeLinear"] else 1

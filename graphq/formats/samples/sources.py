@@ -45,6 +45,7 @@ _KINDS = (
     f"samples are .npy or .npz files, {', '.join(x.name for x in KINDS)}, a folder of any of these, "
     "test_data_set_N folders, or FILE.py:FUNCTION"
 )
+_SUFFIXES = f"The suffix tells which: {' '.join(suffix for x in KINDS for suffix in x.suffixes)}"
 
 
 def read_records(data: Any, model: Model, states: Container[str] = ()) -> list[Record]:
@@ -126,7 +127,7 @@ class _Reader:
                 case ".npy":
                     return _records(path, unnamed_samples(read_npy(path, self._spool), self._inputs))
             kind = identify(path)
-            raise InputError(f"this is {kind}; {_KINDS}" if kind else _KINDS)
+            raise InputError(f"this is {kind}; {_KINDS}" if kind else f"{_KINDS}. {_SUFFIXES}")
 
     def _named_after_inputs(self, files: Sequence[Path]) -> dict[Input, Path]:
         """The file that is named after each input.
