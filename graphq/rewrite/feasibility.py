@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 from graphq.dialects import tf
 from graphq.dialects.declared import DECLARED, Declaration
 from graphq.errors import InputError, suggest
+from graphq.rewrite.element_types import operand_type_mismatch, types_of
 from graphq.rewrite.guards import Guard, Size, check_together
 from graphq.rewrite.patterns import (
     Call,
@@ -67,7 +68,11 @@ def check_feasible(patterns: Sequence[Pattern], opsets: range | None, rule: str)
         if isinstance(pattern, Either):
             return inner[0] if inner and all(inner) else None
         own = _call_mismatch(pattern, held) if isinstance(pattern, Call) else None
-        return own or next(filter(None, inner), None)
+        if reason := own or next(filter(None, inner), None):
+            return reason
+        if isinstance(pattern, Guarded) and types_of(pattern) == frozenset():
+            return f"{pattern} cannot be {pattern.guard}"
+        return None
 
     for reason in filter(None, map(why_unmatchable, patterns)):
         raise InputError(f"{_NEVER} in the opsets of rule {rule}: {reason}")
@@ -89,7 +94,8 @@ def _call_mismatch(call: Call, opsets: range) -> str | None:
     reason, until = None, opsets.stop
     for schema in reversed(versions(call.op)):
         if max(schema.since_version, opsets.start) < until:
-            if (found := _operand_mismatch(call, schema) or _attribute_mismatch(call, schema)) is None:
+            checks = (_operand_mismatch, _attribute_mismatch, operand_type_mismatch)
+            if (found := next(filter(None, (check(call, schema) for check in checks)), None)) is None:
                 return None
             reason, until = reason or f"{call.op} {found}", schema.since_version
     return reason

@@ -194,6 +194,11 @@ def test_explain_gives_the_rules_own_reason():
         (lambda: op.Relu(v.x)[1], "Relu has no result 1"),
         (lambda: op.Cast(v.x), "always has the attribute to"),
         (lambda: op.Softmax(v.x, axis=[1]), "has a number as its axis"),
+        (lambda: op.Sigmoid(v.x.dtype("int32")), "Sigmoid takes .*float64 as its X, which x cannot be"),
+        (lambda: op.Add(v.x.dtype("float32"), v.y.dtype("int8")), "Add takes float32 as its B"),
+        (lambda: op.Sqrt(op.Neg(op.Shape(v.x) | op.Cast(v.x, to=6))), "Sqrt takes .* as its X"),
+        (lambda: anything(op.Relu(v.x.dtype("int32")), opset=range(7, 14)), "Relu takes .* as its X"),
+        (lambda: anything(op.Relu(v.x.dtype("float32")).dtype("int8")), "cannot be of type int8"),
         (lambda: v.x.shape(-1, 3), "no axis has the size -1"),
         (lambda: v.x.shape([2, 3]), "no axis has the size"),
         (lambda: v.x.shape(..., *v.rest), "only one"),
@@ -231,6 +236,9 @@ def test_naming_the_domain_allows_any_operator():
 def test_what_can_match_in_one_way_is_accepted():
     anything(op.any_of("Relu", "Add")(v.x))
     anything(op.Neg(v.x.rank(1) | v.x.rank(2)))
+    anything(op.Sigmoid(v.x.dtype("int32", "float32") | op.Shape(v.x)))
+    anything(op.Clip(v.x.dtype("float32"), v.low.dtype("int8").optional()))
+    anything(op.Loop(None, None, v.x.dtype("float32"), v.y.dtype("int8"), body=v._))
     anything(op.Add(v.x, v.y, broadcast=1), opset=range(1, 7))
 
 
