@@ -29,9 +29,9 @@ def over_the_reals(claim: Claim) -> Claim:
         raise OutOfScope("compute with an infinite constant or NaN")
     if any(x.op == "constant" and not math.isfinite(x.payload) for x in after):
         raise Undecided("the rule makes a constant that is not finite")
-    narrowest = min((x.dtype.itemsize for x in before), default=4)
+    narrowest = min((x.dtype.itemsize for x in before), default=math.inf)
     if any(x.dtype.itemsize < narrowest for x in after):
-        raise Undecided("the rule brings in a narrower float type, whose loss real numbers cannot show")
+        raise Undecided("the rule brings in floats, or narrower ones, whose loss real numbers cannot show")
     return claim.with_conditions(_domain)
 
 

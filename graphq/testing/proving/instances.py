@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graphq.dialects import Trait, has_trait
 from graphq.dialects.qdq import DEQUANTIZE, qparams_of
 from graphq.formats import load
-from graphq.ir import Array, LazyTensor, Model, Node, Tensor, Value
+from graphq.ir import Array, LazyTensor, Model, Node, Op, Tensor, Value
 from graphq.numerics import EXACT
 from graphq.pipeline import Observer, PassManager, RuleInfo
 from graphq.rewrite import Rewrite, Rule
@@ -97,6 +98,8 @@ class Instance:
     def _claims(self) -> list[tuple[Claim, Fraction | None]]:
         """One for each element whose formula changes, with the distance that it may move."""
         originals, results = self._outputs()
+        if self._position_arithmetic(self._model) != self._position_arithmetic(self._rewritten):
+            raise Undecided("it changes how a position or a size is computed from an input, which proofs fix")
         claims = []
         for port, expected, actual in zip(self._model.graph.ports, originals, results, strict=True):
             if expected.shape != actual.shape:
@@ -107,6 +110,11 @@ class Instance:
         if len(subterms(claim.expected for claim, _ in claims)) > MAX_TERMS:
             raise OutOfScope(TOO_LARGE)
         return claims
+
+    def _position_arithmetic(self, model: Model) -> set[Op]:
+        """The elementwise operators that read an input whose values are fixed."""
+        readers = (node for x in model.graph.inputs if x.name in self.fixed for node in x.users)
+        return {node.op for node in readers if has_trait(node.op, Trait.ELEMENTWISE)}
 
     def _steps(self, name: str, output: Array) -> Array:
         """The size of a quantization step at each element of an output, or 0 where there is none."""

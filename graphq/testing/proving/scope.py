@@ -62,21 +62,29 @@ def describe(rule: Rule, cases: Sequence[Case], left_out: Counter[str]) -> str:
     elif rule.keeps.steps:
         sense = f"within {rule.keeps} under any rounding, for all finite inputs short of overflow"
     else:
-        sense = "in real arithmetic, for all finite inputs on which the original has a real result"
+        sense = "in real arithmetic up to rounded coefficients, wherever the original has a real result"
     free = [x for case in cases for x in (*case.inputs.values(), *case.free_constants.values())]
     stored = sum(len(case.free_constants) for case in cases), sum(len(case.fixed) for case in cases)
     facts = [
-        f"opsets {_listed(case.opset for case in cases)}",
+        f"opsets {_spans(case.opset for case in cases)}",
         _listed(str(x.dtype) for x in free),
-        f"ranks {_listed(len(x.shape or ()) for x in free)}" if free else "",
+        f"ranks {_spans(len(x.shape or ()) for x in free)}" if free else "",
         f"sizes up to {max((int(size or 0) for x in free for size in x.shape or ()), default=1)}",
-        f"{stored[0]} constants free and {stored[1]} fixed" if any(stored) else "",
+        f"{stored[0]} constants free" if stored[0] else "",
+        f"{stored[1]} constants, indices or sizes fixed" if stored[1] else "",
         *(f"only tested on {count} that {kind}" for kind, count in left_out.items()),
     ]
     assumed = f", assuming {rule.assumes}" if rule.assumes else ""
     return (
         f"{sense}{assumed}, on {len(cases)} model{'s' * (len(cases) != 1)} ({'; '.join(filter(None, facts))})"
     )
+
+
+def _spans(numbers: Iterable[int]) -> str:
+    """Such as "7 to 13, 18"."""
+    given = set(numbers)
+    firsts, lasts = (sorted(x for x in given if x + step not in given) for step in (-1, 1))
+    return ", ".join(f"{a} to {b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
 
 def _listed(items: Iterable[Any]) -> str:

@@ -89,6 +89,12 @@ class Interpreter:
         attributes = {**attribute_defaults(node.op, node.graph.context.opsets), **node.attrs}
         function = (
             str(node.op),
+            # Real arithmetic sees through a widening cast, but integers wrap around by their width.
+            *(
+                str(x.flat[0].dtype)
+                for x in operands
+                if x is not None and x.size and x.flat[0].dtype.kind != "f"
+            ),
             *sorted((name, _spelled(x)) for name, x in attributes.items() if not _is_idle(node, name, x)),
         )
         given = [x for x in operands if x is not None]

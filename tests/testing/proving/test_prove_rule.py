@@ -163,6 +163,23 @@ NOT_PROVED = {
         unary(TWO_NEGATIONS),
         ROUNDING,
     ),
+    "a detour of integers through floats": (
+        op.Equal(v.x, v.z),
+        lambda b, x, z: b.Equal(b.Cast(x, to=1), b.Cast(z, to=1)),
+        model("int64[2] x, int64[2] z -> bool[2] y", "y = Equal(x, z)"),
+        ROUNDING,
+    ),
+    "a function that the table lacks, on wider integers": (
+        op.Cast(op.BitwiseNot(v.x), to=1),
+        lambda b, x: b.Cast(b.BitwiseNot(b.Cast(x, to=6)), to=1),
+        unary("n = BitwiseNot(x)  y = Cast<to=1>(n)", dtype="uint8", result="float"),
+        ROUNDING,
+    ),
+    "other indices, where the model's own are not negative": (
+        op.Gather(v.x, v.i),
+        lambda b, x, i: b.Gather(x, b.Abs(i)),
+        model("float[3] x, int64[1] i -> float[1] y", "y = Gather(x, i)"),
+    ),
     "a formula for an approximated function": (
         op.Sigmoid(v.x),
         lambda b, x: b.Div(1, b.Add(b.Exp(b.Neg(x)), 1)),
