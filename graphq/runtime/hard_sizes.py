@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -105,6 +106,19 @@ def resized(feed: Feed, sizes: Mapping[Axes, int], random: np.random.Generator) 
         for name, axis in axes:
             arrays[name] = _stretched(arrays[name], axis, size, random)
     return arrays
+
+
+def regrouped(model: Model, feed: Feed) -> Iterator[Feed]:
+    """Feeds in which one input has its elements in another shape, so that a Reshape of it still runs."""
+    symbols = Counter(dim for value in model.graph.inputs for dim in value.shape or ())
+    for value in model.graph.inputs:
+        if isinstance(array := feed.get(value.name), np.ndarray):
+            dims = enumerate(value.shape or (None,) * array.ndim)
+            axes = [axis for axis, dim in dims if dim is None or (isinstance(dim, str) and symbols[dim] == 1)]
+            shape = np.array(array.shape, int)
+            shape[axes] = np.roll(shape[axes], 1)
+            if tuple(shape) != array.shape:
+                yield {**feed, value.name: array.reshape(shape)}
 
 
 def _stretched(array: Array, axis: int, size: int, random: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """Feeds whose values lie at the edges of their types."""
 
-from collections.abc import Collection, Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _TAKE_INTEGERS_AS_DATA = {"CastLike", "Concat", "Einsum", "Gemm", "MatMul"}
 
 
 def hard_feeds(
-    models: Collection[Model],
+    models: Sequence[Model],
     base: Feed,
     names: Iterable[str],
     random: np.random.Generator,
@@ -29,19 +30,22 @@ def hard_feeds(
 ) -> list[Feed]:
     """Up to `count` feeds that are like `base`, but for hard values in the named inputs.
 
-    Inputs that decide a size, an index or a number of iterations keep their values.
+    Inputs that decide a size, an index or a number of iterations keep their values. NaN is fed only if
+    the first model, the original, is defined on it.
     """
     spared = {name for model in models for name in steering_inputs(model)}
     chosen = [x for x in names if x not in spared and _is_number(base[x]) and base[x].size]
     if not chosen:
         return []
     edges = [edge for edge in Edge if edge.is_finite or not assumes.finite]
-    if not all(is_defined_on_nan(node) for model in models for node in model.graph.all_nodes()):
+    if not all(is_defined_on_nan(node) for node in models[0].graph.all_nodes()):
         edges = [edge for edge in edges if edge is not Edge.NAN]
     divisors = {node.input(1).name for model in models for node in signed_divisions(model)}
 
     def harden(name: str, edge: Edge, spread: str) -> Array:
         plain, options = base[name], edge_values(edge, base[name].dtype)
+        if spread == "cancelling":
+            options = options[[options.argmin() if chosen.index(name) % 2 else options.argmax()]]
         if spread in ("negative", "positive") and (signed := (options < 0) == (spread == "negative")).any():
             options = random.choice(options[signed], 1)
         hard = np.asarray(options[random.integers(len(options), size=plain.shape)])
@@ -54,16 +58,17 @@ def hard_feeds(
         made = {**base, **{name: harden(name, edge, spread) for name in changed}}
         return made | {x: np.where(made[x] == -1, -3, made[x]) for x in divisors.intersection(chosen)}
 
-    return [
-        feed(edge, spread) for _, (edge, spread) in zip(range(count), _turns(edges, random), strict=False)
-    ]
+    spreads = _SPREADS + ("cancelling",) * (len(chosen) > 1)
+    return list(itertools.starmap(feed, itertools.islice(_turns(edges, spreads, random), count)))
 
 
-def _turns(edges: list[Edge], random: np.random.Generator) -> Iterator[tuple[Edge, str]]:
+def _turns(
+    edges: list[Edge], spreads: Sequence[str], random: np.random.Generator
+) -> Iterator[tuple[Edge, str]]:
     """Every edge once before any comes again, in another spread."""
-    offsets = random.integers(len(_SPREADS), size=len(edges))
+    offsets = random.integers(len(spreads), size=len(edges))
     while True:
-        yield from ((edge, _SPREADS[x % len(_SPREADS)]) for edge, x in zip(edges, offsets, strict=True))
+        yield from ((edge, spreads[x % len(spreads)]) for edge, x in zip(edges, offsets, strict=True))
         offsets += 1
 
 

@@ -66,9 +66,6 @@ class OutputChecker:
             return True
         if Hazard.UNDEFINED in met or (Hazard.OVERFLOW in met and self._keeps != EXACT):
             return True
-        has_nan = any(np.any(array != array) for array in feed.values())
-        if has_nan and Hazard.UNDEFINED in rewritten.met_on(feed):
-            return True
         return bool(open_axes(self._model, feed)) and not self._has_valid_sizes(feed)
 
     def _has_valid_sizes(self, feed: Feed) -> bool:

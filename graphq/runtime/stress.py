@@ -1,5 +1,6 @@
 """The hard feeds that `--verify` tries on a whole model: as many as the model's size affords."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -31,6 +32,9 @@ def stressing_feeds(model: Model, base: Feed, *, keep_values: bool) -> Iterator[
     is_small = is_small and hard_sizes.elements_computed(model, base, 0)[0] <= _MAX_SMALL_RUN
     if not keep_values:
         yield from ([feed] for feed in hard_feeds([model], base, base, random, _VALUE_FEEDS[is_small]))
+        masks = [value.name for value in model.graph.inputs if value.dtype == bool and value.name in base]
+        if masks and is_small:  # rows in which everything is masked
+            yield [{**base, **{name: np.zeros_like(base[name]) for name in masks}}]
 
     def at(feed: Feed, axes: Axes, sizes: Iterable[int]) -> Iterator[Feed]:
         for size in sizes:
@@ -43,6 +47,7 @@ def stressing_feeds(model: Model, base: Feed, *, keep_values: bool) -> Iterator[
     groups = hard_sizes.open_axes(model, base)
     if is_small and hard_sizes.checks_its_operands(model):
         mentioned = [size for size in hard_sizes.sizes_around(hard_sizes.numbers_in(model)) if size > 4]
+        yield from ([feed] for feed in itertools.islice(hard_sizes.regrouped(model, base), _MAX_GROUPS))
         for axes in groups[:_MAX_GROUPS]:
             empty = [0] * hard_sizes.may_be_empty([model], axes)
             sizes = {*empty, 1, 5, *mentioned[-_MAX_MENTIONED_SIZES:], _VERY_LONG_SIZE}

@@ -1,5 +1,6 @@
 """Inputs that show a rewrite up: ties, saturating values, the edges of each type, and other sizes."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -91,6 +92,7 @@ class Feeds:
         groups = hard_sizes.open_axes(model, base)
         if not groups or not hard_sizes.checks_its_operands(model):
             return
+        yield from itertools.islice(hard_sizes.regrouped(model, base), _MAX_RESIZED_GROUPS)
         found = (x for each in self._models for x in hard_sizes.numbers_in(each))
         mentioned = [x for x in hard_sizes.sizes_around(found) if x > 5] + 2 * self._hints.bounding_sizes
         for index in random.permutation(len(groups))[:_MAX_RESIZED_GROUPS]:

@@ -8,7 +8,7 @@ from graphq import load
 from graphq.errors import CheckError
 from graphq.numerics import LOSSY
 from graphq.pipeline import Pass, PassManager, Pipeline
-from graphq.rewrite import EXACT, NO_OVERFLOW, ROUNDING, Rewrite, op, rule, v, within
+from graphq.rewrite import EXACT, FINITE, NO_OVERFLOW, NONEMPTY, ROUNDING, Rewrite, op, rule, v, within
 from graphq.runtime.hard_values import steering_inputs
 from graphq.runtime.validity import new_fault
 from graphq.runtime.verification import Verify
@@ -105,6 +105,34 @@ def test_a_result_may_not_overflow_where_the_original_does_not_but_may_do_better
         verified([Rewrite(spell_out)], model("y = Softplus(x)"))
     excused = Rewrite(replace(spell_out, assumes=NO_OVERFLOW))
     assert verified([excused, Rewrite(fuse)], model("y = Softplus(x)")).checked == 2
+
+
+@pytest.mark.parametrize(
+    ("graph", "pattern", "function"),
+    [
+        (
+            "(float[9] x, float[9] z) => (float[9] y) { s = Add(x, z) y = Exp(s) }",
+            op.Exp(op.Add(v.x, v.z)),
+            lambda b, x, z: b.Mul(b.Exp(x), b.Exp(z)),
+        ),
+        (
+            "(bool[30] m, float[30] x) => (float[30] y) <float c = {-1e4}> "
+            "{ w = Where(m, x, c) y = Softmax(w) }",
+            op.Softmax(op.Where(v.m, v.x, -1e4)),
+            lambda b, m, x: b.Softmax(b.Where(m, x, -np.inf)),
+        ),
+        (
+            "(float[?,?] x, float[?,?] z) => (float[?,?] y) { s = Shape(z) y = Reshape(x, s) }",
+            op.Reshape(v.x, op.Shape(v._)),
+            lambda b, x: x,
+        ),
+    ],
+    ids=["inputs that cancel", "everything masked", "other shapes of one size"],
+)
+def test_inputs_that_are_hard_only_together_are_tried(graph, pattern, function):
+    wrong = rule(pattern, keeps=ROUNDING, assumes=FINITE & NONEMPTY)(function)
+    with pytest.raises(CheckError, match="made up to be hard"):
+        verified([Rewrite(wrong)], as_model(f'<ir_version: 10, opset_import: ["": 21]> g {graph}'))
 
 
 @pytest.mark.parametrize("width", [2, 3000], ids=["small", "large"])
