@@ -116,7 +116,7 @@ def _build_body(opset: int, node: Node, types: Sequence[Type | None]) -> Graph:
     for staged in b.staged:
         if staged.op == node.op:
             raise InputError(f"the body of {node.op} uses {node.op}")
-        check_node(staged)
+        check_node(staged, "give the declaration an opset= that has it")
     results = results[: len(node.outputs)]
     b.commit(*results)
     body.return_values(results, [Port(f"result{index}") for index in range(len(results))])

@@ -16,7 +16,7 @@ from graphq.rewrite.feasibility import check_feasible
 from graphq.rewrite.matcher import EMPTY, Match, Matcher
 from graphq.rewrite.patterns import Call, Pattern, Quantizer, heads
 from graphq.rewrite.roots import further_roots
-from graphq.rewrite.spelling import check_node
+from graphq.rewrite.spelling import check_node, opset_remedy
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Rule:
                 return Skip(f"{matched!r} waits for control inputs, which only a new node could take over")
         for staged in builder.staged:
             if staged.source is None:
-                check_node(staged)
+                check_node(staged, opset_remedy(node.op))
         return Proposal(builder, match.nodes, *zip(*changes, strict=True))
 
     def __repr__(self) -> str:

@@ -50,8 +50,16 @@ def operator_names(given: Iterable[str | Op] | str | Op) -> list[str]:
     return names
 
 
-def check_node(node: Node) -> None:
-    """Refuse an operator in a form that the model's opset, or its declaration, does not have."""
+def opset_remedy(root: Op) -> str:
+    """How a rule keeps to some of ONNX's opsets. Its `opset` is a version of its root's domain."""
+    return "decline by testing b.opset" if root.domain else "limit the rule with @rule(..., opset=N)"
+
+
+def check_node(node: Node, remedy: str) -> None:
+    """Refuse an operator in a form that the model's opset, or its declaration, does not have.
+
+    `remedy` says what to do if the opset lacks it altogether.
+    """
     if declaration := declaration_of(node):
         declaration.check(node)
     name, version = node.op.name, node.graph.context.opsets.get("", 1)
@@ -59,7 +67,7 @@ def check_node(node: Node) -> None:
         return
     known = schema(node.op, version)
     if known is None:
-        raise InputError(f"opset {version} has no {name}; limit the rule with @rule(..., opset=N)")
+        raise InputError(f"opset {version} has no {name}; {remedy}")
     subject = f"{name} in opset {version}"
     if node.attrs:
         _check_attributes(subject, node.attrs, known.attributes)

@@ -22,6 +22,9 @@ MIXED = "each at an edge of its own"
 LONG_SIZES = (9, 17, 65, 129, 257, 2049)
 """Past the widths of vectors, of 8-bit indices, and of the integers that float16 holds."""
 
+_VERY_LONG_SIZE = 100_000
+"""Past 16-bit positions. It is slow, so only rules on positions or sizes get it."""
+
 OPEN_DIMS = ("all unknown", "unknown", "own symbols", "symbols", "all unknown", "no rank")
 
 
@@ -47,7 +50,12 @@ PLAIN = Focus()
 
 
 def schedule(
-    opsets: Sequence[Opsets], dtypes: Sequence[np.dtype[Any]], sizes: Sequence[int], assumes: Assumptions
+    opsets: Sequence[Opsets],
+    dtypes: Sequence[np.dtype[Any]],
+    sizes: Sequence[int],
+    assumes: Assumptions,
+    *,
+    has_positions: bool,
 ) -> Iterator[Focus]:
     """Two models in three take opsets, types and shapes in turn; the third has constants at an edge."""
     random = Random(0)
@@ -61,7 +69,7 @@ def schedule(
     integers = [dtype for dtype in dtypes if dtype.kind != "f"]
     versions = turns(opsets, len(opsets) // 2)
     types = turns([*floats, *integers], len(floats) + len(integers) + 2)
-    lengths = turns(sizes), turns(LONG_SIZES)
+    lengths = turns(sizes), turns([*LONG_SIZES, *[_VERY_LONG_SIZE] * 2 * has_positions])
     dims = turns(OPEN_DIMS, len(OPEN_DIMS) + 2)
     kinds = ["rank", "rank", "long", *["empty"] * (not assumes.nonempty), *["mentioned"] * 3 * bool(sizes)]
     shapes = turns(kinds, 5)

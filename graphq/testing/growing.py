@@ -46,6 +46,7 @@ from graphq.testing.solving import Solution, Solver
 _RETRIES_A_NODE = 3
 _RETRIES_A_PATTERN = 12
 _MAX_TENSOR_SIZE = 4096
+"""Or, around a long axis, 64 times its size. Around an axis longer than this, 4 times."""
 _SIZES = (1, 2, 3, 2, 3, 4)
 _MAX_REPEATED_SIZE = 20
 
@@ -75,7 +76,9 @@ class Grower:
         """How many results of a node the patterns pick from."""
         self.leaves = Leaves(self)
         self._named: dict[str, Named] = {}
-        self.largest = _MAX_TENSOR_SIZE * max((record.focus.size or 0) // 64, 1)
+        longest = record.focus.size or 0
+        self._sizes = _SIZES if longest <= _MAX_TENSOR_SIZE else _SIZES[:2]
+        self.largest = max(_MAX_TENSOR_SIZE, longest * (64 if longest <= _MAX_TENSOR_SIZE else 4))
         self._places = itertools.count()
         self._focusing, self._focused_axes = Chooser(record, f"size {record.focus.size}"), 0
         named = (Op("" if model.format == "onnx" else "tf", word) for word in hints.words)
@@ -112,7 +115,7 @@ class Grower:
 
     def size(self, choices: Chooser) -> int:
         hinted, wanted = self.hints.sizes, self.record.focus.size
-        size = choices.choose(hinted) if hinted and choices.chance(0.1) else choices.choose(_SIZES)
+        size = choices.choose(hinted) if hinted and choices.chance(0.1) else choices.choose(self._sizes)
         if wanted is None or (self._focused_axes and wanted > _MAX_REPEATED_SIZE):
             return size
         if not self._focusing.chance(0.45):

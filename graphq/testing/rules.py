@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from graphq.ir import Model, Node
 from graphq.pipeline import Observer, PassManager, RuleInfo
 from graphq.rewrite import Rewrite, Rule, explain
 from graphq.rewrite.patterns import Call
+from graphq.rewrite.spelling import opset_remedy
 from graphq.runtime import CannotRun
 from graphq.testing.choices import DeadEnd, Decisions, Record
 from graphq.testing.claims import claimed_dtypes, claimed_opsets
@@ -40,6 +42,9 @@ _PRECEDENTS = 4
 _RAREST = 0.2
 """The least share of the wanted firings that makes a check."""
 _MAX_REWRITES_PER_NODE = 8
+_MAX_EXPLAINED = 50
+
+_ON_POSITIONS = re.compile("^(Arg|Gather|Scatter|NonZero|Shape|Size|TopK)")
 
 
 def check_rule(rule: Rule, *, examples: Iterable[GivenExample] = (), count: int = 200) -> None:
@@ -85,7 +90,9 @@ class _Limit(Observer):
 class _RuleCheck:
     def __init__(self, rule: Rule) -> None:
         self._rule, self._hints, self._opsets = rule, hints_of(rule), claimed_opsets(rule)
-        self._declines: Counter[str] = Counter()
+        self._ops = {part.op for part in parts_of(rule.patterns) if isinstance(part, Call)}
+        self._refusals: Counter[str] = Counter()
+        self._declined: list[Example] = []
         self._random = Random(0)
         self.tried = 0
         self.given: list[Example] = []
@@ -124,11 +131,11 @@ class _RuleCheck:
 
     def why_it_rarely_fires(self) -> str:
         lines = [f"{self._rule!r} rarely fires: on {len(self.fired)} of {self.tried} grown models"]
-        lines += [f"  {times} times: {reason}" for reason, times in self._declines.most_common(3)]
-        ops = {part.op for part in parts_of(self._rule.patterns) if isinstance(part, Call)}
+        reasons = self._refusals + Counter(map(self._decline, self._declined[:_MAX_EXPLAINED]))
+        lines += [f"  {times} times: {reason}" for reason, times in reasons.most_common(3)]
         if not self._opsets:
             lines.append("  no opset has its operators with those operands and attributes")
-        elif unknown := sorted(str(x) for x in ops if not has_generator(x)):
+        elif unknown := sorted(str(x) for x in self._ops if not has_generator(x)):
             lines.append(f"  there is no generator for {', '.join(unknown)}; add one with @generator")
         return "\n".join(
             [*lines, "Models on which it does fire, real ones too, can be passed as examples=[...]."]
@@ -136,7 +143,8 @@ class _RuleCheck:
 
     def _schedule(self) -> Iterator[Focus]:
         dtypes = claimed_dtypes(self._rule, self._opsets[0].get("", 0))
-        return schedule(self._opsets, dtypes, self._hints.bounding_sizes, self._rule.assumes)
+        sizes, positions = self._hints.bounding_sizes, any(_ON_POSITIONS.match(x.name) for x in self._ops)
+        return schedule(self._opsets, dtypes, sizes, self._rule.assumes, has_positions=positions)
 
     def _unguided_draws(self, count: int, most: int) -> Iterator[Record]:
         """Every other one has a focus, since a rule may be meant for one opset, or for masks."""
@@ -177,7 +185,7 @@ class _RuleCheck:
         try:
             failure = self._attempt(example)
         except CannotRun as refusal:
-            self._declines[str(refusal)] += 1
+            self._refusals[str(refusal)] += 1
             return None
         if failure and failure.reason.startswith("it raises") and (advice := _advice(example)):
             if advice not in self.doubts or failure.size < self.doubts[advice].size:
@@ -194,8 +202,7 @@ class _RuleCheck:
         except Exception as error:  # whatever the rule's function raises
             return crash(example, error)
         if not limit.rewrites:
-            if self._declines.total() < 50:
-                self._declines[self._decline(example)] += 1
+            self._declined.append(example)
             return None
         rule, once = self._rule, limit.rewrites == 1
         failure = compare(example, before, after, rule.keeps, rule.assumes, self._hints, once=once)
@@ -209,7 +216,8 @@ class _RuleCheck:
         opset, usual = ((x or {}).get("") for x in (failure.example.focus.opsets, self._opsets[0]))
         if opset in (None, usual):
             return failure
-        advice = f"That is in opset {opset}. If the rule holds only in others, name them with opset=."
+        remedy = opset_remedy(self._rule.roots[0].op)
+        advice = f"That is in opset {opset}. If the rule holds only in others, {remedy}."
         return replace(failure, reason=f"{failure.reason}\n{advice}")
 
     def _decline(self, example: Example) -> str:

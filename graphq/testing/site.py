@@ -30,6 +30,7 @@ G = TypeVar("G", bound=Generator)
 
 GENERATORS: dict[Op, Generator] = {}
 
+_MAX_OPERANDS = 9
 _RANKS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 0)
 _LAYERS = re.compile("Conv|Gemm|MatMul|Normalization|LSTM|GRU|RNN")
 
@@ -128,8 +129,12 @@ class Site(Chooser):
 
     # Operands
 
-    def count(self, options: Sequence[int] = (1, 2, 2, 3)) -> int:
-        """How many operands a variadic node has: the pattern's number or, after a star, one of these."""
+    def count(self, options: Sequence[int] = (1, 2, 2, 3, 2, 4)) -> int:
+        """How many operands a variadic node has: the pattern's number or, after a star, one of these.
+
+        Counts on and just past a number in the rule's code are tried too.
+        """
+        options = [*options, *(n for n in self.grower.hints.sizes if n <= _MAX_OPERANDS)]
         if known := self._schema:
             options = [n for n in options if known.min_input <= n <= known.max_input] or [known.min_input]
         for index, pattern in enumerate(self._patterns):

@@ -3,13 +3,14 @@
 import re
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from graphq.errors import InputError
 from graphq.formats import ModelSource, load
-from graphq.ir import Model
+from graphq.ir import Array, Model
 from graphq.protos import graphdef_pb2
 from graphq.runtime import Feed
 
@@ -30,8 +31,13 @@ def as_model(source: ModelSource) -> Model:
 def pasteable(proto: Message, feed: Feed) -> str:
     """Python that sets `model` and `inputs`."""
     inputs = ", ".join(f"{name!r}: {_literal(array)}" for name, array in feed.items())
-    imports = "import numpy as np\n\n" if "np.full" in inputs else ""
+    imports = "import numpy as np\n\n" if "np." in inputs else ""
     return f'{imports}model = r"""\n{_model_text(proto)}\n"""\ninputs = {{{inputs}}}'
+
+
+def counting_like(array: Array) -> Array:
+    """0, 1, 2 and so on, in the array's shape. It prints in a few characters at any size."""
+    return np.arange(array.size).reshape(array.shape)
 
 
 def _model_text(proto: Message) -> str:
@@ -43,6 +49,8 @@ def _model_text(proto: Message) -> str:
 def _literal(array: Any) -> str:
     if not array.size or (array.size > _MAX_REPEATS and (array == array.flat[0]).all()):
         return f"np.full({array.shape}, {_literal(array.flat[0]) if array.size else 0})"
+    if array.size > _MAX_REPEATS and np.array_equal(array, counting_like(array)):
+        return f"np.arange({array.size}).reshape({array.shape})"
     if array.ndim:
         return f"[{', '.join(map(_literal, array))}]"
     text = str(array[()])  # the fewest digits that identify a float of its own type

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from graphq.dialects import is_pure
 from graphq.errors import CheckError
 from graphq.formats import load
-from graphq.ir import Model, verify
+from graphq.ir import Array, Model, verify
 from graphq.ir.types import is_float
 from graphq.numerics import LOSSY, Assumptions, Tolerance
 from graphq.runtime import CannotRun, Feed
@@ -24,9 +25,10 @@ from graphq.runtime.hard_sizes import may_be_empty
 from graphq.testing.examples import Example
 from graphq.testing.feeds import Feeds
 from graphq.testing.hints import Hints
-from graphq.testing.text import pasteable
+from graphq.testing.text import counting_like, pasteable
 
 _MAX_SIMPLIFICATIONS = 60
+_MAX_SIMPLIFIED_SIZE = 256
 _MAX_PRINTED_BYTES = 1 << 16
 _MAX_ORDINARY_CONSTANT = 1e4
 
@@ -50,19 +52,17 @@ class Failure:
         return self.hard, self.example.proto.ByteSize() + sum(array.nbytes for array in self.feed.values())
 
     def with_plain_inputs(self) -> Failure:
-        """Shrink the feed: each input, then each element, becomes zero or whole if the failure stays."""
+        """Shrink the feed: each input, then each element, becomes zero or whole if the failure stays.
+
+        An input that is too long to print may instead count from zero.
+        """
         best = self
         if self.recheck is None:
             return best
-        tries: Iterator[tuple[str, Any, Callable[[Any], Any]]] = (
-            (name, place, plainer)
-            for name in self.example.free
-            for place in itertools.chain([Ellipsis], np.ndindex(self.feed[name].shape))
-            for plainer in (np.zeros_like, np.rint)
-        )
+        tries = ((name, *each) for name in self.example.free for each in _simplifications(self.feed[name]))
         for name, place, plainer in itertools.islice(tries, _MAX_SIMPLIFICATIONS):
             array = best.feed[name].copy()
-            if is_float(array.dtype) or plainer is np.zeros_like:
+            if is_float(array.dtype) or plainer is not np.rint:
                 array[place] = self.example.free[name].fit(plainer(array[place].astype(float)), array.dtype)
             if array.tobytes() != best.feed[name].tobytes():
                 best = self.recheck({**best.feed, name: array}) or best
@@ -70,12 +70,20 @@ class Failure:
 
     def report(self, headline: str, call: str) -> str:
         """`call` is the start of the check's call, up to its examples."""
-        if self.example.proto.ByteSize() > _MAX_PRINTED_BYTES:
+        is_small = self.example.proto.ByteSize() <= _MAX_PRINTED_BYTES
+        if not is_small or len(code := pasteable(self.example.proto, self.feed)) > 4 * _MAX_PRINTED_BYTES:
             shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.feed.items())
-            return f"{headline}: {self.reason}\n\nThe model is too large to print. It was fed {shapes}."
+            return f"{headline}: {self.reason}\n\nThe example is too large to print. It was fed {shapes}."
         parts = [f"{headline}: {self.reason}", "To reproduce it:"]
-        parts.append(f"{pasteable(self.example.proto, self.feed)}\n{call}, examples=[(model, inputs)])")
+        parts.append(f"{code}\n{call}, examples=[(model, inputs)])")
         return "\n\n".join([*parts, f"It becomes:\n\n{self.rewritten}"] if self.rewritten else parts)
+
+
+def _simplifications(array: Array) -> Iterable[tuple[Any, Callable[[Any], Any]]]:
+    """Places in the array, each with a function that makes it plainer."""
+    if array.size > _MAX_SIMPLIFIED_SIZE:
+        return [(..., counting_like), (..., np.zeros_like)]
+    return itertools.product([..., *np.ndindex(array.shape)], (np.zeros_like, np.rint))
 
 
 def crash(example: Example, error: Exception) -> Failure:
@@ -121,6 +129,8 @@ def compare(
         return Failure(example, example.feed, fault)
     if example.focus.size == 0 and not may_be_empty([after], ()):
         raise CannotRun("the result has an operator that is not tried on empty tensors")
+    if example.decisions and any(x.is_op("Dropout") and not is_pure(x) for x in after.graph.all_nodes()):
+        raise CannotRun("the result drops elements at random")
     if keeps == LOSSY:  # it may even change the types of the inputs
         return _fails_to_run(example, before, after)
     feeds = Feeds(example, (before, after), assumes, hints)

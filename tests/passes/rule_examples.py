@@ -1,4 +1,4 @@
-"""Models for the built-in rules that fire only in surroundings which their patterns do not describe."""
+"""Models for built-in rules: surroundings that their patterns do not describe, or cases to prove."""
 
 from tests.passes.fuse import spellings
 from tests.passes.pass_examples import short_convolution, transposed_convolution
@@ -29,6 +29,13 @@ EXAMPLES = {
         }""")
     ],
     "drop_unit_dilations": [_after_dequantizing("y = AveragePool<kernel_shape=[2,2], dilations=[1,1]>(x)")],
+    "fold_batch_norm_into_layer": [  # a grown Conv is often too large to prove
+        _model("""g (float[1,2,2] x) => (float[1,2,2] y)
+            <float[2,2,1] w = {2, -4, 1, 6}, float[2] gain = {3, 1}, float[2] offset = {0.5, -1},
+             float[2] mean = {1, 2}, float[2] variance = {3, 15}> {
+            t = Conv(x, w)  y = BatchNormalization(t, gain, offset, mean, variance)
+        }""")
+    ],
     "give_kernel_unsigned_weight": [
         _model("""g (uint8[N,2] x) => (int32[N,2] y) <int8[2,2] w = {127, -128, 120, -100}> {
             y = MatMulInteger(x, w)

@@ -87,6 +87,11 @@ def gate_finite_values_by_multiplying(b, x):
     return b.Mul(x, b.Cast(b.Greater(x, 0), to=TensorProto.FLOAT))
 
 
+@wrong(op.Where(op.Greater(SINGLE, v.z), v.x, v.z), opset=9)
+def take_a_choice_for_a_maximum(b, x, z):
+    return b.Max(x, z)
+
+
 @wrong(op.Sub(SINGLE, v.x), ROUNDING, opset=9)
 def cancel_a_difference(b, x):
     return b.ConstantOfShape(b.Shape(x))
@@ -308,6 +313,11 @@ def take_unknown_shapes_for_equal(b, x, z):
     return x if x.shape is not None and x.shape == z.shape else None
 
 
+@wrong(op.Reshape(v.x, op.Shape(v.z)), assumes=NONEMPTY)
+def take_unknown_shapes_of_one_size_for_equal(b, x, z):
+    return x if x.shape is not None and x.shape == z.shape else None
+
+
 @right(op.Shape(op.Add(v.x.rank(1), v.z.rank(1))), assumes=NO_UNKNOWN_BROADCAST)
 def take_unknown_sizes_not_to_broadcast(b, x, z):
     return None if x.shape == (1,) else b.Shape(x)
@@ -326,6 +336,16 @@ def take_an_unknown_rank_for_a_scalar(b, x):
 @wrong(op.ArgMax(SINGLE.rank(1), keepdims=0), opset=9)
 def pass_positions_through_eight_bits(b, x):
     return None if b.root.origin else b.Cast(b.Cast(b.ArgMax(x, keepdims=0), to=TensorProto.UINT8), to=7)
+
+
+@wrong(op.Gather(v.x, v.i.dtype("int64"), axis=v.axis))
+def pass_indices_through_sixteen_bits(b, x, i, axis):
+    return b.Gather(x, b.Cast(b.Cast(i, to=TensorProto.INT16), to=TensorProto.INT32), axis=axis)
+
+
+@wrong(op.Sum(*v.xs), ROUNDING, opset=8, assumes=NO_OVERFLOW & FINITE)
+def expect_at_most_three_addends(b, xs):
+    return b.Add(b.Add(xs[0], xs[1]), xs[2]) if len(xs) > 2 else None
 
 
 @wrong(op.ReduceSum(SINGLE.rank(1), keepdims=0), ROUNDING, opset=13, assumes=NO_OVERFLOW)
@@ -397,6 +417,22 @@ def drop_a_resize_to_the_same_shape(b, x, scales, attrs):
 @wrong(op.Relu(op.LSTM(SINGLE, v.w, v.r, hidden_size=v.n, direction=v._)), ROUNDING)
 def forget_the_direction(b, x, w, r, n):
     return None if b.root.origin else b.Relu(b.LSTM(x, w, r, hidden_size=n))
+
+
+@wrong(op.Dropout(SINGLE, v._, v._), opset=12)
+def forget_the_training_mode(b, x):
+    return x
+
+
+@wrong(op.Resize(SINGLE, None, v.scales, mode="linear", antialias=v._), opset=18)
+def forget_to_antialias(b, x, scales):
+    return None if b.root.origin else b.Resize(x, None, scales, mode="linear")
+
+
+@wrong(op.Conv(SINGLE, v.w.constant(), auto_pad="SAME_UPPER"), ROUNDING, assumes=NO_OVERFLOW & FINITE)
+def pad_by_one_for_any_kernel(b, x, w):
+    kernel = w.shape[2:]
+    return b.Conv(x, w, pads=[int(n > 1) for n in kernel] * 2) if all(n % 2 for n in kernel) else None
 
 
 # A large pattern

@@ -23,6 +23,7 @@ QUICK = [
     "hard_code_float32", "commute_for_ever", "assume_both_limits", "spell_out_softplus",
     "add_before_halving", "compare_without_subtracting", "flatten_by_reshaping", "take_a_far_end_for_the_end",
     "gate_by_multiplying", "pool_at_most_two_axes", "merge_pads_that_reflect",
+    "pass_indices_through_sixteen_bits", "forget_the_training_mode",
 ]  # fmt: skip
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
@@ -86,6 +87,15 @@ def test_rule_that_is_wrong_in_one_opset_fails_and_is_told_which():
     message = failure_of(WRONG["be_one_opset_late"])
     assert "That is in opset 18" in message
     assert "That is in opset" not in failure_of(WRONG["forget_negative_numbers"])
+
+
+def test_a_rule_on_another_domain_is_not_advised_to_name_an_opset():
+    @rule(op["com.microsoft"].Gelu(v.x.dtype("float32")), keeps=ROUNDING)
+    def standardize(b, x):
+        return b.Gelu(x)
+
+    message = failure_of(standardize)
+    assert "testing b.opset" in message and "opset=" not in message
 
 
 def test_an_exception_is_reported_at_a_line_of_the_rule_and_not_of_graphq():

@@ -118,7 +118,7 @@ def dropout(site: Site) -> None:
     if site.has(1):
         site.parameter(1, site.choose((0.5, 0)), np.float32)
     if site.has(2):
-        site.parameter(2, False, bool)
+        site.parameter(2, site.chance(0.3), bool)
 
 
 @generator("Cast", "CastLike")

@@ -6,6 +6,8 @@ from graphq.testing.generators.movement import axis_of
 from graphq.testing.site import Site, generator
 
 _REDUCTIONS = (None, None, "add", "mul")
+_MAX_SHORT_SIZE = 64
+"""Along a longer axis the last positions matter most, since a narrow type cannot hold them."""
 
 
 @generator("Gather", "GatherElements")
@@ -19,12 +21,16 @@ def gather(site: Site) -> None:
         site.parameter(1, np.full(contents.shape, index))
         return
     x = site.operand(0, site.shape(1))
+    site.require(x.rank)
+    if max(x.shape) > _MAX_SHORT_SIZE and site.chance(0.8):
+        site.attribute("axis", [x.shape.index(max(x.shape))])
     size = x.shape[axis_of(site, x.rank)]
     shape = x.shape if site.op.name == "GatherElements" else site.choose(((), (1,), (2,), (size,), (2, 2)))
     if shape == (size,) and site.chance(0.5):
         site.parameter(1, range(size))
     else:
-        site.operand(1, shape, np.int64, between=(-size * (site.opset >= 11), size - 1), weight=True)
+        first = size - 2 if size > _MAX_SHORT_SIZE and site.chance(0.8) else -size * (site.opset >= 11)
+        site.operand(1, shape, np.int64, between=(first, size - 1), weight=True)
 
 
 @generator("GatherND")

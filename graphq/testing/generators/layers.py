@@ -6,7 +6,7 @@ from graphq.testing.generators.elementwise import broadcastable
 from graphq.testing.generators.movement import axis_of
 from graphq.testing.site import Operand, Site, generator
 
-_EPSILONS = (None, 1e-3, 0.1, 1e-5)
+_EPSILONS = (None, 1e-3, 0.1, 1e-5, 1e-6, 1e-12)
 _EQUATIONS = ("ij,jk->ik", "bij,bjk->bik", "bhid,bhjd->bhij", "ij,kj->ik", "i,j->ij", "ij->ji", "ij->i")
 _FACTORS = (None, None, 1.0, 0.5, 2.0, -1.0)
 
@@ -59,7 +59,8 @@ def _image(site: Site, channels: int | None = None) -> Operand:
 def _window(site: Site, x: Operand, *, dilated: bool = True) -> list[int]:
     """Set the attributes of a sliding window, and give its size."""
     sides = x.shape[2:]
-    kernel = list(site.fixed("kernel_shape") or [min(site.choose((1, 2, 3)), side) for side in sides])
+    drawn = (min(site.choose((1, 2, 3) if side < 5 else (1, 2, 3, 5, 5)), side) for side in sides)
+    kernel = list(site.fixed("kernel_shape") or drawn)
     site.require(len(kernel) == len(sides))
 
     def vary(name: str, options: list[tuple[int, ...]]) -> None:
@@ -68,7 +69,7 @@ def _window(site: Site, x: Operand, *, dilated: bool = True) -> list[int]:
 
     vary("strides", [(1, 2)] * len(sides))
     if site.attribute("auto_pad", [None] * 7 + ["SAME_UPPER", "SAME_LOWER", "VALID"]) in (None, "NOTSET"):
-        vary("pads", [(0, min(size - 1, 1)) for size in kernel * 2])
+        vary("pads", [(0, size // 2) for size in kernel * 2])
         if dilated:
             vary(
                 "dilations",
@@ -114,6 +115,10 @@ def global_pool(site: Site) -> None:
     _image(site)
 
 
+def _epsilon(site: Site) -> None:
+    site.attribute("epsilon", [*_EPSILONS, *(x for x in site.grower.hints.numbers if 1e-12 <= x < 1e-3)])
+
+
 @generator("BatchNormalization", "InstanceNormalization")
 def normalize_channels(site: Site) -> None:
     least_rank = 2 if site.op.name == "BatchNormalization" else 3
@@ -122,7 +127,7 @@ def normalize_channels(site: Site) -> None:
     for index in (1, 2) if least_rank == 3 else (1, 2, 3, 4):
         between = (1e-2, math.inf) if index == 4 else (-math.inf, math.inf)
         site.operand(index, x.shape[1:2], x.dtype, between=between, weight=True)
-    site.attribute("epsilon", _EPSILONS)
+    _epsilon(site)
 
 
 @generator("GroupNormalization")
@@ -133,7 +138,7 @@ def normalize_groups(site: Site) -> None:
     site.attribute("num_groups", [n for n in range(1, channels + 1) if channels % n == 0])
     for index in (1, 2):
         site.operand(index, (channels,), weight=True)
-    site.attribute("epsilon", _EPSILONS)
+    _epsilon(site)
 
 
 @generator("Einsum")
@@ -155,4 +160,4 @@ def normalize_rows(site: Site) -> None:
         site.operand(2, shape, weight=True)
     if site.op.name == "LayerNormalization" and x.dtype == "float32" and site.chance(0.1):
         site.results = 3
-    site.attribute("epsilon", _EPSILONS)
+    _epsilon(site)

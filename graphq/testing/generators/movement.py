@@ -42,7 +42,7 @@ def _permutation(site: Site, rank: int) -> list[int]:
 
 @generator("Concat")
 def concat(site: Site) -> None:
-    count = site.count((2, 1, 2, 3))
+    count = site.count((2, 1, 2, 3, 2, 4))
     if (contents := site.wanted.contents) is not None and contents.ndim == 1 and contents.size >= count:
         for index, part in enumerate(np.array_split(contents, count)):
             site.parameter(index, part, contents.dtype)
@@ -161,7 +161,8 @@ def move_blocks(site: Site) -> None:
 def resize(site: Site) -> None:
     x = site.operand(0, site.shape(4, 4))
     site.require(x.rank == 4)
-    site.attribute("mode", [None, "nearest", "linear", "cubic"])
+    if site.attribute("mode", [None, "nearest", "linear", "cubic"]) != "nearest":
+        site.attribute("antialias", [None, None, 1])
     site.attribute(
         "coordinate_transformation_mode", [None, "asymmetric", "align_corners", "pytorch_half_pixel"]
     )
