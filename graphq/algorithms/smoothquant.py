@@ -160,13 +160,16 @@ class _Trial:
 
     def per_tensor(self) -> Iterator[Option]:
         seen, rows = self._extremes, self._rows
-        risk = 1 + _CLIPPING_RISK / (seen.rows * rows.distinct / len(rows.rows) * len(rows.mean))
+        risk = _CLIPPING_RISK / (seen.rows * rows.distinct / len(rows.rows) * len(rows.mean))
+        # One batch has no other half to expose overfitting, and then every scaled channel touches the range.
+        is_one_batch = np.array_equal(seen[:2], seen[2:4])
         for shift in self._shifts(rows.mean, (seen.fit_low + seen.fit_high) / 2):
             centre = 0 if shift is None else shift
             spread = np.maximum(seen.fit_high - centre, centre - seen.fit_low)
             for transform, scale in self._scaled(spread, shift):
                 step = static_step(seen.low - centre, seen.high - centre, scale, self._wanted)
-                yield self._option(transform, scale, step**2 * risk)
+                at_risk = len(rows.mean) if is_one_batch and transform.alpha is not None else 1
+                yield self._option(transform, scale, step**2 * (1 + risk * at_risk))
 
     def per_token(self) -> Iterator[Option]:
         rows, weights = self._rows.rows, self._rows.weights

@@ -136,3 +136,10 @@ def test_depthwise_networks_are_not_trusted_to_statistics_alone():
     proto = build(text, D=(8, 1, 3, 3), W=(8, 8, 1, 1))
     report = graphq.quantize(proto, stats=graphq.calibrate_activations(proto, samples(proto))).report
     assert {decision.scheme for decision in report.decisions.values()} == {"weights"}
+
+
+def test_scales_are_not_fitted_to_the_chance_extremes_of_one_batch():
+    text = "(float[N,T,16] x) => (float[N,T,1200] y) { a = MatMul(x, W)  y = Add(a, B) }"
+    proto = build(text, W=(16, 1200), B=(1200,))
+    model = graphq.quantize(proto, samples(proto, 2)).model
+    assert sqnr(proto, model, samples(proto, seed=1)) > 33
