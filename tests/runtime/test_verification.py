@@ -116,7 +116,7 @@ def test_a_result_may_not_overflow_where_the_original_does_not_but_may_do_better
             lambda b, x, z: b.Mul(b.Exp(x), b.Exp(z)),
         ),
         (
-            "(bool[30] m, float[30] x) => (float[30] y) <float c = {-1e4}> "
+            "(bool[30] m) => (float[30] y) <float x = {1}, float c = {-1e4}> "
             "{ w = Where(m, x, c) y = Softmax(w) }",
             op.Softmax(op.Where(v.m, v.x, -1e4)),
             lambda b, m, x: b.Softmax(b.Where(m, x, -np.inf)),
