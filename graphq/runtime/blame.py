@@ -33,5 +33,5 @@ def _why_it_cannot_run(source: ModelSource) -> str | None:
         try:
             open_session(model, optimize=False).run(feed)
         except CannotRun as refusal:
-            return str(refusal)
+            return f"On generated inputs, {refusal}"
     return None

@@ -7,6 +7,7 @@ import numpy as np
 from graphq.dialects import Trait, has_trait
 from graphq.dialects.masks import is_mask
 from graphq.ir import Array, Dim, Model, Value
+from graphq.ir.node import consumers
 from graphq.numerics import integer_range
 from graphq.runtime.base import CannotRun, Feed
 
@@ -65,12 +66,16 @@ def _size_that_a_weight_takes(value: Value, axis: int, rank: int) -> int | None:
 
 def _grows_along(cache: Value, axis: int) -> bool:
     """Whether this is a cache of keys or values, to which each step appends along an axis from the end."""
-    for node in cache.users:
-        if node.is_op("Concat") and node.input(0) is cache and node.output.is_output:
+    for node in consumers(cache, cache.graph):
+        if node.is_op("Concat") and node.input(0) is cache and _is_returned(node.output):
             return node.attrs["axis"] in (axis, axis + (cache.rank or 0))
         if node.op.name.endswith("Attention") and cache not in node.inputs[:3]:
-            return axis == -2 and any(present.is_output for present in node.outputs[1:])
+            return axis == -2 and any(map(_is_returned, node.outputs[1:]))
     return False
+
+
+def _is_returned(value: Value) -> bool:
+    return value.is_output or any(node.is_op("Identity") and node.output.is_output for node in value.users)
 
 
 def _contents(value: Value, shape: tuple[int, ...], random: np.random.Generator) -> Any:

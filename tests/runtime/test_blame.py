@@ -3,6 +3,7 @@ from onnx import parser
 
 import graphq
 from graphq.runtime.blame import blaming_invalid_model
+from tests.language.decoders import decoder
 
 
 def product(rows):
@@ -20,6 +21,7 @@ def test_an_error_on_a_model_that_cannot_run_is_a_refusal():
         raise IndexError("oops")
 
 
-def test_an_error_on_a_valid_model_stays_a_bug():
-    with pytest.raises(IndexError), blaming_invalid_model(product(2)):
+@pytest.mark.parametrize("model", [product(2), decoder("cache"), decoder("merged")])
+def test_an_error_on_a_valid_model_stays_a_bug(model):
+    with pytest.raises(IndexError), blaming_invalid_model(model):
         raise IndexError("oops")
