@@ -70,6 +70,7 @@ def describe(rule: Rule, cases: Sequence[Case], left_out: Counter[str]) -> str:
         _listed(str(x.dtype) for x in free),
         f"ranks {_spans(len(x.shape or ()) for x in free)}" if free else "",
         f"sizes up to {max((int(size or 0) for x in free for size in x.shape or ()), default=1)}",
+        "attributes as generated",
         f"{stored[0]} constants free" if stored[0] else "",
         f"{stored[1]} constants, indices or sizes fixed" if stored[1] else "",
         *(f"only tested on {count} that {kind}" for kind, count in left_out.items()),
