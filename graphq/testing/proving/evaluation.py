@@ -37,7 +37,7 @@ SMOOTH: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "sin": np.sin,
     "cos": np.cos,
-    "pow": np.power,
+    "pow": np.float_power,  # np.power takes a root for 0.5, and so gives NaN for -inf
 }
 """Functions that each runtime approximates in its own way."""
 

@@ -17,7 +17,7 @@ from graphq.testing.examples import blank_model, finish
 from graphq.testing.focus import Focus
 from graphq.testing.growing import Grower
 from graphq.testing.hints import hints_in
-from graphq.testing.proving.claims import Claim, OutOfScope
+from graphq.testing.proving.claims import Claim, OutOfScope, Undecided
 from graphq.testing.proving.evaluation import evaluate
 from graphq.testing.proving.semantics import TABLE
 from graphq.testing.proving.symbolic import Interpreter
@@ -136,14 +136,22 @@ def oracle_that_agrees(name, model, feed, ours):
     return None if have_run else "neither can run it"
 
 
+def normalizes_equal_values(model):
+    """Then only the rounding of their mean is left, and it is amplified."""
+    operands = (x.input(0) for x in model.graph.nodes if x.op.name.endswith("Normalization"))
+    return any(x.const is not None and len(np.unique(x.numpy())) == 1 for x in operands)
+
+
 def check_entry(name, count):
     random, outcomes = np.random.default_rng(0), Counter()
     for example in grown_models(name, count):
         model = load(example.proto)
+        if normalizes_equal_values(model):
+            continue
         for feed in feeds(example, name, random):
             try:
                 ours = by_the_table(model, feed)
-            except OutOfScope:
+            except (OutOfScope, Undecided):  # such as a Dropout in training, which is random
                 continue
             if ours:
                 oracle = oracle_that_agrees(name, model, feed, ours)
